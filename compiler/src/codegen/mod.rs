@@ -1,0 +1,79 @@
+//! From a kernel to WGSL: its expressions become the function bodies that a template calls.
+//! No name from the model enters a shader, so identical layers give identical text.
+
+mod body;
+mod scalar;
+
+use std::collections::BTreeSet;
+
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use tenure_shaders::{Binding, Shader, Structure};
+
+use self::body::{Body, Bound};
+use crate::fuse::{Anchor, Home, Kernel, Kernels, TensorId};
+use crate::{CompileError, Target};
+
+/// Mesa 22.3 ends all of an invocation's loops after this many iterations, with no error.
+const LOOP_LIMIT: usize = 65_535;
+
+/// The shader and its grid. An operand that is not in `reads` is read through the output's binding.
+pub(crate) fn emit(
+    kernels: &Kernels,
+    kernel: &Kernel,
+    reads: &[TensorId],
+    target: &Target,
+) -> Result<(String, [u32; 2]), CompileError> {
+    let bound = Bound::new(kernel, reads);
+    let mut helpers = BTreeSet::new();
+    let finish = Body::new(kernel, &bound, &mut helpers).storing(&kernel.stores);
+    let mut returning = |values: &[_]| Body::new(kernel, &bound, &mut helpers).returning(values);
+    let structure = match &kernel.anchor {
+        &Anchor::Map { items } => Structure::Map { items },
+        Anchor::Product { shape, tile, lhs, rhs } => {
+            Structure::Product { shape: *shape, tile: *tile, lhs: returning(lhs), rhs: returning(rhs) }
+        }
+        &Anchor::Reduce { items, steps, kind, ref terms, team } => {
+            let (term, dtype) = (returning(terms), kernel.exprs.dtype(terms[0]));
+            let combine = scalar::apply(kind.func(), &["a".into(), "b".into()], dtype, dtype, &mut helpers);
+            let identity = scalar::literal(kind.identity(dtype), dtype, &mut helpers);
+            Structure::Reduce {
+                items,
+                steps,
+                team,
+                lanes: terms.len(),
+                element: scalar::name(dtype),
+                identity,
+                combine,
+                term,
+            }
+        }
+    };
+    if structure.loop_iterations() > LOOP_LIMIT {
+        return Err(CompileError::Internal(format!("the kernel of `{}` loops too long", kernel.layer)));
+    }
+
+    let binding = |(slot, id): (usize, &TensorId)| {
+        let tensor = &kernels.tensors[id.0];
+        Binding {
+            name: Bound::name(slot),
+            element: if tensor.ty.dtype.is_float() { "f32" } else { "i32" },
+            is_vector: bound.is_vector[slot],
+            is_writable: !matches!(tensor.home, Home::Weights(_)),
+        }
+    };
+    let bindings = [&kernel.output].into_iter().chain(reads).enumerate().map(binding).collect();
+    let workgroups = structure.workgroups();
+    let height = workgroups.div_ceil(target.max_workgroups_per_dimension as usize);
+    let grid_width = workgroups.div_ceil(height);
+    let shader = Shader { bindings, helpers: helpers.into_iter().collect(), grid_width, finish, structure };
+    let wgsl = shader.render().map_err(|error| CompileError::Internal(format!("{error:#}")))?;
+    Ok((wgsl, [grid_width as u32, height as u32]))
+}
+
+pub(crate) fn validate(wgsl: &str, target: &Target) -> Result<(), CompileError> {
+    let module =
+        naga::front::wgsl::parse_str(wgsl).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))?;
+    let subgroups = if target.subgroup_size.is_some() { Capabilities::SUBGROUP } else { Capabilities::empty() };
+    let checked = Validator::new(ValidationFlags::all(), Capabilities::default() | subgroups).validate(&module);
+    checked.map(drop).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))
+}

@@ -1,0 +1,23 @@
+use crate::ir::InvalidGraph;
+use crate::plan::InvalidPlan;
+use crate::{Bytes, TraceError, Type};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CompileError {
+    #[error(transparent)]
+    Graph(#[from] InvalidGraph),
+    #[error(transparent)]
+    Rewrite(#[from] TraceError),
+    #[error(
+        "`{name}` is {ty} and takes {bytes}, but the target binds at most {limit} at once\n  \
+         try a smaller batch or input, or a device with larger bindings (`tenure devices` lists them)"
+    )]
+    TooLarge { name: String, ty: Type, bytes: Bytes, limit: Bytes },
+    #[error("{layer}: {cause}")]
+    Unsupported { layer: String, cause: String },
+    #[error("a fault in Tenure, please report it: {0}")]
+    Plan(#[from] InvalidPlan),
+    #[error("a fault in Tenure, please report it: {0}")]
+    Internal(String),
+}

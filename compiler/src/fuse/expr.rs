@@ -1,0 +1,70 @@
+//! The scalar expressions of a kernel. Equal ones are merged, so neighbouring results share their loads.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::TensorId;
+use super::index::Index;
+use crate::ir::{Func, id};
+use crate::{DType, Scalar};
+
+id!(ExprId, "e");
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Expr {
+    Literal(Scalar),
+    /// May lie outside the tensor where a `Select` discards it; WebGPU makes such a load harmless.
+    Load(TensorId, Index),
+    /// Whether `0 <= index < bound`.
+    Inside(Index, usize),
+    Apply(Func, Vec<ExprId>),
+    /// One of the anchor's results.
+    Total(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Exprs {
+    list: Vec<(Expr, DType)>,
+    ids: HashMap<(Expr, DType), ExprId>,
+}
+
+impl Exprs {
+    pub fn push(&mut self, expr: Expr, dtype: DType) -> ExprId {
+        *self.ids.entry((expr, dtype)).or_insert_with_key(|key| {
+            self.list.push(key.clone());
+            ExprId(self.list.len() - 1)
+        })
+    }
+
+    pub fn dtype(&self, id: ExprId) -> DType {
+        self.list[id.0].1
+    }
+
+    /// All that `roots` need, themselves included, each after its operands.
+    pub fn needed(&self, roots: impl IntoIterator<Item = ExprId>) -> BTreeSet<ExprId> {
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(id) = pending.pop() {
+            match &self[id] {
+                _ if !found.insert(id) => {}
+                Expr::Load(_, index) | Expr::Inside(index, _) => index.for_each_value(&mut |id| pending.push(id)),
+                Expr::Apply(_, operands) => pending.extend(operands),
+                Expr::Literal(_) | Expr::Total(_) => {}
+            }
+        }
+        found
+    }
+
+    pub fn loads(&self, roots: impl IntoIterator<Item = ExprId>) -> impl Iterator<Item = (TensorId, &Index)> {
+        self.needed(roots).into_iter().filter_map(|id| match &self[id] {
+            Expr::Load(tensor, index) => Some((*tensor, index)),
+            _ => None,
+        })
+    }
+}
+
+impl std::ops::Index<ExprId> for Exprs {
+    type Output = Expr;
+
+    fn index(&self, id: ExprId) -> &Expr {
+        &self.list[id.0].0
+    }
+}

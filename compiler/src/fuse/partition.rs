@@ -1,0 +1,130 @@
+//! Decides which nodes are stored. Every other node is computed inside each kernel that reads it.
+
+use std::collections::BTreeSet;
+
+use crate::ir::{Graph, Node, NodeId, Op, RegionId};
+use crate::{Scalar, Target};
+
+/// Bounds the expression that one kernel inlines, and with it the shader's size and the compiler's recursion.
+const LARGEST_EXPRESSION: usize = 160;
+
+pub(super) struct Partition {
+    pub is_stored: Vec<bool>,
+    /// The stored nodes that computing each node reads.
+    sources: Vec<BTreeSet<NodeId>>,
+}
+
+/// Who needs a node's elements.
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    Nobody,
+    /// One kernel, each element about once. It is named by its node and, for a concatenation, the operand.
+    One(NodeId, usize),
+    Many,
+}
+
+impl Partition {
+    pub fn new(graph: &Graph, target: &Target) -> Self {
+        let mut partition = Self { is_stored: stored_by_demand(graph), sources: Vec::new() };
+        partition.store_to_limits(graph, target.max_bindings - 1);
+        partition
+    }
+
+    /// The stored nodes that reading `id` reads.
+    pub fn read_through(&self, id: NodeId) -> BTreeSet<NodeId> {
+        if self.is_stored[id.0] { [id].into() } else { self.sources[id.0].clone() }
+    }
+
+    pub fn read_to_compute(&self, id: NodeId) -> BTreeSet<NodeId> {
+        self.sources[id.0].clone()
+    }
+
+    /// Stores more operands wherever a kernel would bind too many tensors or grow too large.
+    fn store_to_limits(&mut self, graph: &Graph, max_reads: usize) {
+        let mut sizes: Vec<usize> = Vec::new();
+        for (_, node) in graph.nodes() {
+            let is_leaf = matches!(node.op, Op::Concat { .. }) || node.is_known && self.is_stored[sizes.len()];
+            let operands = if is_leaf { &[][..] } else { &node.inputs };
+            loop {
+                let inlined = || operands.iter().copied().filter(|id| !self.is_stored[id.0]);
+                let sources: BTreeSet<_> = operands.iter().flat_map(|&id| self.read_through(id)).collect();
+                // A product's weights are packed into a tensor of their own, even if its other operand reads them too.
+                let is_crowded = sources.len() + usize::from(node.op.is_contraction()) > max_reads;
+                let inner: usize = inlined().map(|id| sizes[id.0]).sum();
+                let size = if regroups_axes(graph, node) { 2 * inner + 8 } else { inner + 1 };
+                let culprit = match (is_crowded, size > LARGEST_EXPRESSION) {
+                    (true, _) => inlined().max_by_key(|id| self.sources[id.0].len()),
+                    (_, true) => inlined().max_by_key(|id| sizes[id.0]),
+                    _ => None,
+                };
+                let Some(culprit) = culprit else {
+                    self.sources.push(sources);
+                    sizes.push(size);
+                    break;
+                };
+                self.is_stored[culprit.0] = true;
+            }
+        }
+    }
+}
+
+/// The value of all elements, if a kernel can spell it out and needs no tensor.
+pub(super) fn literal(node: &Node) -> Option<Scalar> {
+    match &node.op {
+        Op::Constant(array) => array.uniform(),
+        _ => None,
+    }
+}
+
+/// The region in which the kernels that produce `node` run.
+pub(super) fn kernel_region(graph: &Graph, node: &Node) -> Option<RegionId> {
+    match node.op {
+        Op::Carry { region, .. } => graph.regions[region.0].parent,
+        _ => graph.region_left_by(node).or(node.region),
+    }
+}
+
+fn regroups_axes(graph: &Graph, node: &Node) -> bool {
+    let long_axes = |node: &Node| node.ty.shape.iter().copied().filter(|&size| size > 1).collect::<Vec<_>>();
+    matches!(node.op, Op::Reshape(_)) && long_axes(node) != long_axes(&graph[node.inputs[0]])
+}
+
+fn stored_by_demand(graph: &Graph) -> Vec<bool> {
+    let uses = graph.use_counts();
+    // `repeats`: storing the node would copy elements that a kernel can read from a smaller tensor.
+    // `trails`: the node can be the epilogue of a product, which is the cheapest place for it.
+    let (mut repeats, mut trails) = (Vec::<bool>::new(), Vec::<bool>::new());
+    for (_, node) in graph.nodes() {
+        let is_spreading = matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. });
+        repeats.push(is_spreading || node.op.is_movement() && repeats[node.inputs[0].0]);
+        let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
+        trails.push(node.op.is_contraction() || follows);
+    }
+
+    let mut is_stored = vec![false; graph.nodes.len()];
+    let mut demands = vec![Demand::Nobody; graph.nodes.len()];
+    let demand = |demands: &mut [Demand], id: NodeId, more: Demand| {
+        demands[id.0] = if [Demand::Nobody, more].contains(&demands[id.0]) { more } else { Demand::Many };
+    };
+    graph.outputs.iter().chain(&graph.requirements).for_each(|named| is_stored[named.node.0] = true);
+    graph.commits.iter().for_each(|commit| demand(&mut demands, commit.value, Demand::One(commit.slot, 0)));
+    for (id, node) in graph.nodes().rev() {
+        is_stored[id.0] |= match node.op {
+            _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
+            Op::Map(_) => demands[id.0] == Demand::Many,
+            _ => !node.op.is_movement(),
+        };
+        for (operand, &input) in node.inputs.iter().enumerate() {
+            let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
+            let passed = match node.op {
+                _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
+                Op::Concat { .. } => Demand::One(id, operand),
+                Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
+                Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } if !trails[input.0] => own,
+                _ => Demand::Many,
+            };
+            demand(&mut demands, input, passed);
+        }
+    }
+    is_stored
+}

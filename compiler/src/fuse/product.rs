@@ -1,0 +1,135 @@
+//! Matrix products and convolutions, as one family: a convolution's rows are its output pixels, its batches are its
+//! groups, and its left operand is read once per tap of the window.
+
+use std::array::from_fn;
+
+use tenure_shaders::Product;
+
+use super::element::Lowering;
+use super::expr::{Expr, ExprId};
+use super::index::{Index, ravel, unravel};
+use super::kernel::Anchor;
+use super::lower::Point;
+use super::recipe::{Form, Panels, Recipe};
+use super::registry::Key;
+use super::tiling;
+use crate::Scalar;
+use crate::ir::{Func, Graph, NodeId, Op};
+use crate::shape::with;
+
+fn dimensions(graph: &Graph, id: NodeId) -> Option<Product> {
+    let node = &graph[id];
+    let (out, right) = (&node.ty.shape, &graph[*node.inputs.get(1)?].ty.shape);
+    let count = |sizes: &[usize]| sizes.iter().product::<usize>();
+    match (&node.op, &out[..]) {
+        (Op::MatMul, [batch @ .., rows, columns]) => {
+            Some(Product { batches: count(batch), rows: *rows, columns: *columns, taps: 1, depth: right[batch.len()] })
+        }
+        (Op::Conv(conv), [samples, channels, image @ ..]) => Some(Product {
+            batches: conv.groups,
+            rows: samples * count(image),
+            columns: channels / conv.groups,
+            taps: count(&right[2..]),
+            depth: right[1],
+        }),
+        _ => None,
+    }
+}
+
+pub(super) fn terms_per_element(graph: &Graph, id: NodeId) -> usize {
+    dimensions(graph, id).map_or(0, |shape| shape.taps * shape.depth)
+}
+
+pub(super) fn flops(graph: &Graph, id: NodeId) -> u64 {
+    2 * graph[id].ty.elements() as u64 * terms_per_element(graph, id) as u64
+}
+
+impl Lowering<'_, '_> {
+    /// None if the node is no product, or too thin for tiles.
+    pub fn tiled_product(&mut self, id: NodeId) -> Option<(Anchor, Vec<Point>)> {
+        let (node, shape) = (&self.graph[id], dimensions(self.graph, id)?);
+        let tile = tiling::tile(&shape, self.target)?;
+        let variable = Index::variable;
+        let (batch, row, tap) =
+            (variable("batch", shape.batches), variable("row", shape.rows), variable("tap", shape.taps));
+        let depth = |lane: usize| variable("quad", shape.depth.div_ceil(4)) * 4 + lane as i64;
+        let zero = self.literal(id, Scalar::Float(0.0));
+
+        let origin = self.coordinates(id, &batch, &row, Index::default());
+        let lhs = from_fn(|lane| {
+            self.guarded(&[(depth(lane), shape.depth)], zero, |this| this.left(id, &origin, &batch, &tap, depth(lane)))
+        });
+
+        let width = tile.columns();
+        let (panel, k) =
+            (variable("panel", shape.columns.div_ceil(width)), variable("k", shape.depth.next_multiple_of(4)));
+        let within = |lane: usize| variable("quad", width / 4) * 4 + lane as i64;
+        let rhs = if self.graph[node.inputs[1]].is_known {
+            let Product { batches, columns, depth, taps, .. } = shape;
+            let panels = Panels { batches, columns, depth, taps, width, is_filter: node.op != Op::MatMul };
+            let recipe = Recipe { node: node.inputs[1], form: Form::Panels(panels.clone()) };
+            let tensor = self.registry.tensor(Key::Arranged(recipe));
+            from_fn(|lane| {
+                let position = panels.position([batch.clone(), panel.clone(), tap.clone(), k.clone(), within(lane)]);
+                self.exprs.push(Expr::Load(tensor, position), node.ty.dtype)
+            })
+        } else {
+            from_fn(|lane| {
+                let at = self.coordinates(id, &batch, &Index::default(), panel.clone() * width as i64 + within(lane));
+                self.guarded(&[(k.clone(), shape.depth)], zero, |this| this.right(id, &at, &tap, k.clone()))
+            })
+        };
+
+        let point = |lane: usize| {
+            let column = variable("quad", shape.columns.div_ceil(4)) * 4 + lane as i64;
+            let condition = self.condition(&[(column.clone(), shape.columns)]);
+            let total = self.exprs.push(Expr::Total(lane), node.ty.dtype);
+            Point { at: self.coordinates(id, &batch, &row, column), total: Some(total), condition }
+        };
+        let points = (0..shape.columns.min(4)).map(point).collect();
+        Some((Anchor::Product { shape, tile, lhs, rhs }, points))
+    }
+
+    /// The term at `position` of the sum that gives the element `at`.
+    pub fn product_term(&mut self, id: NodeId, at: &[Index], position: Index) -> ExprId {
+        let shape = dimensions(self.graph, id).expect("an anchor that is no reduction is a product");
+        let (tap, k) = position.div_rem(shape.depth);
+        let group = at[1].div_rem(shape.columns).0;
+        let factors = vec![self.left(id, at, &group, &tap, k.clone()), self.right(id, at, &tap, k)];
+        self.apply(id, Func::Mul, factors)
+    }
+
+    fn coordinates(&self, id: NodeId, batch: &Index, row: &Index, column: Index) -> Vec<Index> {
+        let out = &self.graph[id].ty.shape;
+        match &self.graph[id].op {
+            Op::Conv(conv) => {
+                let channel = ravel(&[batch.clone(), column], &[conv.groups, out[1] / conv.groups]);
+                with(&unravel(row.clone(), &with(out, 1, 1)), 1, channel)
+            }
+            _ => [unravel(batch.clone(), &out[..out.len() - 2]), vec![row.clone(), column]].concat(),
+        }
+    }
+
+    fn left(&mut self, id: NodeId, at: &[Index], group: &Index, tap: &Index, k: Index) -> ExprId {
+        let node = &self.graph[id];
+        let (source, filters) = (node.inputs[0], &self.graph[node.inputs[1]].ty.shape);
+        let Op::Conv(conv) = &node.op else { return self.element(source, &with(at, at.len() - 1, k)) };
+        let pixel = unravel(tap.clone(), &filters[2..]).into_iter().enumerate().map(|(axis, offset)| {
+            let corner = at[2 + axis].clone() * conv.strides[axis] as i64 + -(conv.padding[axis].0 as i64);
+            corner + offset * conv.dilations[axis] as i64
+        });
+        let at: Vec<_> = [at[0].clone(), group.clone() * filters[1] as i64 + k].into_iter().chain(pixel).collect();
+        let bounds: Vec<_> = at.iter().cloned().zip(self.graph[source].ty.shape.iter().copied()).skip(2).collect();
+        let zero = self.literal(id, Scalar::Float(0.0));
+        self.guarded(&bounds, zero, |this| this.element(source, &at))
+    }
+
+    fn right(&mut self, id: NodeId, at: &[Index], tap: &Index, k: Index) -> ExprId {
+        let source = self.graph[id].inputs[1];
+        let at = match self.graph[id].op {
+            Op::MatMul => with(at, at.len() - 2, k),
+            _ => [vec![at[1].clone(), k], unravel(tap.clone(), &self.graph[source].ty.shape[2..])].concat(),
+        };
+        self.element(source, &at)
+    }
+}

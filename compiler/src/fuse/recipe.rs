@@ -1,0 +1,76 @@
+//! How a tensor that is computed ahead of time is arranged for the kernels that read it.
+
+use super::index::{Index, ravel};
+use crate::interp::{pad, permute};
+use crate::ir::NodeId;
+use crate::passes::Layout;
+use crate::shape::permuted;
+use crate::{Array, Scalar, Type};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Recipe {
+    pub node: NodeId,
+    pub form: Form,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    Plain(Layout),
+    Panels(Panels),
+}
+
+/// The right-hand side of a product, cut into panels of `width` columns that a tile reads front to back. Columns
+/// and depth are filled up with zeros.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Panels {
+    pub batches: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub taps: usize,
+    pub width: usize,
+    /// Whether the source is `[batch, column, depth, tap]`, as filters are, and not `[batch, depth, column]`.
+    pub is_filter: bool,
+}
+
+impl Panels {
+    /// `[batch, panel, tap, depth, column of the panel]`
+    pub fn shape(&self) -> [usize; 5] {
+        [self.batches, self.columns.div_ceil(self.width), self.taps, self.depth.next_multiple_of(4), self.width]
+    }
+
+    pub fn position(&self, coordinates: [Index; 5]) -> Index {
+        ravel(&coordinates, &self.shape())
+    }
+
+    fn arrange(&self, source: &Array) -> Array {
+        let [batches, panels, taps, depth, width] = self.shape();
+        let (more_columns, more_depth) = (panels * width - self.columns, depth - self.depth);
+        let (shape, after, split, order) = if self.is_filter {
+            let shape = [batches, self.columns, self.depth, taps];
+            (shape, [0, more_columns, more_depth, 0], [batches, panels, width, depth, taps], [0, 1, 4, 3, 2])
+        } else {
+            let shape = [batches, taps, self.depth, self.columns];
+            (shape, [0, 0, more_depth, more_columns], [batches, taps, depth, panels, width], [0, 3, 1, 2, 4])
+        };
+        let viewed = |x: &Array, shape: &[usize]| Array::from_data(Type::new(x.dtype(), shape), x.data().clone());
+        let zero = Array::scalar(source.dtype(), Scalar::Float(0.0));
+        let padded = pad(&viewed(source, &shape), &zero, &[0; 4], &after);
+        permute(&viewed(&padded, &split), &order)
+    }
+}
+
+impl Form {
+    pub fn stored_shape(&self, shape: &[usize]) -> Vec<usize> {
+        match self {
+            Self::Plain(layout) => permuted(shape, &layout.order(shape.len())),
+            Self::Panels(panels) => panels.shape().into(),
+        }
+    }
+
+    pub fn arrange(&self, source: &Array) -> Array {
+        match self {
+            Self::Plain(layout) => permute(source, &layout.order(source.shape().len())),
+            Self::Panels(panels) => panels.arrange(source),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Gives each stored value its tensor, the first time that a kernel names it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::kernel::{Home, Stored, TensorId};
+use super::recipe::{Form, Recipe};
+use crate::Type;
+use crate::ir::{Graph, NodeId, Op};
+use crate::passes::Layout;
+use crate::plan::Role;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Value(NodeId),
+    /// Known weights in a form other than their own.
+    Arranged(Recipe),
+    /// The value that a state slot is given.
+    Committed(NodeId),
+    /// A state slot's value, in the arena, where no commit touches it.
+    Snapshot(NodeId),
+    /// The next value of a slot or carry, waiting for the readers of the present one.
+    Pending(TensorId),
+}
+
+pub(super) struct Registry<'a> {
+    pub graph: &'a Graph,
+    pub layouts: &'a [Layout],
+    pub tensors: Vec<Stored>,
+    ids: HashMap<Key, TensorId>,
+    variables: HashSet<TensorId>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(graph: &'a Graph, layouts: &'a [Layout]) -> Self {
+        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), variables: HashSet::new() }
+    }
+
+    pub fn tensor(&mut self, key: Key) -> TensorId {
+        if let Some(&id) = self.ids.get(&key) {
+            return id;
+        }
+        let tensor = self.describe(&key);
+        self.tensors.push(tensor);
+        let id = TensorId(self.tensors.len() - 1);
+        if matches!(key, Key::Value(node) if matches!(self.graph[node].op, Op::State(_) | Op::Carry { .. })) {
+            self.variables.insert(id);
+        }
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// Whether the tensor is a state slot or a carry.
+    pub fn is_variable(&self, tensor: TensorId) -> bool {
+        self.variables.contains(&tensor)
+    }
+
+    fn describe(&mut self, key: &Key) -> Stored {
+        match *key {
+            Key::Value(id) => self.value(id),
+            Key::Arranged(ref recipe) => self.weight(recipe.clone()),
+            Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
+            Key::Snapshot(slot) => Stored { home: Home::Arena, role: Role::Output, ..self.value(slot) },
+            Key::Pending(next) => {
+                let Stored { name, ty, .. } = &self.tensors[next.0];
+                Stored { name: name.clone(), role: Role::Activation, ty: ty.clone(), home: Home::Arena, region: None }
+            }
+        }
+    }
+
+    fn value(&mut self, id: NodeId) -> Stored {
+        let (graph, recipe) = (self.graph, Recipe { node: id, form: Form::Plain(self.layouts[id.0]) });
+        let node = &graph[id];
+        let output = graph.outputs.iter().find(|output| output.node == id);
+        let activation = Stored {
+            name: output.map_or_else(|| self.name(id), |output| output.name.clone()),
+            role: if output.is_some() { Role::Output } else { Role::Activation },
+            ty: node.ty.clone(),
+            home: Home::Arena,
+            region: node.region,
+        };
+        match node.op {
+            _ if node.is_known => self.weight(recipe),
+            Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
+            Op::State(_) => Stored { name: self.name(id), role: Role::State, home: Home::State(recipe), ..activation },
+            Op::Carry { region, .. } => Stored { region: graph.regions[region.0].parent, ..activation },
+            Op::Final => Stored { home: Home::Replacing(self.tensor(Key::Value(node.inputs[0]))), ..activation },
+            _ => activation,
+        }
+    }
+
+    fn weight(&self, recipe: Recipe) -> Stored {
+        let source = &self.graph[recipe.node].ty;
+        let ty = Type::new(source.dtype, recipe.form.stored_shape(&source.shape));
+        Stored { name: self.name(recipe.node), role: Role::Weight, ty, home: Home::Weights(recipe), region: None }
+    }
+
+    fn name(&self, id: NodeId) -> String {
+        match self.graph[id].op {
+            Op::Input { position, .. } => self.graph.inputs[position].name.clone(),
+            Op::Weight(index) | Op::State(index) => self.graph.parameters[index].name.clone(),
+            _ if self.graph[id].layer.is_empty() => id.to_string(),
+            _ => self.graph[id].layer.to_string(),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The graph: an append-only list of single-result nodes with static shapes, whose ids only point backwards.
+//!
+//! Repeat regions are flat. A node lies in a region when it depends on one of the region's [`Op::Carry`] nodes, and
+//! values leave through [`Op::Final`] and [`Op::Collect`]. Whatever else a body reads is an invariant, computed once
+//! outside it, so passes treat bodies like any other nodes.
+
+mod builder;
+mod infer;
+mod op;
+mod print;
+mod verify;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub(crate) use builder::Builder;
+pub use op::{Conv, Func, Op, Reduction};
+pub use verify::InvalidGraph;
+
+use crate::{Array, Type};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $prefix:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub usize);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, concat!($prefix, "{}"), self.0)
+            }
+        }
+    };
+}
+pub(crate) use id;
+
+id!(NodeId, "%");
+id!(RegionId, "r");
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<NodeId>,
+    pub ty: Type,
+    /// The innermost repeat region in which the node is computed.
+    pub region: Option<RegionId>,
+    /// Whether the value depends on constants and frozen weights alone, so that it is computed ahead of time.
+    pub is_known: bool,
+    pub layer: Arc<str>,
+}
+
+/// A named tensor that the model owns: a frozen weight, or a state slot's first value.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: String,
+    pub ty: Type,
+    pub init: Init,
+}
+
+/// Where a parameter's values come from when no checkpoint gives them.
+#[derive(Clone, Debug)]
+pub enum Init {
+    /// The model file holds them.
+    Given(Array),
+    Fill(f32),
+    /// Uniform in `(-bound, bound)`.
+    Uniform(f32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub count: usize,
+    pub parent: Option<RegionId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Named {
+    pub name: String,
+    pub node: NodeId,
+}
+
+/// Gives the state slot `slot` a new value, once per run, after every reader of the old one.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit {
+    pub slot: NodeId,
+    pub value: NodeId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) regions: Vec<Region>,
+    pub(crate) inputs: Vec<Named>,
+    pub(crate) outputs: Vec<Named>,
+    /// Scalars that must be true, or the run fails with their name as its message.
+    pub(crate) requirements: Vec<Named>,
+    pub(crate) commits: Vec<Commit>,
+    /// Inner tensors that [`Graph::select_outputs`] can return.
+    pub(crate) layers: Vec<Named>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the model has no layer named `{0}`; `tenure inspect` lists the names")]
+pub struct UnknownLayer(pub String);
+
+impl Graph {
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index), node))
+    }
+
+    pub fn inputs(&self) -> &[Named] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Named] {
+        &self.outputs
+    }
+
+    pub fn layers(&self) -> &[Named] {
+        &self.layers
+    }
+
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// Returns these layers instead of the outputs; what only follows them is never computed.
+    pub fn select_outputs(mut self, names: &[impl AsRef<str>]) -> Result<Self, UnknownLayer> {
+        let find = |name: &str| {
+            let named = self.outputs.iter().chain(&self.layers).find(|layer| layer.name == name);
+            named.cloned().ok_or_else(|| UnknownLayer(name.into()))
+        };
+        self.outputs = names.iter().map(|name| find(name.as_ref())).collect::<Result<_, _>>()?;
+        Ok(self)
+    }
+
+    /// The nodes whose values a run hands over: outputs, requirements and commits.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = NodeId> {
+        let named = self.outputs.iter().chain(&self.requirements).map(|named| named.node);
+        named.chain(self.commits.iter().flat_map(|commit| [commit.slot, commit.value]))
+    }
+
+    /// All that `roots` need, themselves included, in order. A carry needs the value that replaces it.
+    pub(crate) fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> BTreeSet<NodeId> {
+        let mut finals: Option<HashMap<NodeId, NodeId>> = None;
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(id) = pending.pop() {
+            if found.insert(id) {
+                pending.extend(&self[id].inputs);
+                if matches!(self[id].op, Op::Carry { .. }) {
+                    let is_final = |(id, node): (NodeId, &Node)| (node.op == Op::Final).then(|| (node.inputs[0], id));
+                    pending.extend(finals.get_or_insert_with(|| self.nodes().filter_map(is_final).collect()).get(&id));
+                }
+            }
+        }
+        found
+    }
+
+    /// The region that `node` hands a value out of.
+    pub(crate) fn region_left_by(&self, node: &Node) -> Option<RegionId> {
+        matches!(node.op, Op::Final | Op::Collect { .. }).then(|| self[node.inputs[0]].region).flatten()
+    }
+
+    /// `region` and the regions around it, innermost first.
+    pub(crate) fn enclosing(&self, region: Option<RegionId>) -> impl Iterator<Item = RegionId> {
+        std::iter::successors(region, |region| self.regions[region.0].parent)
+    }
+
+    /// How often each node is read, by other nodes and as a root.
+    pub(crate) fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        for id in self.nodes.iter().flat_map(|node| node.inputs.iter().copied()).chain(self.roots()) {
+            counts[id.0] += 1;
+        }
+        counts
+    }
+}
+
+impl std::ops::Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+}

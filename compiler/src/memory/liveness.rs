@@ -1,0 +1,116 @@
+//! Gives each tensor the steps in which it must be kept, and joins tensors that take over each other's bytes.
+
+use std::collections::HashMap;
+
+use super::schedule::Unit;
+use crate::fuse::{Home, Kernels, TensorId};
+use crate::ir::RegionId;
+use crate::plan::Span;
+use crate::{Bytes, Options};
+
+/// Steps are numbered as the plan lists them: the uploads, each kernel once, and then the downloads.
+pub(crate) struct Lifetimes {
+    /// For each tensor.
+    pub spans: Vec<Span>,
+    /// For each tensor, the first of those that use the same bytes in turn. It stands for them all.
+    pub owners: Vec<TensorId>,
+    /// For each kernel, the operand that it writes over.
+    pub overwritten: Vec<Option<TensorId>>,
+    /// The arena's owners, with the steps in which their bytes are in use.
+    pub blocks: Vec<(TensorId, Span, Bytes)>,
+}
+
+impl Lifetimes {
+    pub(super) fn new(kernels: &Kernels, reads: &[Vec<TensorId>], units: &[Unit], options: &Options) -> Self {
+        let mut timeline = Timeline { first_step: kernels.inputs.len(), order: Vec::new(), regions: HashMap::new() };
+        timeline.extend(units);
+        let spans = timeline.spans(kernels, reads);
+
+        let mut owners: Vec<_> = kernels.tensors().map(|(id, _)| id).collect();
+        let mut overwritten = vec![None; kernels.kernels.len()];
+        for (step, index) in timeline.steps() {
+            let kernel = &kernels.kernels[index];
+            let output = &kernels.tensors[kernel.output.0];
+            let is_free = |&&id: &&TensorId| {
+                let operand = &kernels.tensors[id.0];
+                matches!(kernels.tensors[owners[id.0].0].home, Home::Arena)
+                    && spans[id.0].last == step
+                    && [operand.region, output.region] == [kernel.region; 2]
+                    && operand.bytes() == output.bytes()
+                    && operand.ty.dtype.is_float() == output.ty.dtype.is_float()
+                    && kernel.can_overwrite(id)
+            };
+            let predecessor = match output.home {
+                Home::Replacing(present) => Some(present),
+                _ if options.reuse_memory => reads[index].iter().find(is_free).copied(),
+                _ => None,
+            };
+            if let Some(predecessor) = predecessor {
+                owners[kernel.output.0] = owners[predecessor.0];
+                overwritten[index] = reads[index].contains(&predecessor).then_some(predecessor);
+            }
+        }
+
+        let mut joined = spans.clone();
+        owners.iter().zip(&spans).for_each(|(owner, &span)| joined[owner.0] = joined[owner.0].join(span));
+        let always = spans.iter().copied().fold(Span::at(0), Span::join);
+        let blocks = kernels
+            .tensors()
+            .filter(|&(id, tensor)| owners[id.0] == id && matches!(tensor.home, Home::Arena))
+            .map(|(id, tensor)| (id, if options.reuse_memory { joined[id.0] } else { always }, tensor.bytes()));
+        Self { blocks: blocks.collect(), spans, owners, overwritten }
+    }
+
+    /// The most bytes that are live at one step, which no packing can go below.
+    pub fn peak(&self) -> Bytes {
+        Bytes(super::pack::peak(self.blocks.iter().map(|&(_, span, bytes)| (span, bytes.0))))
+    }
+}
+
+struct Timeline {
+    first_step: usize,
+    order: Vec<usize>,
+    regions: HashMap<RegionId, Span>,
+}
+
+impl Timeline {
+    fn extend(&mut self, units: &[Unit]) {
+        for unit in units {
+            match unit {
+                Unit::Kernel(index) => self.order.push(*index),
+                Unit::Repeat(region, body) => {
+                    let first = self.end();
+                    self.extend(body);
+                    self.regions.insert(*region, Span { first, last: self.end() - 1 });
+                }
+            }
+        }
+    }
+
+    fn end(&self) -> usize {
+        self.first_step + self.order.len()
+    }
+
+    fn steps(&self) -> impl Iterator<Item = (usize, usize)> {
+        (self.first_step..).zip(self.order.iter().copied())
+    }
+
+    fn spans(&self, kernels: &Kernels, reads: &[Vec<TensorId>]) -> Vec<Span> {
+        let mut spans: Vec<Option<Span>> = vec![None; kernels.tensors.len()];
+        let mut touch =
+            |id: TensorId, span: Span| spans[id.0] = Some(spans[id.0].map_or(span, |so_far| so_far.join(span)));
+        (0..).zip(&kernels.inputs).for_each(|(step, port)| touch(port.tensor, Span::at(step)));
+        for (step, index) in self.steps() {
+            let kernel = &kernels.kernels[index];
+            let nesting = kernels.nesting(kernel.region);
+            for &id in reads[index].iter().chain([&kernel.output]) {
+                // A tensor from outside a repeat is needed again by the next iteration, so it lives through all of it.
+                let repeat = nesting.get(kernels.nesting(kernels.tensors[id.0].region).len());
+                touch(id, repeat.map_or(Span::at(step), |region| self.regions[region]));
+            }
+        }
+        let downloads = kernels.requirements.iter().chain(&kernels.outputs);
+        (self.end()..).zip(downloads).for_each(|(step, port)| touch(port.tensor, Span::at(step)));
+        spans.into_iter().map(|span| span.unwrap_or(Span::at(0))).collect()
+    }
+}

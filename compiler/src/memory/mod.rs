@@ -1,0 +1,10 @@
+//! When each kernel runs, how long each tensor lives, and where.
+
+mod liveness;
+mod pack;
+mod place;
+mod schedule;
+
+pub(crate) use liveness::Lifetimes;
+pub(crate) use place::{Placement, place};
+pub(crate) use schedule::{Unit, schedule};

@@ -1,0 +1,95 @@
+//! Splits sums that are too long for one invocation, and weight matrices that are too large for one binding.
+//!
+//! Mesa 22.3 silently ends an invocation's loops after 65,535 iterations in all, and a long running sum in `f32`
+//! loses digits on any device.
+
+use super::rewrite;
+use crate::fuse::WIDEST_PANEL;
+use crate::ir::{Conv, Graph, Op, Reduction};
+use crate::shape::{permuted, with};
+use crate::{Array, Target, Tensor, TraceError, Type};
+
+const LONGEST_REDUCTION: usize = 4096;
+const LONGEST_MATMUL: usize = 32_768;
+const LONGEST_CONV: usize = 16_384;
+
+pub(super) fn split_to_limits(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
+    rewrite(graph, |id, operands| match (&graph[id].op, operands) {
+        _ if graph[id].is_known => None,
+        (Op::Reduce { kind, axes }, &[x]) => Some(reduce(x, *kind, axes)),
+        (Op::MatMul, &[a, b]) if graph[graph[id].inputs[1]].is_known => Some(matmul_by_columns(a, b, target)),
+        (Op::MatMul, &[a, b]) => Some(matmul(a, b)),
+        (Op::Conv(settings), &[x, weight]) => Some(conv(x, weight, settings)),
+        _ => None,
+    })
+}
+
+fn reduce<'t>(x: Tensor<'t>, kind: Reduction, axes: &[usize]) -> Tensor<'t> {
+    let shape = x.shape();
+    let length: usize = permuted(&shape, axes).iter().product();
+    if length <= LONGEST_REDUCTION {
+        return x.tracer().push(Op::Reduce { kind, axes: axes.to_vec() }, &[x]);
+    }
+    let kept: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let rows = x.permute([&kept, axes].concat()).reshape([permuted(&shape, &kept), vec![length]].concat());
+    let identity = Array::from_scalars(Type::new(x.dtype(), []), [kind.identity(x.dtype())]);
+    let partials =
+        blocks(rows, kept.len(), LONGEST_REDUCTION / 4, x.tracer().constant(identity)).reduce(kind, &[-1], false);
+    reduce(partials, kind, &[kept.len()]).reshape(axes.iter().fold(shape, |shape, &axis| with(&shape, axis, 1)))
+}
+
+/// Turns `axis` into two: equal blocks of at most `longest`, the last of them filled up.
+fn blocks<'t>(x: Tensor<'t>, axis: usize, longest: usize, fill: impl crate::trace::Operand<'t>) -> Tensor<'t> {
+    let shape = x.shape();
+    let count = shape[axis].div_ceil(longest);
+    let length = shape[axis].div_ceil(count).next_multiple_of(4);
+    let padding = with(&vec![(0, 0); shape.len()], axis, (0, count * length - shape[axis]));
+    x.pad(&padding, fill).reshape([&shape[..axis], &[count, length], &shape[axis + 1..]].concat())
+}
+
+fn matmul_by_columns<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
+    let columns = b.dim(-1);
+    // The depth is padded when it is split and packed, by far less than this allows for.
+    let column_bytes = 4 * (b.ty().elements() / columns / b.dim(-2)) * (b.dim(-2) + b.dim(-2) / 1024 + 4);
+    let widest = target.max_binding.0 as usize / column_bytes / WIDEST_PANEL * WIDEST_PANEL;
+    if widest == 0 || columns <= widest {
+        return matmul(a, b);
+    }
+    let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(WIDEST_PANEL);
+    let piece = |start: usize| matmul(a, b.narrow(-1, start, width.min(columns - start)));
+    a.tracer().concat(&(0..columns).step_by(width).map(piece).collect::<Vec<_>>(), -1)
+}
+
+fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
+    let rank = a.rank();
+    if a.dim(-1) <= LONGEST_MATMUL {
+        return a.tracer().push(Op::MatMul, &[a, b]);
+    }
+    let shape = with(&a.shape(), rank - 1, b.dim(-1));
+    let a = blocks(a, rank - 1, LONGEST_REDUCTION, 0.0).transpose(-3, -2);
+    let partials = matmul(a, blocks(b, rank - 2, LONGEST_REDUCTION, 0.0));
+    reduce(partials, Reduction::Sum, &[rank - 2]).reshape(shape)
+}
+
+/// Halves the longest axis of the filters until each part is short enough, and adds the parts.
+fn conv<'t>(x: Tensor<'t>, weight: Tensor<'t>, settings: &Conv) -> Tensor<'t> {
+    let filters = weight.shape();
+    if filters[1..].iter().product::<usize>() <= LONGEST_CONV {
+        return x.conv(weight, settings.clone());
+    }
+    let x = x.pad(&settings.padding, 0.0);
+    let settings = Conv { padding: vec![(0, 0); settings.padding.len()], ..settings.clone() };
+    let (shape, axis) = (x.shape(), (1..filters.len()).max_by_key(|&axis| filters[axis]).unwrap_or(1));
+    let part = |start: usize, length: usize| {
+        let seen = if axis == 1 {
+            let grouped = x.reshape([&[shape[0], settings.groups, filters[1]], &shape[2..]].concat());
+            grouped.narrow(2, start, length).reshape(with(&shape, 1, settings.groups * length))
+        } else {
+            let dilation = settings.dilations[axis - 2];
+            x.narrow(axis as isize, start * dilation, shape[axis] - (filters[axis] - length) * dilation)
+        };
+        conv(seen, weight.narrow(axis as isize, start, length), &settings)
+    };
+    let half = filters[axis] / 2;
+    part(0, half) + part(half, filters[axis] - half)
+}

@@ -1,0 +1,89 @@
+//! Puts the schedule, the placement and the shaders together.
+
+use std::collections::HashMap;
+
+use super::{Dispatch, Handover, PlacedTensor, Plan, Port, Space, Staging, Step};
+use crate::fuse::{Home, Kernels};
+use crate::memory::{Lifetimes, Placement, Unit};
+use crate::{Bytes, CompileError, Target, codegen};
+
+pub(crate) fn assemble(
+    kernels: &Kernels,
+    schedule: &[Unit],
+    lifetimes: &Lifetimes,
+    placement: Placement,
+    target: &Target,
+) -> Result<Plan, CompileError> {
+    let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), shader_ids: HashMap::new() };
+    let (steps, handovers) = assembly.steps(schedule)?;
+    let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
+        name: tensor.name.clone(),
+        role: tensor.role,
+        ty: tensor.ty.clone(),
+        bytes: tensor.bytes(),
+        location: placement.locations[id.0],
+        span: lifetimes.spans[id.0],
+    });
+    let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
+    let resident = placement.buffers.iter().filter(|buffer| buffer.space != Space::Arena).map(|buffer| buffer.bytes.0);
+    let slot = |bytes: u64| Bytes(bytes.max(16)).min(Staging::LARGEST_SLOT);
+    Ok(Plan {
+        target: target.clone(),
+        staging: Staging {
+            upload_slot: slot(bytes_of(&kernels.inputs).max(resident.sum())),
+            download_slot: slot(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements)),
+        },
+        tensors: tensors.collect(),
+        buffers: placement.buffers,
+        shaders: assembly.shaders,
+        inputs: kernels.inputs.clone(),
+        outputs: kernels.outputs.clone(),
+        requirements: kernels.requirements.clone(),
+        steps,
+        handovers,
+        lower_bound: lifetimes.peak(),
+    })
+}
+
+struct Assembly<'a> {
+    kernels: &'a Kernels,
+    lifetimes: &'a Lifetimes,
+    target: &'a Target,
+    shaders: Vec<String>,
+    shader_ids: HashMap<String, usize>,
+}
+
+impl Assembly<'_> {
+    fn steps(&mut self, units: &[Unit]) -> Result<(Vec<Step>, Vec<Handover>), CompileError> {
+        let (mut steps, mut handovers) = (Vec::new(), Vec::new());
+        for unit in units {
+            steps.push(match unit {
+                &Unit::Kernel(index) => {
+                    let next = self.kernels.kernels[index].output;
+                    if let Home::Replacing(present) = self.kernels.tensors[next.0].home {
+                        handovers.push(Handover { next, present });
+                    }
+                    Step::Dispatch(self.dispatch(index)?)
+                }
+                Unit::Repeat(region, units) => {
+                    let (body, handovers) = self.steps(units)?;
+                    Step::Repeat { count: self.kernels.regions[region.0].count, body, handovers }
+                }
+            });
+        }
+        Ok((steps, handovers))
+    }
+
+    fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
+        let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
+        let reads: Vec<_> = kernel.reads().into_iter().filter(|&read| Some(read) != overwrites).collect();
+        let (wgsl, workgroups) = codegen::emit(self.kernels, kernel, &reads, self.target)?;
+        let shader = *self.shader_ids.entry(wgsl.clone()).or_insert(self.shaders.len());
+        if shader == self.shaders.len() {
+            codegen::validate(&wgsl, self.target)?;
+            self.shaders.push(wgsl);
+        }
+        let (layer, output, part, flops) = (kernel.layer.to_string(), kernel.output, kernel.part, kernel.flops);
+        Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops })
+    }
+}

@@ -1,0 +1,189 @@
+//! Proves a plan's memory right, sharing no code with liveness or packing and trusting none of their lifetimes.
+//!
+//! It replays the steps and keeps, for each range of bytes, the tensor that was last written there. A write forgets
+//! every tensor that it touches; a read must find its own tensor, whole. Repeats and the run itself are replayed
+//! twice, since the second time starts from what the first left behind, and all later ones from the same.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::{Dispatch, Handover, Plan, Space, Step, TensorId};
+
+#[derive(Debug, thiserror::Error)]
+#[error("invalid plan: {0}")]
+pub struct InvalidPlan(pub String);
+
+impl Plan {
+    pub fn check(&self) -> Result<(), InvalidPlan> {
+        let mut replay = Replay { plan: self, contents: BTreeMap::new() };
+        replay.check_bounds().and_then(|()| replay.two_runs()).map_err(InvalidPlan)
+    }
+}
+
+/// A buffer and an offset in it.
+type Address = (usize, u64);
+
+struct Content {
+    tensor: TensorId,
+    end: Address,
+    /// The positions along the tensor's divided axis that no kernel has written yet.
+    missing: Vec<Range<usize>>,
+}
+
+struct Replay<'a> {
+    plan: &'a Plan,
+    contents: BTreeMap<Address, Content>,
+}
+
+impl Replay<'_> {
+    fn check_bounds(&self) -> Result<(), String> {
+        let (plan, target) = (self.plan, &self.plan.target);
+        if plan.buffers.iter().any(|buffer| buffer.bytes > target.max_buffer) {
+            return Err("a buffer is above the target's limit".into());
+        }
+        for tensor in &plan.tensors {
+            let (location, bytes) = (tensor.location, tensor.bytes);
+            let room =
+                plan.buffers.get(location.buffer).and_then(|buffer| buffer.bytes.0.checked_sub(location.offset.0));
+            let fault = if room.is_none_or(|room| room < bytes.0) {
+                "lies outside its buffer"
+            } else if location.offset.0 % target.offset_alignment.0 != 0 {
+                "is not aligned"
+            } else if bytes > target.max_binding {
+                "is above the target's binding limit"
+            } else if bytes < tensor.ty.device_bytes() || bytes.0 == 0 {
+                "has too few bytes for its elements"
+            } else {
+                continue;
+            };
+            return Err(format!("`{}` {fault}", tensor.name));
+        }
+        Ok(())
+    }
+
+    fn two_runs(&mut self) -> Result<(), String> {
+        let plan = self.plan;
+        let is_loaded =
+            |&id: &TensorId| plan.space_of(id) != Space::Arena && plan.handovers.iter().all(|h| h.next != id);
+        for id in (0..plan.tensors.len()).map(TensorId).filter(is_loaded) {
+            self.write(id)?;
+        }
+        for _ in 0..2 {
+            for input in &plan.inputs {
+                self.check_writable(input.tensor)?;
+                self.write(input.tensor)?;
+            }
+            self.steps(&plan.steps, 0..1)?;
+            for port in plan.requirements.iter().chain(&plan.outputs) {
+                self.read(port.tensor).map_err(|fault| format!("the download of `{}` {fault}", port.name))?;
+            }
+            self.hand_over(&plan.handovers)?;
+        }
+        Ok(())
+    }
+
+    /// Replays `steps` once, standing for these `iterations` of the repeat around them.
+    fn steps(&mut self, steps: &[Step], iterations: Range<usize>) -> Result<(), String> {
+        for step in steps {
+            match step {
+                Step::Dispatch(dispatch) => {
+                    let blame = |fault| format!("the kernel of `{}` {fault}", dispatch.layer);
+                    self.dispatch(dispatch, &iterations).map_err(blame)?;
+                }
+                Step::Repeat { count: 0, .. } => {}
+                Step::Repeat { count, body, handovers } => {
+                    self.steps(body, 0..1)?;
+                    if *count > 1 {
+                        self.hand_over(handovers)?;
+                        self.steps(body, 1..*count)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch, iterations: &Range<usize>) -> Result<(), String> {
+        let (target, output) = (&self.plan.target, self.range(dispatch.output)?);
+        if dispatch.shader >= self.plan.shaders.len() {
+            return Err("has no shader".into());
+        }
+        if dispatch.reads.len() >= target.max_bindings
+            || dispatch.workgroups.iter().any(|&count| count > target.max_workgroups_per_dimension)
+        {
+            return Err("is above the target's limits on bindings or workgroups".into());
+        }
+        for &read in &dispatch.reads {
+            self.read(read)?;
+            let operand = self.range(read)?;
+            if operand.start < output.end && output.start < operand.end {
+                return Err(format!("writes into `{}` while it reads it", self.plan[read].name));
+            }
+        }
+        if let Some(operand) = dispatch.overwrites {
+            self.read(operand)?;
+            if self.range(operand)? != output {
+                return Err(format!("works in place on `{}`, which lies elsewhere", self.plan[operand].name));
+            }
+        }
+        self.check_writable(dispatch.output)?;
+        let Some(part) = dispatch.part else { return self.write(dispatch.output) };
+        let shares = if part.advances { iterations.clone() } else { 0..1 };
+        let written = part.start + shares.start * part.length..part.start + shares.end * part.length;
+        if written.end > part.total {
+            return Err("writes beyond its output".into());
+        }
+        let begun = self.contents.remove(&output.start).filter(|content| content.tensor == dispatch.output);
+        let before = begun.map_or_else(|| Vec::from([0..part.total]), |content| content.missing);
+        let around = |gap: Range<usize>| [gap.start..gap.end.min(written.start), gap.start.max(written.end)..gap.end];
+        self.put(dispatch.output, before.into_iter().flat_map(around).filter(|gap| !gap.is_empty()).collect())
+    }
+
+    fn hand_over(&mut self, handovers: &[Handover]) -> Result<(), String> {
+        for &Handover { next, present } in handovers {
+            self.read(next).map_err(|fault| format!("a handover {fault}"))?;
+            if self.range(next)? != self.range(present)? {
+                return Err(format!("the next value of `{}` is left in another place", self.plan[present].name));
+            }
+            self.write(present)?;
+        }
+        Ok(())
+    }
+
+    fn range(&self, id: TensorId) -> Result<Range<Address>, String> {
+        let tensor = self.plan.tensors.get(id.0).ok_or_else(|| format!("names {id}, which does not exist"))?;
+        let (buffer, offset) = (tensor.location.buffer, tensor.location.offset.0);
+        Ok((buffer, offset)..(buffer, offset + tensor.bytes.0))
+    }
+
+    fn check_writable(&self, id: TensorId) -> Result<(), String> {
+        self.range(id)?;
+        match self.plan.space_of(id) {
+            Space::Weights => Err(format!("writes `{}` into the weights", self.plan[id].name)),
+            Space::State | Space::Arena => Ok(()),
+        }
+    }
+
+    fn read(&self, id: TensorId) -> Result<(), String> {
+        let found = match self.contents.get(&self.range(id)?.start) {
+            Some(content) if content.tensor == id && content.missing.is_empty() => return Ok(()),
+            Some(content) if content.tensor == id => "only a part of it".into(),
+            Some(content) => format!("`{}`", self.plan[content.tensor].name),
+            None => "bytes that were overwritten or never written".into(),
+        };
+        Err(format!("reads `{}` and finds {found}", self.plan[id].name))
+    }
+
+    fn write(&mut self, id: TensorId) -> Result<(), String> {
+        self.put(id, Vec::new())
+    }
+
+    fn put(&mut self, tensor: TensorId, missing: Vec<Range<usize>>) -> Result<(), String> {
+        let Range { start, end } = self.range(tensor)?;
+        while let Some((&touched, _)) = self.contents.range(..end).next_back().filter(|(_, other)| other.end > start) {
+            self.contents.remove(&touched);
+        }
+        self.contents.insert(start, Content { tensor, end, missing });
+        Ok(())
+    }
+}

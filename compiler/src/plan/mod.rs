@@ -1,0 +1,204 @@
+//! The plan: plain data that says which buffers to take, where each tensor lies, and which steps to run.
+
+mod assemble;
+mod check;
+mod print;
+
+pub(crate) use assemble::assemble;
+pub use check::InvalidPlan;
+
+pub use crate::fuse::TensorId;
+use crate::{Bytes, Target, Type};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub target: Target,
+    pub buffers: Vec<Buffer>,
+    pub staging: Staging,
+    pub tensors: Vec<PlacedTensor>,
+    /// WGSL modules, each with the entry point `main`. Identical layers share one.
+    pub shaders: Vec<String>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Flags that must come back true; the name of one that does not is the run's error.
+    pub requirements: Vec<Port>,
+    /// A run uploads the inputs, takes these steps, and downloads the requirements and outputs.
+    pub steps: Vec<Step>,
+    /// The state that each run leaves for the next.
+    pub handovers: Vec<Handover>,
+    /// The peak of live arena bytes.
+    pub lower_bound: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// Bound read-only. The others are always bound writable, since wgpu refuses one buffer bound both ways.
+    Weights,
+    State,
+    Arena,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub space: Space,
+    pub bytes: Bytes,
+}
+
+/// The mapped buffers that every transfer goes through: [`Staging::SLOTS`] for each direction, used in turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Staging {
+    pub upload_slot: Bytes,
+    pub download_slot: Bytes,
+}
+
+impl Staging {
+    pub const SLOTS: usize = 2;
+    pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    Input,
+    Activation,
+    Output,
+    Weight,
+    State,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlacedTensor {
+    pub name: String,
+    pub role: Role,
+    pub ty: Type,
+    pub bytes: Bytes,
+    pub location: Location,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    pub buffer: usize,
+    pub offset: Bytes,
+}
+
+/// The steps from `first` to `last`, both included. Each upload, dispatch and download has one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub first: usize,
+    pub last: usize,
+}
+
+impl Span {
+    pub(crate) fn at(step: usize) -> Self {
+        Self { first: step, last: step }
+    }
+
+    pub(crate) fn join(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
+    }
+
+    pub(crate) fn length(self) -> usize {
+        self.last - self.first + 1
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub tensor: TensorId,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Dispatch(Dispatch),
+    Repeat { count: usize, body: Vec<Step>, handovers: Vec<Handover> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub layer: String,
+    pub shader: usize,
+    pub workgroups: [u32; 2],
+    /// Binding 0.
+    pub output: TensorId,
+    /// The share of the output that is written, if not all.
+    pub part: Option<Part>,
+    /// An operand that lies where the output will, and is read through binding 0.
+    pub overwrites: Option<TensorId>,
+    /// Bindings 1 and up.
+    pub reads: Vec<TensorId>,
+    pub flops: u64,
+}
+
+/// `length` positions from `start`, of the `total` along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub start: usize,
+    pub length: usize,
+    pub total: usize,
+    /// Whether each iteration of the enclosing repeat writes the positions after the last one's.
+    pub advances: bool,
+}
+
+/// What one run or iteration wrote as `next`, the following one reads as `present`.
+#[derive(Clone, Copy, Debug)]
+pub struct Handover {
+    pub next: TensorId,
+    pub present: TensorId,
+}
+
+impl Plan {
+    pub fn bytes_in(&self, space: Space) -> Bytes {
+        Bytes(self.buffers.iter().filter(|buffer| buffer.space == space).map(|buffer| buffer.bytes.0).sum())
+    }
+
+    pub fn staging_bytes(&self) -> Bytes {
+        (self.staging.upload_slot + self.staging.download_slot) * Staging::SLOTS as u64
+    }
+
+    /// All the device memory that an executor takes.
+    pub fn total_bytes(&self) -> Bytes {
+        self.bytes_in(Space::Weights) + self.bytes_in(Space::State) + self.bytes_in(Space::Arena) + self.staging_bytes()
+    }
+
+    pub fn space_of(&self, tensor: TensorId) -> Space {
+        self.buffers[self[tensor].location.buffer].space
+    }
+
+    pub fn arena_tensors(&self) -> impl Iterator<Item = &PlacedTensor> {
+        self.tensors.iter().filter(|tensor| self.buffers[tensor.location.buffer].space == Space::Arena)
+    }
+
+    /// Each dispatch once, in order, with the number of times that one run executes it.
+    pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
+        fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Dispatch, u64)>) {
+            for step in steps {
+                match step {
+                    Step::Dispatch(dispatch) => found.push((dispatch, times)),
+                    Step::Repeat { count, body, .. } => collect(body, times.saturating_mul(*count as u64), found),
+                }
+            }
+        }
+        let mut found = Vec::new();
+        collect(&self.steps, 1, &mut found);
+        found
+    }
+
+    pub fn dispatch_count(&self) -> u64 {
+        self.dispatches().iter().map(|&(_, times)| times).sum()
+    }
+
+    /// Of convolutions and matrix products, in one run.
+    pub fn flops(&self) -> u64 {
+        self.dispatches().iter().map(|(dispatch, times)| dispatch.flops * times).sum()
+    }
+}
+
+impl std::ops::Index<TensorId> for Plan {
+    type Output = PlacedTensor;
+
+    fn index(&self, id: TensorId) -> &PlacedTensor {
+        &self.tensors[id.0]
+    }
+}

@@ -1,0 +1,83 @@
+//! Shapes, and the type of a whole tensor.
+
+use std::fmt;
+
+use crate::{Bytes, DType};
+
+/// The most elements that one tensor may have, which keeps every index within 32 bits.
+pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
+
+/// An element type and a static shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Type {
+    pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
+        Self { dtype, shape: shape.into() }
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Every element takes one 32-bit word on the device.
+    pub fn device_bytes(&self) -> Bytes {
+        Bytes(4 * self.elements() as u64)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.dtype, join(&self.shape, "x"))
+    }
+}
+
+/// The element count, if it is within [`MAX_ELEMENTS`] with empty axes counted as 1.
+pub fn checked_elements(shape: &[usize]) -> Option<usize> {
+    let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
+    (bound <= MAX_ELEMENTS).then(|| shape.iter().product())
+}
+
+/// Row-major strides, in elements.
+pub(crate) fn strides(shape: &[usize]) -> Vec<usize> {
+    (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
+}
+
+/// The shape that NumPy's broadcasting gives two operands.
+pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+    let rank = a.len().max(b.len());
+    let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
+    (0..rank)
+        .map(|axis| match (size(a, axis), size(b, axis)) {
+            (1, size) | (size, 1) => Some(size),
+            (a, b) => (a == b).then_some(a),
+        })
+        .collect()
+}
+
+/// `items[order[0]], items[order[1]], ...`
+pub(crate) fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
+    order.iter().map(|&axis| items[axis].clone()).collect()
+}
+
+pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    for (position, &axis) in order.iter().enumerate() {
+        inverse[axis] = position;
+    }
+    inverse
+}
+
+/// A copy of `items` with one of them replaced.
+pub(crate) fn with<T: Clone>(items: &[T], axis: usize, item: T) -> Vec<T> {
+    let mut items = items.to_vec();
+    items[axis] = item;
+    items
+}
+
+pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,56 @@
+//! What the compiler knows of a device. It is plain data, so compiling needs no GPU.
+
+use crate::Bytes;
+
+/// Decides the structure of the kernels; either class gives right answers on any device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceClass {
+    /// Many lanes and fast workgroup memory.
+    Gpu,
+    /// A driver that runs shaders on the CPU, where loads and barriers cost far more than arithmetic.
+    Software,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub class: DeviceClass,
+    /// The size of every subgroup, where the device has subgroup operations and only one size.
+    pub subgroup_size: Option<u32>,
+    pub max_binding: Bytes,
+    pub max_buffer: Bytes,
+    pub offset_alignment: Bytes,
+    /// Storage buffers that one kernel may bind.
+    pub max_bindings: usize,
+    pub max_workgroups_per_dimension: u32,
+}
+
+impl Target {
+    /// WebGPU's default limits and no optional feature: a plan for this target runs on every adapter.
+    pub fn portable() -> Self {
+        Self {
+            class: DeviceClass::Gpu,
+            subgroup_size: None,
+            max_binding: Bytes::mib(128),
+            max_buffer: Bytes::mib(256),
+            offset_alignment: Bytes(256),
+            max_bindings: 8,
+            max_workgroups_per_dimension: 65_535,
+        }
+    }
+
+    /// What `device` lacks to run a plan that was made for this target, if anything.
+    pub fn lacking_in(&self, device: &Self) -> Option<String> {
+        let needs = [
+            (self.subgroup_size.is_some_and(|size| Some(size) != device.subgroup_size))
+                .then(|| format!("subgroups of exactly {}", self.subgroup_size.unwrap_or_default())),
+            (self.max_binding > device.max_binding).then(|| format!("bindings of {}", self.max_binding)),
+            (self.max_buffer > device.max_buffer).then(|| format!("buffers of {}", self.max_buffer)),
+            (self.offset_alignment < device.offset_alignment)
+                .then(|| format!("binding offsets aligned to {}", self.offset_alignment)),
+            (self.max_bindings > device.max_bindings).then(|| format!("{} storage bindings", self.max_bindings)),
+            (self.max_workgroups_per_dimension > device.max_workgroups_per_dimension)
+                .then(|| format!("{} workgroups per dimension", self.max_workgroups_per_dimension)),
+        ];
+        needs.into_iter().flatten().reduce(|all, need| format!("{all}, {need}"))
+    }
+}

@@ -1,0 +1,167 @@
+//! Scalar functions, operators and activations.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::ops;
+
+use super::Tensor;
+use crate::ir::{Func, Op};
+use crate::shape::broadcast;
+use crate::{DType, Scalar};
+
+/// A tensor, or a number, which takes the element type of the tensor that it meets.
+pub trait Operand<'t>: Copy {
+    fn beside(self, other: Tensor<'t>) -> Tensor<'t>;
+}
+
+impl<'t> Operand<'t> for Tensor<'t> {
+    fn beside(self, _: Tensor<'t>) -> Tensor<'t> {
+        self
+    }
+}
+
+impl<'t> Operand<'t> for f32 {
+    fn beside(self, other: Tensor<'t>) -> Tensor<'t> {
+        let (dtype, number) = (other.dtype(), Scalar::Float(self));
+        if dtype.is_float() {
+            // Narrow floats are computed in f32, so the number keeps all its digits.
+            return other.tracer.constant(crate::Array::from_scalars(crate::Type::new(dtype, []), [number]));
+        }
+        if number.cast(dtype).to_f64() != number.to_f64() {
+            return other.tracer.fail(format!("{self} is not a value of {dtype}; cast the tensor first"));
+        }
+        other.tracer.scalar(dtype, number)
+    }
+}
+
+macro_rules! functions {
+    ($($name:ident: $func:ident),*; $($binary:ident: $binary_func:ident),*) => {
+        $(pub fn $name(self) -> Self {
+            self.map(Func::$func, &[])
+        })*
+
+        $(pub fn $binary(self, other: impl Operand<'t>) -> Self {
+            self.map(Func::$binary_func, &[other.beside(self)])
+        })*
+    };
+}
+
+impl<'t> Tensor<'t> {
+    functions!(
+        abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, log: Log, sin: Sin, cos: Cos,
+        tanh: Tanh, sigmoid: Sigmoid, erf: Erf;
+        maximum: Max, minimum: Min, equal: Equal, less: Less, less_equal: LessEqual
+    );
+
+    pub fn pow(self, exponent: impl Operand<'t>) -> Self {
+        let exponent = exponent.beside(self);
+        let constant = match &self.tracer.graph()[exponent.id].op {
+            Op::Constant(array) if array.shape().is_empty() => Some(array.get(0)),
+            _ => None,
+        };
+        // A device's pow goes through a logarithm, which loses digits that a product keeps.
+        match constant.map(Scalar::to_f64) {
+            Some(2.0) => self * self,
+            Some(3.0) => self * self * self,
+            _ => self.map(Func::Pow, &[exponent]),
+        }
+    }
+
+    pub fn greater(self, other: impl Operand<'t>) -> Self {
+        other.beside(self).less(self)
+    }
+
+    pub fn greater_equal(self, other: impl Operand<'t>) -> Self {
+        other.beside(self).less_equal(self)
+    }
+
+    /// `if_true` where this `bool` tensor holds, and `if_false` elsewhere.
+    pub fn select(self, if_true: Self, if_false: impl Operand<'t>) -> Self {
+        self.map(Func::Select, &[if_true, if_false.beside(if_true)])
+    }
+
+    pub fn cast(self, dtype: DType) -> Self {
+        self.map(Func::Cast(dtype), &[])
+    }
+
+    pub fn clamp(self, low: impl Operand<'t>, high: impl Operand<'t>) -> Self {
+        self.maximum(low).minimum(high)
+    }
+
+    pub fn relu(self) -> Self {
+        self.maximum(0.0)
+    }
+
+    pub fn leaky_relu(self, slope: impl Operand<'t>) -> Self {
+        self.less(0.0).select(self * slope, self)
+    }
+
+    pub fn silu(self) -> Self {
+        self * self.sigmoid()
+    }
+
+    pub fn gelu(self) -> Self {
+        self * 0.5 * ((self * FRAC_1_SQRT_2).erf() + 1.0)
+    }
+
+    /// GELU's approximation through tanh.
+    pub fn gelu_tanh(self) -> Self {
+        self * 0.5 * (((self + self.pow(3.0) * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0)
+    }
+
+    pub fn softplus(self) -> Self {
+        // Only a negative number is exponentiated, so nothing overflows.
+        self.relu() + ((-self.abs()).exp() + 1.0).log()
+    }
+
+    pub(crate) fn map(self, func: Func, others: &[Self]) -> Self {
+        let Some(shape) = others.iter().try_fold(self.shape(), |shape, other| broadcast(&shape, &other.shape())) else {
+            let others = crate::shape::join(others.iter().map(|other| other.ty()), " and ");
+            return self.tracer.fail(format!("{} cannot broadcast {} with {others}", Op::Map(func), self.ty()));
+        };
+        if let (Func::Div | Func::Rem, [divisor]) = (func, others)
+            && !divisor.dtype().is_float()
+        {
+            self.tracer.require(!divisor.equal(0.0), "an integer is divided by zero");
+        }
+        let operands: Vec<_> = [&[self], others].concat().iter().map(|x| x.broadcast_to(&*shape)).collect();
+        self.tracer.push(Op::Map(func), &operands)
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident),*) => {$(
+        impl<'t, T: Operand<'t>> ops::$operator<T> for Tensor<'t> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.map(Func::$operator, &[other.beside(self)])
+            }
+        }
+
+        impl<'t> ops::$operator<Tensor<'t>> for f32 {
+            type Output = Tensor<'t>;
+
+            fn $method(self, other: Tensor<'t>) -> Tensor<'t> {
+                self.beside(other).map(Func::$operator, &[other])
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);
+
+impl ops::Neg for Tensor<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.map(Func::Neg, &[])
+    }
+}
+
+impl ops::Not for Tensor<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.equal(0.0)
+    }
+}

@@ -1,0 +1,281 @@
+//! Writing a model in Rust. Operations on [`Tensor`]s add nodes to a graph, with PyTorch's names and broadcasting.
+//!
+//! No operation returns a `Result`: the first mistake is kept, with the layer it was made in, and
+//! [`Tracer::finish`] reports it.
+//!
+//! ```
+//! use tenure_compiler::{Init, Tracer};
+//!
+//! let tracer = Tracer::new();
+//! let x = tracer.input("x", [8, 16]);
+//! let y = tracer.layer("dense", || x.matmul(tracer.weight("weight", [16, 4], Init::Uniform(0.25))).relu());
+//! tracer.output("y", y.softmax(-1));
+//! let graph = tracer.finish()?;
+//! assert_eq!(graph.parameters()[0].name, "dense.weight");
+//! # Ok::<(), tenure_compiler::TraceError>(())
+//! ```
+
+mod elementwise;
+mod movement;
+mod nn;
+mod repeat;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::sync::Arc;
+
+pub use elementwise::Operand;
+pub use nn::Pool;
+pub use repeat::Body;
+
+use crate::interp::Evaluator;
+use crate::ir::{Builder, Commit, Graph, Init, Named, NodeId, Op, Parameter, RegionId};
+use crate::{Array, DType, OwnWeights, Scalar, Type};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{layer}{}{cause}", if layer.is_empty() { "" } else { ": " })]
+pub struct TraceError {
+    pub layer: String,
+    pub cause: String,
+}
+
+pub struct Tracer {
+    builder: RefCell<Builder>,
+    error: RefCell<Option<TraceError>>,
+    /// The repeat region whose body is being traced.
+    region: Cell<Option<RegionId>>,
+}
+
+/// A value of the graph being traced.
+#[derive(Clone, Copy)]
+pub struct Tensor<'t> {
+    tracer: &'t Tracer,
+    pub(crate) id: NodeId,
+}
+
+impl Default for Tracer {
+    fn default() -> Self {
+        Self::resume(Graph::default())
+    }
+}
+
+impl Tracer {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn resume(graph: Graph) -> Self {
+        Self { builder: RefCell::new(Builder::new(graph)), error: RefCell::default(), region: Cell::default() }
+    }
+
+    /// An `f32` input.
+    pub fn input(&self, name: &str, shape: impl Into<Vec<usize>>) -> Tensor<'_> {
+        self.typed_input(name, Type::new(DType::F32, shape))
+    }
+
+    pub fn typed_input(&self, name: &str, ty: Type) -> Tensor<'_> {
+        let position = self.graph().inputs.len();
+        let input = self.push(Op::Input { position, ty }, &[]);
+        self.edit(|graph| graph.inputs.push(input.with_name(name)));
+        input
+    }
+
+    /// A frozen `f32` parameter, named `name` under the current layer.
+    pub fn weight(&self, name: &str, shape: impl Into<Vec<usize>>, init: Init) -> Tensor<'_> {
+        self.parameter(Op::Weight, Parameter { name: self.path(name), ty: Type::new(DType::F32, shape), init })
+    }
+
+    /// An `f32` parameter that lives on the device from run to run. It reads as it was when the run began.
+    pub fn state(&self, name: &str, shape: impl Into<Vec<usize>>, init: Init) -> Tensor<'_> {
+        self.parameter(Op::State, Parameter { name: self.path(name), ty: Type::new(DType::F32, shape), init })
+    }
+
+    pub(crate) fn parameter(&self, op: fn(usize) -> Op, parameter: Parameter) -> Tensor<'_> {
+        let index = self.graph().parameters.len();
+        self.edit(|graph| graph.parameters.push(parameter));
+        self.push(op(index), &[])
+    }
+
+    pub fn constant(&self, array: Array) -> Tensor<'_> {
+        self.push(Op::Constant(array), &[])
+    }
+
+    pub fn scalar(&self, dtype: DType, value: Scalar) -> Tensor<'_> {
+        self.constant(Array::scalar(dtype, value))
+    }
+
+    /// A constant `i64` vector.
+    pub fn ints(&self, values: impl IntoIterator<Item = i64>) -> Tensor<'_> {
+        let values = Vec::from_iter(values);
+        self.constant(Array::from_data(Type::new(DType::I64, [values.len()]), values))
+    }
+
+    pub fn output(&self, name: &str, value: Tensor<'_>) {
+        self.check_owner(value);
+        self.edit(|graph| graph.outputs.push(value.with_name(name)));
+    }
+
+    /// Gives a [`state`](Self::state) slot the value that the next run reads.
+    pub fn commit(&self, slot: Tensor<'_>, value: Tensor<'_>) {
+        [slot, value].into_iter().for_each(|tensor| self.check_owner(tensor));
+        self.edit(|graph| graph.commits.push(Commit { slot: slot.id, value: value.id }));
+    }
+
+    /// Makes a run fail with `message` unless every element of `condition` is true.
+    pub fn require(&self, condition: Tensor<'_>, message: &str) {
+        self.check_owner(condition);
+        let holds = condition.reshape([condition.ty().elements()]).min_over(&[0], false);
+        let is_repeated = self.graph()[holds.id].region.is_some();
+        match holds.value() {
+            Some(value) if value.get(0) == Scalar::Int(0) => drop(self.fail(message)),
+            Some(_) => {}
+            None if is_repeated => {
+                drop(self.fail(format!("a repeat's body cannot check at run time whether {message}")))
+            }
+            None => {
+                let error = self.error_here(message.into());
+                self.edit(|graph| graph.requirements.push(holds.with_name(&error.to_string())));
+            }
+        }
+    }
+
+    /// Traces `body` with `name` added to the names of its parameters and nodes.
+    pub fn scope<T>(&self, name: &str, body: impl FnOnce() -> T) -> T {
+        let outer = self.enter(self.path(name).into());
+        let result = body();
+        self.enter(outer);
+        result
+    }
+
+    /// A [`scope`](Self::scope) whose result [`Graph::select_outputs`] can return under the scope's full name.
+    pub fn layer<'t>(&'t self, name: &str, body: impl FnOnce() -> Tensor<'t>) -> Tensor<'t> {
+        self.scope(name, body).named(&self.path(name))
+    }
+
+    /// The graph, or the first mistake made while tracing it.
+    pub fn finish(self) -> Result<Graph, TraceError> {
+        self.status()?;
+        let graph = self.builder.into_inner().graph;
+        graph.verify().map_err(|invalid| TraceError { layer: String::new(), cause: invalid.0 })?;
+        Ok(graph)
+    }
+
+    /// Records a mistake, and gives a stand-in with which tracing can run to its end.
+    pub fn fail(&self, cause: impl Into<String>) -> Tensor<'_> {
+        let error = self.error_here(cause.into());
+        self.error.borrow_mut().get_or_insert(error);
+        self.scalar(DType::F32, Scalar::Float(f32::NAN))
+    }
+
+    pub(crate) fn status(&self) -> Result<(), TraceError> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Sets the layer that new nodes belong to, and returns the one before.
+    pub(crate) fn enter(&self, layer: Arc<str>) -> Arc<str> {
+        std::mem::replace(&mut self.builder.borrow_mut().layer, layer)
+    }
+
+    pub(crate) fn push(&self, op: Op, inputs: &[Tensor<'_>]) -> Tensor<'_> {
+        inputs.iter().for_each(|&input| self.check_owner(input));
+        let ids: Vec<_> =
+            inputs.iter().filter(|input| std::ptr::eq(input.tracer, self)).map(|input| input.id).collect();
+        let pushed = self.builder.borrow_mut().push(op, &ids);
+        pushed.map_or_else(|cause| self.fail(cause), |id| self.tensor(id))
+    }
+
+    pub(crate) fn tensor(&self, id: NodeId) -> Tensor<'_> {
+        Tensor { tracer: self, id }
+    }
+
+    pub(crate) fn graph(&self) -> Ref<'_, Graph> {
+        Ref::map(self.builder.borrow(), |builder| &builder.graph)
+    }
+
+    pub(crate) fn edit(&self, change: impl FnOnce(&mut Graph)) {
+        change(&mut self.builder.borrow_mut().graph);
+    }
+
+    fn check_owner(&self, tensor: Tensor<'_>) {
+        if !std::ptr::eq(tensor.tracer, self) {
+            self.fail("a tensor belongs to another tracer");
+        }
+    }
+
+    fn error_here(&self, cause: String) -> TraceError {
+        TraceError { layer: self.builder.borrow().layer.to_string(), cause }
+    }
+
+    fn path(&self, name: &str) -> String {
+        let layer = &self.builder.borrow().layer;
+        if layer.is_empty() { name.into() } else { format!("{layer}.{name}") }
+    }
+}
+
+impl<'t> Tensor<'t> {
+    pub fn tracer(self) -> &'t Tracer {
+        self.tracer
+    }
+
+    pub fn ty(self) -> Type {
+        self.tracer.graph()[self.id].ty.clone()
+    }
+
+    pub fn dtype(self) -> DType {
+        self.ty().dtype
+    }
+
+    pub fn shape(self) -> Vec<usize> {
+        self.ty().shape
+    }
+
+    pub fn rank(self) -> usize {
+        self.shape().len()
+    }
+
+    /// The size of an axis. Here and everywhere, a negative axis counts from the end.
+    pub fn dim(self, axis: isize) -> usize {
+        self.axis(axis).map_or(1, |axis| self.shape()[axis])
+    }
+
+    /// Lets [`Graph::select_outputs`] return this tensor under `name`.
+    pub fn named(self, name: &str) -> Self {
+        self.tracer.edit(|graph| graph.layers.push(self.with_name(name)));
+        self
+    }
+
+    /// The elements, if the graph alone determines them.
+    pub fn value(self) -> Option<Array> {
+        let graph = self.tracer.graph();
+        let is_frozen = |&id: &NodeId| match graph[id].op {
+            Op::Weight(index) => matches!(graph.parameters[index].init, Init::Given(_)),
+            _ => true,
+        };
+        if !graph[self.id].is_known || !graph.ancestors([self.id]).iter().all(is_frozen) {
+            return None;
+        }
+        let value = Evaluator::new(&graph, &OwnWeights).value(self.id);
+        drop(graph);
+        value.inspect_err(|error| drop(self.tracer.fail(error.to_string()))).ok()
+    }
+
+    pub(crate) fn axis(self, axis: isize) -> Option<usize> {
+        self.position(axis, self.rank())
+    }
+
+    /// `axis` as an index below `count`; a mistake is recorded if there is none.
+    fn position(self, axis: isize, count: usize) -> Option<usize> {
+        let position = if axis < 0 { count.checked_add_signed(axis) } else { Some(axis as usize) };
+        position.filter(|&position| position < count).or_else(|| {
+            self.tracer.fail(format!("{} has no axis {axis}", self.ty()));
+            None
+        })
+    }
+
+    fn apply(self, op: Op) -> Self {
+        self.tracer.push(op, &[self])
+    }
+
+    fn with_name(self, name: &str) -> Named {
+        Named { name: name.into(), node: self.id }
+    }
+}

@@ -1,0 +1,57 @@
+//! Where parameters get their values. Planning needs none; they are read when an executor is built.
+
+use std::collections::HashMap;
+
+use crate::ir::{Init, Parameter};
+use crate::{Array, Scalar, Type};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WeightError {
+    #[error("no values for `{name}` in {origin}; are these weights for another architecture?")]
+    Missing { name: String, origin: String },
+    #[error("`{name}` is {found} in the weights, but the model needs {expected}; check the model and its classes")]
+    Mismatch { name: String, expected: Type, found: Type },
+    #[error("cannot read {origin}: {cause}")]
+    Unreadable { origin: String, cause: String },
+}
+
+/// A source of values for a model's parameters.
+pub trait Weights {
+    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError>;
+}
+
+/// The values that the graph itself holds: an ONNX file's initialisers, and constant fills.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnWeights;
+
+impl Weights for OwnWeights {
+    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
+        match &parameter.init {
+            Init::Given(array) => Ok(array.clone()),
+            &Init::Fill(value) => {
+                let values = std::iter::repeat_n(Scalar::Float(value), parameter.ty.elements());
+                Ok(Array::from_scalars(parameter.ty.clone(), values))
+            }
+            Init::Uniform(_) => Err(WeightError::Missing { name: parameter.name.clone(), origin: "the graph".into() }),
+        }
+    }
+}
+
+/// Arrays by name; a parameter that is not among them has the graph's own values.
+impl Weights for HashMap<String, Array> {
+    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
+        HashMap::get(self, &parameter.name).map_or_else(|| OwnWeights.get(parameter), |array| Ok(array.clone()))
+    }
+}
+
+impl Parameter {
+    /// The parameter's values, in its own type. Any float type converts to any other.
+    pub fn load(&self, weights: &dyn Weights) -> Result<Array, WeightError> {
+        let array = weights.get(self)?;
+        let is_convertible = array.dtype() == self.ty.dtype || array.dtype().is_float() && self.ty.dtype.is_float();
+        if is_convertible && array.shape() == self.ty.shape {
+            return Ok(array.cast(self.ty.dtype));
+        }
+        Err(WeightError::Mismatch { name: self.name.clone(), expected: self.ty.clone(), found: array.ty().clone() })
+    }
+}

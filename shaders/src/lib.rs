@@ -1,0 +1,66 @@
+//! Tenure's WGSL templates and their typed parameters. A template holds a kernel's loop structure; the compiler
+//! supplies, as lists of statements, the bodies of the functions that load operands and store results.
+
+mod structure;
+
+use std::sync::LazyLock;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use serde::Serialize;
+pub use structure::{Product, Structure, Team, Tile};
+
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
+    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+    macro_rules! add {
+        ($($name:literal),*) => {$(
+            environment.add_template($name, include_str!(concat!("../wgsl/", $name))).expect("the template parses");
+        )*};
+    }
+    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl");
+    add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl");
+    environment
+});
+
+#[derive(Debug, Serialize)]
+pub struct Shader {
+    pub bindings: Vec<Binding>,
+    /// The functions of `scalar.wgsl` that the bodies call.
+    pub helpers: Vec<&'static str>,
+    /// Workgroups are numbered row by row in a grid of this width, since one dimension may not hold them all.
+    pub grid_width: usize,
+    /// Computes and stores the results of one item, or of four columns of a product's row.
+    pub finish: Vec<String>,
+    #[serde(flatten)]
+    pub structure: Structure,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Binding {
+    pub name: String,
+    pub element: &'static str,
+    pub is_vector: bool,
+    pub is_writable: bool,
+}
+
+impl Shader {
+    pub fn render(&self) -> Result<String, minijinja::Error> {
+        #[derive(Serialize)]
+        struct Context<'a> {
+            #[serde(flatten)]
+            shader: &'a Shader,
+            workgroup_size: usize,
+            workgroups: usize,
+        }
+        let (workgroup_size, workgroups) = (self.structure.workgroup_size(), self.structure.workgroups());
+        TEMPLATES.get_template(self.structure.template())?.render(Serde(Context {
+            shader: self,
+            workgroup_size,
+            workgroups,
+        }))
+    }
+}

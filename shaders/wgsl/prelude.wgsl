@@ -1,0 +1,8 @@
+{% for binding in bindings %}
+@group(0) @binding({{ loop.index0 }}) var<storage, {{ "read_write" if binding.is_writable else "read" }}> {{ binding.name }}: array<{{ "vec4<" ~ binding.element ~ ">" if binding.is_vector else binding.element }}>;
+{% endfor %}
+{% include "scalar.wgsl" %}
+
+fn workgroup_number(id: vec3<u32>) -> u32 {
+    return id.y * {{ grid_width }}u + id.x;
+}

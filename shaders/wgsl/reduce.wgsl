@@ -1,0 +1,55 @@
+// A team of invocations per item. Each combines every team-size-th step, and then a tree in workgroup memory combines
+// their totals, always in the same order.
+{% include "prelude.wgsl" %}
+{% set teams = workgroup_size // team.size %}
+{% set spacing = 1 if team.is_adjacent else teams %}
+
+alias Total = {{ element if lanes == 1 else "vec4<" ~ element ~ ">" }};
+{% if team.size > 1 %}
+
+var<workgroup> partials: array<Total, {{ workgroup_size }}>;
+{% endif %}
+
+fn combine_one(a: {{ element }}, b: {{ element }}) -> {{ element }} {
+    return {{ combine }};
+}
+
+fn combine(a: Total, b: Total) -> Total {
+{% if lanes == 1 %}
+    return combine_one(a, b);
+{% else %}
+    return vec4(combine_one(a.x, b.x), combine_one(a.y, b.y), combine_one(a.z, b.z), combine_one(a.w, b.w));
+{% endif %}
+}
+
+fn term(item: u32, step: u32) -> Total {
+    {{ term | join("\n    ") }}
+}
+
+fn finish(item: u32, total: Total) {
+    {{ finish | join("\n    ") }}
+}
+
+@compute @workgroup_size({{ workgroup_size }})
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let member = thread / {{ spacing }}u % {{ team.size }}u;
+    let item = workgroup_number(group) * {{ teams }}u + thread {{ "/ " ~ team.size if team.is_adjacent else "% " ~ teams }}u;
+    var total = Total({{ identity }});
+    if item < {{ items }}u {
+        for (var step = member; step < {{ steps }}u; step += {{ team.size }}u) {
+            total = combine(total, term(item, step));
+        }
+    }
+{% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}
+    if member >= {{ half }}u && member < {{ 2 * half }}u {
+        partials[thread] = total;
+    }
+    workgroupBarrier();
+    if member < {{ half }}u {
+        total = combine(total, partials[thread + {{ half * spacing }}u]);
+    }
+{% endfor %}
+    if item < {{ items }}u && member == 0u {
+        finish(item, total);
+    }
+}

@@ -1,0 +1,103 @@
+{# Functions that WGSL lacks, or leaves undefined where PyTorch defines them. A shader gets only those that it calls. #}
+{% if helpers | select("in", ["maximum", "minimum", "power", "hyperbolic_tangent", "round_to_bf16"]) | list %}
+
+// By its bits, since a driver may assume that x == x.
+fn is_nan(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+{% endif %}
+{% if helpers | select("in", ["from_bits", "power", "logarithm", "round_to_f16"]) | list %}
+
+// Infinity and NaN may not be constants.
+fn from_bits(bits: u32) -> f32 {
+    return bitcast<f32>(bits);
+}
+{% endif %}
+{% if "maximum" in helpers %}
+
+fn maximum(a: f32, b: f32) -> f32 {
+    return select(select(max(a, b), b, is_nan(b)), a, is_nan(a));
+}
+{% endif %}
+{% if "minimum" in helpers %}
+
+fn minimum(a: f32, b: f32) -> f32 {
+    return select(select(min(a, b), b, is_nan(b)), a, is_nan(a));
+}
+{% endif %}
+{% if "sigmoid" in helpers %}
+
+fn sigmoid(x: f32) -> f32 {
+    let small = exp(-abs(x));
+    return select(1.0, small, x < 0.0) / (1.0 + small);
+}
+{% endif %}
+{% if "logarithm" in helpers %}
+
+fn logarithm(x: f32) -> f32 {
+    let outside = from_bits(select(0x7fc00000u, 0xff800000u, x == 0.0));
+    return select(select(outside, log(x), x > 0.0), x, bitcast<u32>(x) == 0x7f800000u);
+}
+{% endif %}
+{% if "hyperbolic_tangent" in helpers %}
+
+// Some drivers' tanh overflows into NaN. Near zero the quotient would cancel, so a series takes over.
+fn hyperbolic_tangent(x: f32) -> f32 {
+    let small = exp(-2.0 * abs(x));
+    let square = x * x;
+    let series = x * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
+    return select(sign(x) * (1.0 - small) / (1.0 + small), series, abs(x) < 0.2 || is_nan(x));
+}
+{% endif %}
+{% if "erf" in helpers %}
+
+// Abramowitz and Stegun's formula 7.1.26, within 1.5e-7; near zero the Taylor series keeps the relative error small.
+fn erf(x: f32) -> f32 {
+    let square = x * x;
+    let t = 1.0 / (1.0 + 0.3275911 * abs(x));
+    let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+    let series = 1.1283791671 * x * (1.0 + square * (-1.0 / 3.0 + square * (0.1 - square / 42.0)));
+    return select(sign(x) * (1.0 - tail * exp(-square)), series, abs(x) < 0.25);
+}
+{% endif %}
+{% if "power" in helpers %}
+
+// WGSL's pow is undefined for a base that is not positive.
+fn power(base: f32, exponent: f32) -> f32 {
+    let infinity = from_bits(0x7f800000u);
+    var size = pow(abs(base), exponent);
+    size = select(size, select(0.0, infinity, exponent < 0.0), base == 0.0);
+    size = select(size, select(infinity, 0.0, exponent < 0.0), abs(base) == infinity);
+    size = select(size, 1.0, abs(base) == 1.0);
+    let is_odd = fract(exponent * 0.5) == 0.5;
+    let has_no_root = base < 0.0 && base != -infinity && floor(exponent) != exponent;
+    let signed_size = select(size, -size, is_odd && bitcast<i32>(base) < 0);
+    let result = select(signed_size, from_bits(0x7fc00000u), has_no_root || is_nan(base) || is_nan(exponent));
+    return select(result, 1.0, exponent == 0.0 || base == 1.0);
+}
+{% endif %}
+{% if "remainder" in helpers %}
+
+// The quotient may round up to the next whole number, which would give the remainder the wrong sign.
+fn remainder(a: f32, b: f32) -> f32 {
+    let rest = abs(a) - floor(abs(a) / abs(b)) * abs(b);
+    let corrected = select(select(rest, rest + abs(b), rest < 0.0), rest - abs(b), rest >= abs(b));
+    return select(sign(a) * corrected, a, abs(a) < abs(b));
+}
+{% endif %}
+{% if "round_to_f16" in helpers %}
+
+// To the nearest multiple of f16's spacing at x, halves to even.
+fn round_to_f16(x: f32) -> f32 {
+    let exponent = clamp(bitcast<u32>(x) & 0x7f800000u, 113u << 23u, 143u << 23u) - (10u << 23u);
+    let rounded = round(x * from_bits(0x7f000000u - exponent)) * from_bits(exponent);
+    return select(rounded, sign(x) * from_bits(0x7f800000u), abs(rounded) > 65504.0);
+}
+{% endif %}
+{% if "round_to_bf16" in helpers %}
+
+fn round_to_bf16(x: f32) -> f32 {
+    let bits = bitcast<u32>(x);
+    return select(bitcast<f32>((bits + 0x7fffu + ((bits >> 16u) & 1u)) & 0xffff0000u), x, is_nan(x));
+}
+{% endif %}
