@@ -6,7 +6,10 @@ use crate::ir::{Init, Parameter};
 use crate::{Array, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum WeightError {
+    #[error("the model has no place for `{name}` of {origin}; are these weights for another architecture?")]
+    Unused { name: String, origin: String },
     #[error("no values for `{name}` in {origin}; are these weights for another architecture?")]
     Missing { name: String, origin: String },
     #[error("`{name}` is {found} in the weights, but the model needs {expected}; check the model and its classes")]

@@ -1,1 +1,14 @@
+//! Tensor files, images and downloads.
 
+mod file;
+#[cfg(feature = "hub")]
+pub mod hub;
+#[cfg(feature = "images")]
+pub mod image;
+pub mod npy;
+#[cfg(feature = "images")]
+mod preprocess;
+
+pub use file::{FileError, write_atomically};
+#[cfg(feature = "images")]
+pub use preprocess::{Interpolation, Preprocess, Resize};

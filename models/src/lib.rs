@@ -1,1 +1,14 @@
+//! Layers and networks written with Tenure's tracing API, and the sources of their weights.
 
+mod builtin;
+mod checkpoint;
+mod inception;
+pub mod layers;
+mod pyramid;
+mod random;
+mod resnet;
+mod vgg;
+
+pub use builtin::{BUILTINS, Builtin, imagenet_labels};
+pub use checkpoint::Checkpoint;
+pub use random::RandomWeights;

@@ -1,1 +1,16 @@
+//! Runs Tenure's plans through wgpu.
 
+mod adapter;
+mod device;
+mod error;
+mod executor;
+mod kernels;
+mod outputs;
+mod staging;
+
+pub use adapter::Adapter;
+pub use device::Device;
+pub use error::Error;
+pub use executor::Executor;
+pub use outputs::Outputs;
+pub use wgpu;

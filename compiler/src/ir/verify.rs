@@ -53,7 +53,7 @@ impl Graph {
                 ensure!(node.inputs.iter().all(|&input| input < exit), "{id} reads a result of its own region");
             }
             match node.op {
-                Op::Carry { .. } => drop(open_carries.insert(id)),
+                Op::Carry { .. } => _ = open_carries.insert(id),
                 Op::Final => ensure!(open_carries.remove(&node.inputs[0]), "{id} gives a carry a second next value"),
                 _ => {}
             }

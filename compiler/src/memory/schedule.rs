@@ -110,7 +110,7 @@ fn followers(kernels: &Kernels, groups: &[Group]) -> Vec<BTreeSet<usize>> {
         for tensor in &group.writes {
             followers[writer].extend(others(tensor));
             if let Home::Replacing(present) = &kernels.tensors[tensor.0].home {
-                others(present).for_each(|reader| drop(followers[reader].insert(writer)));
+                others(present).for_each(|reader| followers[reader].extend([writer]));
             }
         }
     }

@@ -61,6 +61,7 @@ impl Staging {
 pub enum Role {
     Input,
     Activation,
+    Gradient,
     Output,
     Weight,
     State,
@@ -168,6 +169,10 @@ impl Plan {
 
     pub fn arena_tensors(&self) -> impl Iterator<Item = &PlacedTensor> {
         self.tensors.iter().filter(|tensor| self.buffers[tensor.location.buffer].space == Space::Arena)
+    }
+
+    pub fn bytes_of(&self, role: Role) -> Bytes {
+        Bytes(self.tensors.iter().filter(|tensor| tensor.role == role).map(|tensor| tensor.bytes.0).sum())
     }
 
     /// Each dispatch once, in order, with the number of times that one run executes it.

@@ -126,11 +126,9 @@ impl Tracer {
         let holds = condition.reshape([condition.ty().elements()]).min_over(&[0], false);
         let is_repeated = self.graph()[holds.id].region.is_some();
         match holds.value() {
-            Some(value) if value.get(0) == Scalar::Int(0) => drop(self.fail(message)),
+            Some(value) if value.get(0) == Scalar::Int(0) => _ = self.fail(message),
             Some(_) => {}
-            None if is_repeated => {
-                drop(self.fail(format!("a repeat's body cannot check at run time whether {message}")))
-            }
+            None if is_repeated => _ = self.fail(format!("a repeat's body cannot check at run time whether {message}")),
             None => {
                 let error = self.error_here(message.into());
                 self.edit(|graph| graph.requirements.push(holds.with_name(&error.to_string())));
@@ -255,7 +253,7 @@ impl<'t> Tensor<'t> {
         }
         let value = Evaluator::new(&graph, &OwnWeights).value(self.id);
         drop(graph);
-        value.inspect_err(|error| drop(self.tracer.fail(error.to_string()))).ok()
+        value.inspect_err(|error| _ = self.tracer.fail(error.to_string())).ok()
     }
 
     pub(crate) fn axis(self, axis: isize) -> Option<usize> {

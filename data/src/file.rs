@@ -1,0 +1,53 @@
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} `{}`: {cause}", path.display())]
+pub struct FileError {
+    verb: &'static str,
+    pub path: PathBuf,
+    pub cause: String,
+}
+
+impl FileError {
+    pub(crate) fn new(verb: &'static str, path: &Path, cause: impl ToString) -> Self {
+        Self { verb, path: path.into(), cause: cause.to_string() }
+    }
+}
+
+/// Reads a whole file and parses it.
+pub(crate) fn read_with<T>(path: &Path, parse: impl FnOnce(Vec<u8>) -> Result<T, String>) -> Result<T, FileError> {
+    let parsed = std::fs::read(path).map_err(|error| error.to_string()).and_then(parse);
+    parsed.map_err(|cause| FileError::new("read", path, cause))
+}
+
+/// Writes a file, and makes its folder. The file is either complete or as it was before.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), FileError> {
+    let attempt = || {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        // Created as any other file is, since a temporary one would be private to its owner.
+        let file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+        let mut writer = BufWriter::new(file.as_file());
+        write(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        file.persist(path).map(drop).map_err(io::Error::from)
+    };
+    attempt().map_err(|error| FileError::new("write", path, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("result");
+        write_atomically(&path, |file| file.write_all(b"old")).unwrap();
+        let failed = write_atomically(&path, |file| file.write_all(b"new").and(Err(io::Error::other("disk full"))));
+        assert!(failed.unwrap_err().to_string().ends_with("disk full"));
+        assert_eq!(std::fs::read(&path).unwrap(), b"old");
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    }
+}

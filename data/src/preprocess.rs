@@ -1,0 +1,141 @@
+//! From a photo to a model's input, as torchvision's and timm's evaluation transforms do it.
+
+use std::fmt;
+use std::path::Path;
+
+use fast_image_resize::images::{Image, ImageRef};
+use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use serde::Deserialize;
+use tenure_compiler::Array;
+
+use crate::FileError;
+use crate::file::read_with;
+use crate::image::RgbImage;
+
+const LONGEST_SIDE: usize = 16_384;
+
+/// Sizes are height, then width.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preprocess {
+    pub resize: Resize,
+    /// The centre that is kept of the resized image; none keeps all of it.
+    pub crop: Option<[usize; 2]>,
+    pub interpolation: Interpolation,
+    /// Per channel, of values from 0 to 1.
+    pub mean: [f32; 3],
+    pub std: [f32; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resize {
+    ShorterSide(usize),
+    Exact([usize; 2]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Interpolation {
+    Nearest,
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+impl Preprocess {
+    /// With ImageNet's statistics: keeps `crop_share` of the shorter side, or with none stretches the whole image.
+    pub fn imagenet(size: [usize; 2], crop_share: Option<f64>, interpolation: Interpolation) -> Self {
+        let resize = crop_share.map_or(Resize::Exact(size), |share| {
+            let sides = size.map(|side| (side as f64 / share) as usize);
+            if sides[0] == sides[1] { Resize::ShorterSide(sides[0]) } else { Resize::Exact(sides) }
+        });
+        let (mean, std) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
+        Self { resize, crop: crop_share.map(|_| size), interpolation, mean, std }
+    }
+
+    /// Reads the `config.json` that timm publishes with a model.
+    pub fn from_timm_config(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        struct Config {
+            input_size: [usize; 3],
+            interpolation: Interpolation,
+            crop_pct: f64,
+            crop_mode: Option<String>,
+            mean: [f32; 3],
+            std: [f32; 3],
+        }
+        read_with(path.as_ref(), |bytes| {
+            let advice = |error| format!("{error}; give timm's config.json, or --resize, --crop, --mean and --std");
+            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+            let json: serde_json::Value = serde_json::from_slice(text).map_err(|error| advice(error.to_string()))?;
+            let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
+            let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
+                config.map_err(|error| advice(error.to_string()))?;
+            let centred = Self { mean, std, ..Self::imagenet([height, width], Some(crop_pct), interpolation) };
+            match (crop_mode.as_deref().unwrap_or("center"), centred.resize) {
+                ("center", Resize::ShorterSide(_)) | ("squash", Resize::Exact(_)) => Ok(centred),
+                ("squash", Resize::ShorterSide(side)) => Ok(Self { resize: Resize::Exact([side; 2]), ..centred }),
+                (mode, _) => Err(advice(format!("the crop mode `{mode}` is not supported at {height}x{width}"))),
+            }
+        })
+    }
+
+    /// Reads a photo into an array of `1 x 3 x height x width`.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Array, FileError> {
+        let image = crate::image::read(&path)?;
+        self.apply(&image).map_err(|cause| FileError::new("prepare", path.as_ref(), cause))
+    }
+
+    fn apply(&self, image: &RgbImage) -> Result<Array, String> {
+        let own = [image.height() as usize, image.width() as usize];
+        let resized = match self.resize {
+            Resize::ShorterSide(side) => own.map(|length| side.saturating_mul(length) / own[0].min(own[1]).max(1)),
+            Resize::Exact(size) => size,
+        };
+        let [height, width] = self.crop.unwrap_or(resized);
+        if !(1..=resized[0].min(LONGEST_SIDE)).contains(&height) || !(1..=resized[1].min(LONGEST_SIDE)).contains(&width)
+        {
+            return Err(format!(
+                "cannot take {height}x{width} from the resized {}x{}; a crop must fit, with sides from 1 to {LONGEST_SIDE}",
+                resized[0], resized[1]
+            ));
+        }
+        if self.std.iter().any(|std| !std.is_normal()) || self.mean.iter().any(|mean| !mean.is_finite()) {
+            return Err("the mean and the standard deviation must be finite, and the latter not zero".into());
+        }
+        // Only the crop is computed, so a panorama costs no more than a square.
+        let window = |axis: usize, kept: usize| {
+            let (start, scale) =
+                (((resized[axis] - kept) as f64 / 2.0).round_ties_even(), own[axis] as f64 / resized[axis] as f64);
+            (start * scale, (kept as f64 * scale).min(own[axis] as f64 - start * scale))
+        };
+        let ((top, rows), (left, columns)) = (window(0, height), window(1, width));
+        let algorithm = match self.interpolation {
+            Interpolation::Nearest => ResizeAlg::Nearest,
+            Interpolation::Bilinear => ResizeAlg::Convolution(FilterType::Bilinear),
+            Interpolation::Bicubic => ResizeAlg::Convolution(FilterType::CatmullRom),
+            Interpolation::Lanczos => ResizeAlg::Convolution(FilterType::Lanczos3),
+        };
+        let source = ImageRef::new(image.width(), image.height(), image, PixelType::U8x3).map_err(|e| e.to_string())?;
+        let mut target = Image::new(width as u32, height as u32, PixelType::U8x3);
+        let options = ResizeOptions::new().resize_alg(algorithm).crop(left, top, columns, rows);
+        Resizer::new().resize(&source, &mut target, &options).map_err(|error| error.to_string())?;
+        let plane = |channel: usize| {
+            let samples = target.buffer()[channel..].iter().step_by(3);
+            samples.map(move |&sample| (f32::from(sample) / 255.0 - self.mean[channel]) / self.std[channel])
+        };
+        Array::new([1, 3, height, width], (0..3).flat_map(plane).collect()).map_err(|error| error.to_string())
+    }
+}
+
+/// As the options that ask for it.
+impl fmt::Display for Preprocess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.resize {
+            Resize::ShorterSide(side) => write!(f, "--resize {side}"),
+            Resize::Exact([height, width]) => write!(f, "--resize {height}x{width}"),
+        }?;
+        self.crop.iter().try_for_each(|[height, width]| write!(f, " --crop {height}x{width}"))?;
+        let [mean, std] = [self.mean, self.std].map(|values| tenure_compiler::shape::join(values, ","));
+        write!(f, " --interpolation {} --mean {mean} --std {std}", format!("{:?}", self.interpolation).to_lowercase())
+    }
+}

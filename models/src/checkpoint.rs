@@ -1,0 +1,131 @@
+//! Weights in a safetensors file, read one tensor at a time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use tenure_compiler::ir::Parameter;
+use tenure_compiler::{Array, DType, Graph, Type, WeightError, Weights};
+
+/// What `DataParallel` and `torch.compile` put before every name.
+const WRAPPERS: [&str; 2] = ["module.", "_orig_mod."];
+const LARGEST_HEADER: u64 = 100_000_000;
+
+pub struct Checkpoint {
+    path: PathBuf,
+    data_start: u64,
+    tensors: BTreeMap<String, TensorInfo>,
+}
+
+impl Checkpoint {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, WeightError> {
+        let path = path.as_ref();
+        let (data_start, metadata) = header(path).map_err(|cause| unreadable(path, cause))?;
+        let tensors = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+        Ok(Self { path: path.into(), data_start, tensors })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensors.get(name).map(|info| &info.shape[..])
+    }
+
+    pub fn read(&self, name: &str) -> Result<Array, WeightError> {
+        let missing = || WeightError::Missing { name: name.into(), origin: self.origin() };
+        let info = self.tensors.get(name).ok_or_else(missing)?;
+        let read = || {
+            let ty = Type::new(dtype(info.dtype)?, &*info.shape);
+            let (mut file, mut bytes) = (File::open(&self.path)?, vec![0; info.data_offsets.1 - info.data_offsets.0]);
+            file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
+            file.read_exact(&mut bytes)?;
+            Array::from_le_bytes(ty, &bytes).map_err(io::Error::other)
+        };
+        read().map_err(|cause| unreadable(&self.path, cause))
+    }
+
+    /// Drops the prefixes of PyTorch's wrappers, and gives each name that starts with the first of a pair the second.
+    pub fn renamed(mut self, prefixes: &[(&str, &str)]) -> Self {
+        while let Some(wrapper) = WRAPPERS.iter().find(|&it| self.names().all(|name| name.starts_with(it))) {
+            if self.tensors.is_empty() {
+                break;
+            }
+            self.tensors = self.tensors.into_iter().map(|(name, info)| (name[wrapper.len()..].into(), info)).collect();
+        }
+        let rename = |name: String| {
+            prefixes.iter().find_map(|(old, new)| Some(format!("{new}{}", name.strip_prefix(old)?))).unwrap_or(name)
+        };
+        Self { tensors: self.tensors.into_iter().map(|(name, info)| (rename(name), info)).collect(), ..self }
+    }
+
+    /// Refuses tensors that `graph` has no place for. A deeper network's weights would otherwise load without a word.
+    pub fn check_all_used(&self, graph: &Graph) -> Result<(), WeightError> {
+        let is_known = |name: &str| graph.parameters().iter().any(|parameter| parameter.name == name);
+        match self.names().find(|name| !is_known(name) && !name.ends_with("num_batches_tracked")) {
+            Some(name) => Err(WeightError::Unused { name: name.into(), origin: self.origin() }),
+            None => Ok(()),
+        }
+    }
+
+    fn origin(&self) -> String {
+        format!("`{}`", self.path.display())
+    }
+}
+
+impl Weights for Checkpoint {
+    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
+        let array = self.read(&parameter.name)?;
+        // A linear layer may be stored as the convolution that computes the same.
+        Ok(match (array.shape(), &parameter.ty.shape[..]) {
+            ([filters, _, _, _], [rows, _]) if filters == rows => array.reshape(&*parameter.ty.shape).unwrap_or(array),
+            _ => array,
+        })
+    }
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> WeightError {
+    WeightError::Unreadable { origin: format!("`{}`", path.display()), cause: cause.to_string() }
+}
+
+/// Where the elements start, and what they are.
+fn header(path: &Path) -> io::Result<(u64, Metadata)> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let foreign = || {
+        io::Error::other(
+            "it is no safetensors file; write one with safetensors.torch.save_file(model.state_dict(), path)",
+        )
+    };
+    let mut length = [0; 8];
+    file.read_exact(&mut length).map_err(|_| foreign())?;
+    let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= LARGEST_HEADER).ok_or_else(foreign)?;
+    let metadata: Metadata = serde_json::from_reader(io::BufReader::new(file.take(length))).map_err(|_| foreign())?;
+    if size - 8 < length.saturating_add(metadata.data_len() as u64) {
+        return Err(io::Error::other("it is cut short; copy or download it again"));
+    }
+    Ok((8 + length, metadata))
+}
+
+fn dtype(stored: Dtype) -> io::Result<DType> {
+    Ok(match stored {
+        Dtype::BOOL => DType::Bool,
+        Dtype::U8 => DType::U8,
+        Dtype::I8 => DType::I8,
+        Dtype::U16 => DType::U16,
+        Dtype::I16 => DType::I16,
+        Dtype::U32 => DType::U32,
+        Dtype::I32 => DType::I32,
+        Dtype::U64 => DType::U64,
+        Dtype::I64 => DType::I64,
+        Dtype::F16 => DType::F16,
+        Dtype::BF16 => DType::BF16,
+        Dtype::F32 => DType::F32,
+        Dtype::F64 => DType::F64,
+        other => return Err(io::Error::other(format!("{other:?} is not supported; save the weights as float32"))),
+    })
+}

@@ -1,0 +1,105 @@
+//! The GPUs and software drivers of this machine.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use tenure_compiler::{Bytes, DeviceClass, Target};
+use wgpu::{AdapterInfo, Backend, DeviceType, Features, Limits};
+
+use crate::{Device, Error};
+
+pub struct Adapter(wgpu::Adapter);
+
+impl Adapter {
+    /// All adapters that can compute, the best first. `WGPU_BACKEND` narrows them to one API.
+    pub fn all() -> Vec<Self> {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+        // Nothing is dispatched indirectly, and validating that would take pipelines and buffers of its own.
+        descriptor.flags.remove(wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL);
+        let backends = descriptor.backends;
+        let mut adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+        adapters.retain(|adapter| {
+            adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+        });
+        adapters.sort_by_cached_key(|adapter| {
+            let info = adapter.get_info();
+            let kind = match info.device_type {
+                DeviceType::DiscreteGpu => 3,
+                DeviceType::IntegratedGpu => 2,
+                DeviceType::VirtualGpu | DeviceType::Other => 1,
+                DeviceType::Cpu => 0,
+            };
+            Reverse((kind, info.backend != Backend::Gl))
+        });
+        adapters.into_iter().map(Self).collect()
+    }
+
+    pub fn best() -> Result<Self, Error> {
+        Self::all().into_iter().next().ok_or(Error::NoAdapter)
+    }
+
+    /// By its position in [`all`](Self::all), or by a part of its name in any case.
+    pub fn select(wanted: &str) -> Result<Self, Error> {
+        let mut adapters = Self::all();
+        let is_named = |adapter: &Self| adapter.to_string().to_lowercase().contains(&wanted.to_lowercase());
+        let by_position = wanted.parse().ok().filter(|&position| position < adapters.len());
+        // A single digit is a position, although most names hold one too.
+        match by_position.or_else(|| adapters.iter().position(is_named).filter(|_| wanted.len() > 1)) {
+            Some(position) => Ok(adapters.swap_remove(position)),
+            None if adapters.is_empty() => Err(Error::NoAdapter),
+            None => {
+                let available = adapters.iter().enumerate().map(|(index, adapter)| format!("{index}: {adapter}"));
+                Err(Error::UnknownAdapter { wanted: wanted.into(), available: available.collect() })
+            }
+        }
+    }
+
+    pub fn info(&self) -> AdapterInfo {
+        self.0.get_info()
+    }
+
+    pub fn target(&self) -> Target {
+        target(&self.info(), &self.0.limits(), self.0.features())
+    }
+
+    pub fn open(&self) -> Result<Device, Error> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("tenure"),
+            required_features: self.0.features() & (Features::SUBGROUP | Features::TIMESTAMP_QUERY),
+            required_limits: self.0.limits(),
+            // By default the allocator reserves 80 MiB at once; a plan's few buffers need no pool.
+            memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: 0..1 },
+            ..Default::default()
+        };
+        let opened = pollster::block_on(self.0.request_device(&descriptor));
+        let unavailable = |error: wgpu::RequestDeviceError| Error::Unavailable {
+            adapter: self.to_string(),
+            cause: error.to_string(),
+        };
+        opened.map(|(device, queue)| Device::from_wgpu(device, queue)).map_err(unavailable)
+    }
+}
+
+impl fmt::Display for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&name(&self.info()))
+    }
+}
+
+pub(crate) fn name(info: &AdapterInfo) -> String {
+    format!("{} on {:?}", info.name, info.backend)
+}
+
+pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) -> Target {
+    let has_one_size = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+    Target {
+        class: if info.device_type == DeviceType::Cpu { DeviceClass::Software } else { DeviceClass::Gpu },
+        subgroup_size: has_one_size.then_some(info.subgroup_min_size),
+        // Drivers compute byte offsets within a binding in 32 bits.
+        max_binding: Bytes(limits.max_storage_buffer_binding_size.min(u32::MAX.into())),
+        max_buffer: Bytes(limits.max_buffer_size),
+        offset_alignment: Bytes(limits.min_storage_buffer_offset_alignment.into()),
+        max_bindings: limits.max_storage_buffers_per_shader_stage.min(32) as usize,
+        max_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
+    }
+}

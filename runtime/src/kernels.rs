@@ -1,0 +1,162 @@
+//! A plan's steps, bound to pipelines and buffers.
+
+use std::time::Duration;
+
+use tenure_compiler::plan::{Dispatch, Step};
+use tenure_compiler::{Bytes, Plan};
+use wgpu::BufferUsages;
+
+use crate::{Device, Error};
+
+/// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
+const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
+const DISPATCHES_PER_SUBMISSION: usize = 512;
+
+pub(crate) struct Kernels {
+    steps: Vec<Bound>,
+    count: usize,
+}
+
+enum Bound {
+    Kernel(Kernel),
+    Repeat(usize, Vec<Bound>),
+}
+
+struct Kernel {
+    /// Among [`Plan::dispatches`].
+    position: usize,
+    pipeline: wgpu::ComputePipeline,
+    bindings: wgpu::BindGroup,
+    workgroups: [u32; 2],
+    flops: u64,
+}
+
+impl Kernels {
+    pub fn new(device: &Device, plan: &Plan, buffers: &[wgpu::Buffer], mut on_pipeline: impl FnMut()) -> Self {
+        let pipelines = plan.shaders.iter().map(|wgsl| pipeline(device, wgsl)).inspect(|_| on_pipeline());
+        let pipelines: Vec<_> = pipelines.collect();
+        let mut count = 0;
+        let steps = bind_steps(&plan.steps, &mut |dispatch| {
+            let pipeline = pipelines[dispatch.shader].clone();
+            let bindings = bind_group(device, plan, buffers, dispatch, &pipeline);
+            count += 1;
+            Kernel { position: count - 1, pipeline, bindings, workgroups: dispatch.workgroups, flops: dispatch.flops }
+        });
+        Self { steps, count }
+    }
+
+    /// Submits one run's dispatches. The last submission is still at work on return.
+    pub fn run(&self, device: &Device) -> Result<(), Error> {
+        let (mut pending, mut flops) = (Vec::new(), 0);
+        for_each_kernel(&self.steps, &mut |kernel| {
+            if flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION {
+                device.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
+                flops = 0;
+                device.wait()?;
+            }
+            pending.push(kernel);
+            flops += kernel.flops;
+            Ok(())
+        })?;
+        device.submit(|encoder| record(encoder, &pending, None));
+        Ok(())
+    }
+
+    /// Runs each dispatch alone, between two of the device's timestamps.
+    pub fn run_timed(&self, device: &Device) -> Result<Vec<Duration>, Error> {
+        if !device.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return Err(Error::Value(format!("{device} has no timestamp queries, so its kernels cannot be timed")));
+        }
+        let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
+        let query_set = &device.device.create_query_set(&descriptor);
+        let resolved = device.buffer("timestamps", Bytes(16), BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
+        let readable = device.buffer("timestamps", Bytes(16), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        let mut times = vec![Duration::ZERO; self.count];
+        for_each_kernel(&self.steps, &mut |kernel| {
+            device.submit(|encoder| {
+                let (beginning_of_pass_write_index, end_of_pass_write_index) = (Some(0), Some(1));
+                let writes = wgpu::ComputePassTimestampWrites {
+                    query_set,
+                    beginning_of_pass_write_index,
+                    end_of_pass_write_index,
+                };
+                record(encoder, &[kernel], Some(writes));
+                encoder.resolve_query_set(query_set, 0..2, &resolved, 0);
+                encoder.copy_buffer_to_buffer(&resolved, 0, &readable, 0, 16);
+            });
+            crate::staging::map(device, std::slice::from_ref(&readable), wgpu::MapMode::Read)?;
+            let view = readable.get_mapped_range(..).map_err(|_| device.lost())?;
+            let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&view);
+            drop(view);
+            readable.unmap();
+            let nanoseconds = end.saturating_sub(start) as f64 * f64::from(device.queue.get_timestamp_period());
+            times[kernel.position] += Duration::from_nanos(nanoseconds as u64);
+            Ok(())
+        })?;
+        Ok(times)
+    }
+}
+
+fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
+    let source = wgpu::ShaderSource::Wgsl(wgsl.into());
+    device.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &device.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+        entry_point: Some("main"),
+        // Every kernel writes workgroup memory before it reads it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
+        cache: None,
+    })
+}
+
+fn bind_group(
+    device: &Device,
+    plan: &Plan,
+    buffers: &[wgpu::Buffer],
+    dispatch: &Dispatch,
+    pipeline: &wgpu::ComputePipeline,
+) -> wgpu::BindGroup {
+    let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
+    let entries = (0..).zip(tensors).map(|(binding, tensor)| {
+        let (buffer, offset) = (&buffers[tensor.location.buffer], tensor.location.offset.0);
+        let range = wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(tensor.bytes.0) };
+        wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+    });
+    let (layout, entries) = (&pipeline.get_bind_group_layout(0), &Vec::from_iter(entries));
+    device.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries })
+}
+
+fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Kernel) -> Vec<Bound> {
+    let bound = |step: &Step| match step {
+        Step::Dispatch(dispatch) => Bound::Kernel(bind(dispatch)),
+        Step::Repeat { count, body, .. } => Bound::Repeat(*count, bind_steps(body, bind)),
+    };
+    steps.iter().map(bound).collect()
+}
+
+fn for_each_kernel<'a>(
+    steps: &'a [Bound],
+    visit: &mut impl FnMut(&'a Kernel) -> Result<(), Error>,
+) -> Result<(), Error> {
+    steps.iter().try_for_each(|step| match step {
+        Bound::Kernel(kernel) => visit(kernel),
+        Bound::Repeat(count, body) => (0..*count).try_for_each(|_| for_each_kernel(body, visit)),
+    })
+}
+
+fn record(
+    encoder: &mut wgpu::CommandEncoder,
+    kernels: &[&Kernel],
+    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+) {
+    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    for kernel in kernels {
+        pass.set_pipeline(&kernel.pipeline);
+        pass.set_bind_group(0, &kernel.bindings, &[]);
+        pass.dispatch_workgroups(kernel.workgroups[0], kernel.workgroups[1], 1);
+    }
+}

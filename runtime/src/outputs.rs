@@ -1,0 +1,33 @@
+use tenure_compiler::Array;
+
+/// The results of one run, in the model's order. They are host arrays, and keep nothing alive on the device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outputs(pub(crate) Vec<(String, Array)>);
+
+impl Outputs {
+    pub fn get(&self, name: &str) -> Option<&Array> {
+        self.iter().find(|output| output.0 == name).map(|output| output.1)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Array)> {
+        self.0.iter().map(|(name, array)| (name.as_str(), array))
+    }
+}
+
+impl IntoIterator for Outputs {
+    type Item = (String, Array);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// Panics where [`Outputs::get`] gives none, as a map does.
+impl std::ops::Index<&str> for Outputs {
+    type Output = Array;
+
+    fn index(&self, name: &str) -> &Array {
+        self.get(name).unwrap_or_else(|| panic!("the model has no output named `{name}`"))
+    }
+}

@@ -1,0 +1,121 @@
+use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tenure::{Array, Executor, Type};
+
+use crate::device::DeviceArgs;
+use crate::inputs::{Inputs, taken_by, with_examples};
+use crate::model::{ModelArgs, WeightUse};
+use crate::report::{Report, Usage};
+use crate::shapes::ShapeArgs;
+use crate::terminal::{self, table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// .npy files for the inputs [default: seeded random floats, and zeros for other types]
+    #[arg(value_name = "[NAME=]FILE")]
+    files: Vec<PathBuf>,
+    /// How many runs to time, after one that is not counted
+    #[arg(long, value_name = "N", default_value = "10", value_parser = crate::shapes::size)]
+    runs: usize,
+    /// Also time each kernel
+    #[arg(long)]
+    profile: bool,
+    #[command(flatten)]
+    shapes: ShapeArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn execute(args: Args) -> Result<Report> {
+    let start = Instant::now();
+    let model = args.model.open(WeightUse::RandomByDefault)?;
+    let given = Inputs::read(&args.files, &model.inputs())?;
+    ensure!(given.photos.is_none(), Usage("bench takes .npy files, or none".into()));
+    let graph = model.graph(&with_examples(args.shapes.shapes(&model.inputs())?, &given.arrays))?;
+    let session = args.device.open()?;
+    let mut executor = session.load(&graph, model.weights())?;
+    let mut inputs = taken_by(&graph, given.arrays.clone());
+    for input in graph.inputs().iter().filter(|input| !given.has(&input.name)) {
+        inputs.push((input.name.clone(), filler(&graph[input.node].ty)?));
+    }
+
+    let bar = terminal::counter("timing", args.runs);
+    executor.run(&inputs)?;
+    let first_result = start.elapsed().as_secs_f64();
+    let timed = |_| {
+        let start = Instant::now();
+        executor.run(&inputs).map(|_| start.elapsed())
+    };
+    let times = (0..args.runs).map(timed).inspect(|_| bar.inc(1)).collect::<Result<Vec<_>, _>>()?;
+    let (fastest, median) = (times.iter().copied().min().unwrap_or_default(), median(times));
+
+    let (planned, rate) = (executor.plan().total_bytes(), gigaflops(executor.plan().flops(), median));
+    let lines = vec![
+        format!("{} on {}", args.model.model, session.device),
+        format!(
+            "  median {:.2} ms of {} runs ({rate:.1} GFLOP/s), fastest {:.2} ms",
+            ms(median),
+            args.runs,
+            ms(fastest)
+        ),
+        format!("  first result after {first_result:.1} s"),
+        format!("  planned memory: {planned}"),
+    ];
+    let json = json!({
+        "median_ms": ms(median),
+        "fastest_ms": ms(fastest),
+        "first_result_s": first_result,
+        "planned_bytes": planned.0,
+        "device": session.device.to_string(),
+    });
+    let mut report = Report::new(lines, json);
+    if args.profile {
+        add_profile(&mut report, &mut executor, &inputs, args.runs)?;
+    }
+    Ok(report)
+}
+
+fn add_profile(report: &mut Report, executor: &mut Executor, inputs: &[(String, Array)], runs: usize) -> Result<()> {
+    let bar = terminal::counter("timing kernels", runs);
+    let samples = (0..runs).map(|_| executor.profile(inputs)).inspect(|_| bar.inc(1)).collect::<Result<Vec<_>, _>>()?;
+    let plan = executor.plan();
+    let timed = plan.dispatches().into_iter().enumerate().map(|(position, (dispatch, times))| {
+        (dispatch, dispatch.flops * times, median(samples.iter().map(|sample| sample[position]).collect()))
+    });
+    let mut kernels = Vec::from_iter(timed);
+    kernels.sort_by_key(|&(.., time)| Reverse(time));
+    let rows = kernels.iter().map(|&(dispatch, flops, time)| {
+        let rate = if flops > 0 { format!("{:.1} GFLOP/s", gigaflops(flops, time)) } else { String::new() };
+        [format!("{:.3} ms", ms(time)), rate, plan[dispatch.output].ty.to_string(), dispatch.layer.clone()]
+    });
+    report.lines.push("Kernels, the slowest first".into());
+    report.lines.extend(table(rows, [true, true, false, false]));
+    let entries = kernels.iter().map(|&(it, flops, time)| json!({ "layer": it.layer, "ms": ms(time), "flops": flops }));
+    report.json["kernels"] = Value::from_iter(entries);
+    Ok(())
+}
+
+fn filler(ty: &Type) -> Result<Array> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let values = (0..ty.elements()).map(|_| if ty.dtype.is_float() { 2.0 * random.f32() - 1.0 } else { 0.0 });
+    Ok(Array::new(&*ty.shape, values.collect())?.cast(ty.dtype))
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
+}
+
+fn ms(time: Duration) -> f64 {
+    1e3 * time.as_secs_f64()
+}
+
+fn gigaflops(flops: u64, time: Duration) -> f64 {
+    flops as f64 / time.as_nanos().max(1) as f64
+}

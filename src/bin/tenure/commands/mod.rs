@@ -1,0 +1,37 @@
+mod bench;
+mod check;
+mod devices;
+mod inspect;
+mod plan;
+mod run;
+
+use crate::report::Report;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a model on photos or .npy files
+    Run(run::Args),
+    /// Show the memory that a model will take; needs no device and no download
+    Plan(plan::Args),
+    /// List a model's inputs, layers and unsupported operators
+    Inspect(inspect::Args),
+    /// Run ONNX test directories, and compare the results
+    Check(check::Args),
+    /// Time a model, from host array in to host array out
+    Bench(bench::Args),
+    /// List the adapters with their limits
+    Devices,
+}
+
+impl Command {
+    pub fn execute(self) -> anyhow::Result<Report> {
+        match self {
+            Self::Run(args) => run::execute(args),
+            Self::Plan(args) => plan::execute(args),
+            Self::Inspect(args) => inspect::execute(args),
+            Self::Check(args) => check::execute(args),
+            Self::Bench(args) => bench::execute(args),
+            Self::Devices => devices::execute(),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The command line. Results go to stdout; progress, warnings and errors to stderr.
+
+mod commands;
+mod device;
+mod images;
+mod inputs;
+mod model;
+mod predictions;
+mod report;
+mod shapes;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Compiles a neural network to a static memory plan, and runs it on any GPU.
+#[derive(Parser)]
+#[command(name = "tenure", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    /// Print one JSON object instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    report::finish(cli.command.execute(), cli.json)
+}

@@ -1,0 +1,44 @@
+//! From a row of class scores to the likeliest classes.
+
+const SHOWN: usize = 5;
+
+pub struct Prediction {
+    pub index: usize,
+    pub label: String,
+    pub probability: f64,
+}
+
+/// A row of 1,000 scores is taken to be ImageNet's.
+pub fn likeliest(scores: &[f32]) -> Vec<Prediction> {
+    let labels = Some(tenure::imagenet_labels()).filter(|labels| labels.len() == scores.len());
+    let mut ranked = Vec::from_iter(probabilities(scores).into_iter().enumerate());
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let label = |index: usize| labels.as_ref().map_or_else(|| format!("class {index}"), |labels| labels[index].into());
+    let prediction = |(index, probability)| Prediction { index, label: label(index), probability };
+    ranked.into_iter().take(SHOWN).map(prediction).collect()
+}
+
+/// The softmax, unless the model has taken it already.
+fn probabilities(scores: &[f32]) -> Vec<f64> {
+    let scores = || scores.iter().copied().map(f64::from);
+    if scores().all(|score| score >= 0.0) && (scores().sum::<f64>() - 1.0).abs() < 1e-3 {
+        return scores().collect();
+    }
+    let largest = scores().fold(f64::NEG_INFINITY, f64::max);
+    let total: f64 = scores().map(|score| (score - largest).exp()).sum();
+    scores().map(|score| (score - largest).exp() / total).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logits_and_probabilities_rank_alike() {
+        for scores in [[0.0, 3f32.ln()], [0.25, 0.75]] {
+            let best = &likeliest(&scores)[0];
+            assert_eq!((best.index, best.label.as_str()), (1, "class 1"));
+            assert!((best.probability - 0.75).abs() < 1e-6);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What a command gives back, and how it reaches the user.
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+pub struct Report {
+    pub lines: Vec<String>,
+    pub json: Value,
+    pub is_success: bool,
+}
+
+impl Report {
+    pub fn new(lines: Vec<String>, json: Value) -> Self {
+        Self { lines, json, is_success: true }
+    }
+}
+
+/// Options that parse but make no sense together, which exits with status 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn finish(result: anyhow::Result<Report>, as_json: bool) -> ExitCode {
+    let failure = if result.as_ref().is_err_and(anyhow::Error::is::<Usage>) { 2 } else { 1 };
+    let report = result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        Report { lines: Vec::new(), json: json!({ "error": format!("{error:#}") }), is_success: false }
+    });
+    let lines = if as_json { vec![report.json.to_string()] } else { report.lines };
+    match lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}")) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            eprintln!("error: cannot write the result: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::from(if report.is_success { 0 } else { failure }),
+    }
+}
