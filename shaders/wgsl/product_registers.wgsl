@@ -42,16 +42,20 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
         }
     }
 
+    // Stores take a driver the longest to compile, so a loop finishes a few rows and moves the others up.
+{% set band = [tile.rows, 8] | min %}
+    let end_row = min(first_row + {{ tile.rows }}u, {{ shape.rows }}u);
+    for (var row = first_row; row < end_row; row += {{ band }}u) {
 {% for q in range(tile.quads) %}
-    let quad{{ q }} = panel * {{ tile.lanes * tile.quads }}u + lane + {{ q * tile.lanes }}u;
-    if quad{{ q }} < {{ (shape.columns + 3) // 4 }}u {
-  {% for row in range(tile.rows) %}
-    {% if row < shape.rows - (row_tiles - 1) * tile.rows %}
-        finish(batch, first_row + {{ row }}u, quad{{ q }}, total{{ row }}_{{ q }});
-    {% else %}
-        if first_row + {{ row }}u < {{ shape.rows }}u { finish(batch, first_row + {{ row }}u, quad{{ q }}, total{{ row }}_{{ q }}); }
-    {% endif %}
+        let quad{{ q }} = panel * {{ tile.lanes * tile.quads }}u + lane + {{ q * tile.lanes }}u;
+        if quad{{ q }} < {{ (shape.columns + 3) // 4 }}u {
+  {% for row in range(band) %}
+            if row + {{ row }}u < end_row { finish(batch, row + {{ row }}u, quad{{ q }}, total{{ row }}_{{ q }}); }
   {% endfor %}
-    }
+        }
 {% endfor %}
+{% for row in range(band, tile.rows) %}
+       {% for q in range(tile.quads) %} total{{ row - band }}_{{ q }} = total{{ row }}_{{ q }};{% endfor +%}
+{% endfor %}
+    }
 }

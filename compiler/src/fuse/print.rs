@@ -40,3 +40,18 @@ impl fmt::Display for Kernel {
         writeln!(f, "  {}[{}] = {}", self.output, store.index, store.value)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::trace::Pool;
+    use crate::{Init, Target, Tracer, fuse, passes};
+
+    #[test]
+    fn movement_becomes_addresses_and_arithmetic_an_epilogue() {
+        let tracer = Tracer::new();
+        let x = tracer.input("x", [4, 8]).transpose(0, 1).matmul(tracer.weight("w", [4, 4], Init::Fill(1.0)));
+        tracer.output("y", (x + 1.0).relu().max_pool(&Pool::new([2])).exp());
+        let graph = passes::simplify(&tracer.finish().unwrap(), &Target::portable()).unwrap();
+        insta::assert_snapshot!(fuse::fuse(&graph, &passes::choose_layouts(&graph), &Target::portable()).unwrap());
+    }
+}

@@ -7,10 +7,6 @@ use crate::{DeviceClass, Target};
 /// Every tile's column count divides this.
 pub(crate) const WIDEST_PANEL: usize = 128;
 
-fn knob(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
-}
-
 /// None where a plain sum per element is faster: for depthwise convolutions, and on a GPU for vectors.
 pub(super) fn tile(shape: &Product, target: &Target) -> Option<Tile> {
     match target.class {
@@ -40,15 +36,13 @@ fn register_tile(shape: &Product, target: &Target) -> Tile {
     const LOAD: usize = 16;
     const BROADCAST: usize = 2;
     let subgroup = target.subgroup_size.map(|size| size as usize).filter(|size| [4, 8, 16].contains(size));
-    let subgroup = subgroup.filter(|_| knob("NOSUB").is_none());
     let (lanes, broadcasts) = (subgroup.unwrap_or(8), subgroup.is_some());
     let cost = |&(rows, quads): &(usize, usize)| {
         let left = if broadcasts { rows.div_ceil(lanes) * LOAD + rows * BROADCAST } else { rows * LOAD / 2 };
         let tile = Tile::Registers { lanes, rows, quads, broadcasts };
         tile.workgroups(shape) * (left + 4 * quads * (LOAD + rows))
     };
-    let sizes =
-        (1..=knob("ROWS").unwrap_or(32)).flat_map(|rows| (1..=knob("QUADS").unwrap_or(2)).map(move |q| (rows, q)));
+    let sizes = (1..=32).flat_map(|rows| (1..=2).map(move |quads| (rows, quads)));
     let (rows, quads) = sizes.min_by_key(cost).unwrap_or((1, 1));
     Tile::Registers { lanes, rows, quads, broadcasts }
 }
@@ -70,7 +64,7 @@ pub(super) fn team(items: usize, steps: usize, is_along_memory: bool, target: &T
 pub(super) fn neighbours(row_length: usize, window: usize, target: &Target) -> usize {
     let most_terms = match target.class {
         DeviceClass::Gpu => 36,
-        DeviceClass::Software => knob("TERMS").unwrap_or(72),
+        DeviceClass::Software => 72,
     };
     (1..=(most_terms / window).min(8)).rfind(|count| row_length % count == 0).unwrap_or(1)
 }

@@ -1,1 +1,96 @@
+use super::*;
+use crate::interp::Interpreter;
+use crate::{OwnWeights, Shapes};
 
+fn node(op_type: &str, inputs: &[&str], output: &str) -> proto::Node {
+    let inputs = inputs.iter().map(|&name| name.into()).collect();
+    proto::Node { op_type: op_type.into(), inputs, outputs: vec![output.into()], ..Default::default() }
+}
+
+fn value(name: &str, element: i32, dims: &[&str]) -> proto::Value {
+    let dim = |text: &&str| proto::Dimension { size: text.parse().ok(), name: text.to_string() };
+    let shape = Some(proto::Shape { dims: dims.iter().map(dim).collect() });
+    proto::Value {
+        name: name.into(),
+        ty: Some(proto::ValueType { tensor: Some(proto::TensorType { element, shape }) }),
+    }
+}
+
+/// From `x`, of `n x 2` floats, to `y`.
+fn graph(nodes: Vec<proto::Node>) -> proto::Graph {
+    proto::Graph {
+        nodes,
+        inputs: vec![value("x", 1, &["n", "2"])],
+        outputs: vec![value("y", 1, &[])],
+        ..Default::default()
+    }
+}
+
+fn encoded(graph: proto::Graph, version: i64) -> Vec<u8> {
+    proto::Model { graph: Some(graph), opsets: vec![proto::Opset { domain: String::new(), version }] }.encode_to_vec()
+}
+
+fn model(graph: proto::Graph) -> Model {
+    Model::parse(encoded(graph, 18).into(), Path::new("no such folder")).unwrap()
+}
+
+fn error(graph: proto::Graph) -> String {
+    model(graph).import(&Shapes::default(), &[]).unwrap_err().to_string()
+}
+
+fn with_unsupported_tail() -> proto::Graph {
+    let custom = proto::Node { domain: "com.example".into(), ..node("Relu", &["c"], "y") };
+    graph(vec![node("Neg", &["x"], "a"), node("Det", &["a"], "b"), node("Det", &["b"], "c"), custom])
+}
+
+#[test]
+fn one_error_lists_every_unsupported_operator() {
+    let message = error(with_unsupported_tail());
+    assert!(message.contains("Det, in `b` and 1 more\n  com.example.Relu, in `y`"), "{message}");
+}
+
+#[test]
+fn an_inner_output_needs_nothing_that_follows_it() {
+    let graph = model(with_unsupported_tail()).import(&Shapes::default().batch(2), &["a"]).unwrap();
+    let x = Array::new([2, 2], vec![1.0, 2.0, 3.0, 4.0]).unwrap();
+    let outputs = Interpreter::new(&graph, &OwnWeights).run(&[x]).unwrap();
+    assert_eq!(outputs[0].as_floats().unwrap(), [-1.0, -2.0, -3.0, -4.0]);
+}
+
+#[test]
+fn an_attribute_that_no_operator_reads_is_an_error() {
+    let attributes = vec![proto::Attribute { name: "slope".into(), ..Default::default() }];
+    let message = error(graph(vec![proto::Node { attributes, ..node("Relu", &["x"], "y") }]));
+    assert_eq!(message, "`y` (Relu): the attribute `slope` is not supported");
+}
+
+#[test]
+fn an_input_that_decides_a_shape_is_compiled_in_if_it_is_given() {
+    let mut reshaping = graph(vec![node("Reshape", &["x", "shape"], "y")]);
+    reshaping.inputs.push(value("shape", 7, &["1"]));
+    assert!(error(reshaping.clone()).contains("depends on the values of `shape`"));
+    let shapes = Shapes::default().batch(3).example("shape", &Array::from_ints([1], vec![-1]).unwrap());
+    let graph = model(reshaping).import(&shapes, &[]).unwrap();
+    assert_eq!((graph.inputs().len(), &graph[graph.outputs()[0].node].ty.shape[..]), (1, &[6][..]));
+}
+
+#[test]
+fn external_data_must_exist_and_lie_inside_the_folder() {
+    let reading = |location: &str| {
+        let external = vec![proto::Entry { key: "location".into(), value: location.into() }];
+        let weight =
+            proto::Tensor { name: "w".into(), dims: vec![2], element: 1, location: 1, external, ..Default::default() };
+        error(proto::Graph { initializers: vec![weight], ..graph(vec![node("Add", &["x", "w"], "y")]) })
+    };
+    assert!(reading("w.data").contains("keep it beside the model"));
+    assert!(reading("../w.data").contains("must be inside the model's folder"));
+    assert!(reading("/w.data").contains("must be inside the model's folder"));
+}
+
+#[test]
+fn a_cut_file_or_a_foreign_opset_is_refused() {
+    let bytes = encoded(graph(vec![node("Relu", &["x"], "y")]), 18);
+    let refusal = |bytes: Vec<u8>| Model::parse(bytes.into(), Path::new("")).err().unwrap();
+    assert!((0..bytes.len()).all(|length| refusal(bytes[..length].to_vec()).contains("cut short")));
+    assert!(refusal(encoded(graph(Vec::new()), 6)).contains("opset 6"));
+}

@@ -42,7 +42,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Neg" => |node| Ok(-node.input(0)?),
         "Not" => |node| Ok(!node.input(0)?),
         "Or" => |node| Ok(node.input(0)?.maximum(node.input(1)?)),
-        "Pow" => |node| Ok(node.input(0)?.pow(node.input(1)?.cast(node.input(0)?.dtype()))),
+        "Pow" => pow,
         "PRelu" => |node| Ok(node.input(0)?.leaky_relu(node.input(1)?)),
         "Reciprocal" => |node| Ok(1.0 / node.input(0)?),
         "Relu" => |node| Ok(node.input(0)?.relu()),
@@ -114,4 +114,12 @@ fn modulo<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     }
     let is_right = rest.equal(0.0).maximum(rest.less(0.0).equal(divisor.less(0.0)));
     Ok(is_right.select(rest, rest + divisor))
+}
+
+fn pow<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (base, exponent) = (node.input(0)?, node.input(1)?);
+    if exponent.dtype().is_float() && !base.dtype().is_float() {
+        return Err(format!("a float power of {} is not supported; cast the base to a float", base.dtype()).into());
+    }
+    Ok(base.pow(exponent.cast(base.dtype())))
 }

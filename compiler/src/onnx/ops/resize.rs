@@ -26,6 +26,7 @@ impl Axis {
         match mode {
             "asymmetric" => unscaled(at),
             "align_corners" | "pytorch_half_pixel" if self.to == 1 => 0.0,
+            // The corners of the rounded size, as in PyTorch; ONNX's reference takes those of the exact one.
             "align_corners" => at * (from - 1.0) / (to - 1.0),
             "half_pixel_symmetric" => from / 2.0 * (1.0 - to / exact_length) + unscaled(at + 0.5) - 0.5,
             _ => unscaled(at + 0.5) - 0.5,

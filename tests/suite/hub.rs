@@ -1,0 +1,54 @@
+//! Downloads, from a mock of the Hub on the loopback interface.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+
+use tenure::data::hub::{Hub, HubError};
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+/// Redirects to its storage as the Hub does. `cut` ends before the length that it states.
+fn hub(cache: &Path) -> Hub {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head =
+                Vec::from_iter(BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
+            let path = head[0].split(' ').nth(1).unwrap();
+            let (status, rest) = match (path, path.strip_prefix("/owner/repo/resolve/main/")) {
+                (_, Some(file)) => {
+                    ("302 Found", format!("x-repo-commit: {COMMIT}\r\nlocation: /{file}\r\ncontent-length: 0\r\n\r\n"))
+                }
+                ("/whole", _) => ("200 OK", "content-length: 7\r\n\r\nweights".into()),
+                ("/cut", _) => ("200 OK", "content-length: 70\r\n\r\nweights".into()),
+                _ => ("404 Not Found", "content-length: 0\r\n\r\n".into()),
+            };
+            write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\n{rest}").unwrap();
+        }
+    });
+    Hub { endpoint, cache: cache.into(), token: None, is_offline: false }
+}
+
+#[test]
+fn a_download_lands_in_the_standard_cache_and_is_found_offline() {
+    let cache = tempfile::tempdir().unwrap();
+    let (hub, mut reported) = (hub(cache.path()), None);
+    let path = hub.fetch("owner/repo", "whole", |done, total| reported = Some((done, total))).unwrap();
+    assert_eq!(path, cache.path().join(format!("models--owner--repo/snapshots/{COMMIT}/whole")));
+    assert_eq!((std::fs::read(&path).unwrap(), reported), (b"weights".to_vec(), Some((7, 7))));
+    let offline = Hub { is_offline: true, ..hub };
+    assert_eq!(offline.fetch("owner/repo", "whole", |_, _| {}).unwrap(), path);
+    assert!(matches!(offline.fetch("owner/repo", "other", |_, _| {}), Err(HubError::Offline { .. })));
+}
+
+#[test]
+fn a_broken_download_leaves_no_file() {
+    let cache = tempfile::tempdir().unwrap();
+    let hub = hub(cache.path());
+    assert!(matches!(hub.fetch("owner/repo", "cut", |_, _| {}), Err(HubError::Network { .. })));
+    assert_eq!(cache.path().join("models--owner--repo/snapshots").join(COMMIT).read_dir().unwrap().count(), 0);
+    assert!(matches!(hub.fetch("owner/absent", "whole", |_, _| {}), Err(HubError::Refused { status: 404, .. })));
+    assert!(matches!(hub.fetch("../repo", "whole", |_, _| {}), Err(HubError::Name(_))));
+}

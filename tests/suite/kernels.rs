@@ -1,0 +1,109 @@
+//! Each kernel structure against the interpreter, at sizes where drivers and tiles have edges.
+
+use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
+use tenure::trace::Pool;
+use tenure::{Array, Bytes, DType, Options, Target, Tensor, Tracer, Type};
+
+use crate::common::*;
+
+#[test]
+fn products_with_ragged_edges() {
+    for [rows, depth, columns] in [[1, 37, 131], [67, 19, 70], [130, 5, 3]] {
+        assert_agrees(&trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns)).relu()));
+    }
+    assert_agrees(&trace(|t| t.input("a", [3, 33, 18]).matmul(t.input("b", [3, 18, 21]))));
+}
+
+#[test]
+fn every_workgroup_tile() {
+    for [rows, columns] in [[2047, 1023], [8190, 125], [4090, 126], [16380, 30]] {
+        let graph = trace(|t| t.input("x", [rows, 21]).through("fc", Linear::new(columns)));
+        assert_agrees_on(&graph, &Options::default(), &Target::portable(), &[random_inputs(&graph, 0)]);
+    }
+}
+
+#[test]
+fn a_residual_block_written_over_its_shortcut() {
+    assert_agrees(&trace(|t| {
+        let x = t.input("x", [2, 3, 13, 11]).through("stem", Conv2d::new(20, 5).stride(2).padding(2)).relu();
+        let inner = x.through("a", Conv2d::new(7, 3).padding(2).dilation(2)).through("norm", BatchNorm::new()).relu();
+        (inner.through("b", Conv2d::new(20, 1)) + x).relu().max_pool(&Pool::new([3, 3]).stride(2).padding(1))
+    }));
+}
+
+#[test]
+fn depthwise_and_grouped_convolutions() {
+    assert_agrees(&trace(|t| {
+        let x = t.input("x", [1, 16, 14, 14]).through("grouped", Conv2d::new(24, 3).padding(1).groups(2));
+        let x = x.through("depthwise", Conv2d::new(24, 3).padding(1).groups(24)).clamp(0.0, 6.0);
+        x.through("wide", Conv2d::new(24, 7).stride(2).padding(3).groups(24))
+    }));
+}
+
+#[test]
+fn sums_longer_than_a_driver_lets_one_invocation_loop() {
+    let ones = |shape: &[usize]| Array::new(shape, vec![1.0; shape.iter().product()]).unwrap();
+    let sum = trace(|t| t.input("x", [2, 300_001]).sum(&[1], false));
+    let product = trace(|t| t.input("a", [4, 300_001]).matmul(t.input("b", [300_001, 4])));
+    for target in targets() {
+        let got = run(&mut load(&sum, &Options::default(), &target), &[ones(&[2, 300_001])]);
+        assert_eq!(got[0].as_floats().unwrap(), [300_001.0; 2]);
+        let got = run(&mut load(&product, &Options::default(), &target), &[ones(&[4, 300_001]), ones(&[300_001, 4])]);
+        assert_eq!(got[0].as_floats().unwrap(), [300_001.0; 16]);
+    }
+    assert_agrees(&trace(|t| t.input("x", [1, 3, 150, 150]).through("whole", Conv2d::new(4, 150))));
+}
+
+#[test]
+fn more_workgroups_than_one_dimension_holds() {
+    let graph = trace(|t| t.input("row", [2901]) + t.input("column", [2903, 1]));
+    let program = tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap();
+    let [width, height] = program.plan().dispatches()[0].0.workgroups;
+    assert!(width * height > 65_535);
+    assert_agrees_on(&graph, &Options::default(), &Target::portable(), &[random_inputs(&graph, 0)]);
+}
+
+#[test]
+fn a_weight_matrix_above_the_binding_limit_is_split() {
+    let graph = trace(|t| t.input("x", [2, 64]).through("fc", Linear::new(700)));
+    for target in targets() {
+        let target = Target { max_binding: Bytes::kib(80), ..target };
+        assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
+    }
+}
+
+fn all_of<const N: usize>(ty: &Type, body: impl for<'t> Fn(Tensor<'t>) -> [Tensor<'t>; N]) -> tenure::Graph {
+    let tracer = Tracer::new();
+    let results = body(tracer.typed_input("x", ty.clone()));
+    results.into_iter().enumerate().for_each(|(number, result)| tracer.output(&number.to_string(), result));
+    tracer.finish().unwrap()
+}
+
+#[test]
+fn infinities_and_nan_come_out_as_in_pytorch() {
+    let x = floats(&[8], &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -100.0, 100.0, -2.0, 0.01]);
+    let graph = all_of(x.ty(), |x| {
+        let fifth = x.clamp(-2.0, 2.0).pow(5.0);
+        [x.relu(), x.tanh(), x.sigmoid(), x.erf(), x.log(), x.softplus(), fifth, x.max_over(&[0], false)]
+    });
+    assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
+}
+
+#[test]
+fn narrow_types_wrap_and_round_as_on_the_host() {
+    let x = Array::from_ints([6], vec![-128, -7, 0, 7, 100, 127]).unwrap().cast(DType::I8);
+    let graph = all_of(x.ty(), |x| {
+        let third = x.cast(DType::F32) / 3.0;
+        [
+            x + x,
+            x * x,
+            x / 2.0,
+            x % 4.0,
+            x.cast(DType::U8),
+            x.less(0.0),
+            third.cast(DType::F16),
+            third.cast(DType::BF16),
+        ]
+    });
+    assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
+}
