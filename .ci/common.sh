@@ -1,0 +1,12 @@
+# Sourced by `run` and `full`. What they install for themselves goes under target/ci.
+
+source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
+cd "$root"
+tools=$root/target/ci
+
+python_tools() {
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages "There is no Python with venv" python3 python3-venv
+    [ -d "$tools/venv" ] || python3 -m venv "$tools/venv"
+    source "$tools/venv/bin/activate"
+    pip install --quiet --disable-pip-version-check -r tests/pytorch/requirements.txt
+}

@@ -1,0 +1,36 @@
+# Sourced by the other scripts: gets a C compiler, Rust and a GPU adapter where the machine has none.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
+# Where this is unset, as in containers, Mesa prints an error that means nothing here.
+export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+
+# install_packages REASON PACKAGE...
+install_packages() {
+    local reason=$1 sudo=
+    shift
+    if ! command -v apt-get >/dev/null; then
+        echo "$reason. Install your system's equivalent of Debian's $*, and run this again." >&2
+        exit 1
+    fi
+    echo "$reason: installing $* with apt-get." >&2
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    $sudo apt-get update -qq >&2
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+# prepare PROFILE: builds the command line with that Cargo profile, and makes sure that it finds an adapter.
+prepare() {
+    command -v cc >/dev/null || install_packages "There is no C compiler" build-essential
+    if ! command -v cargo >/dev/null; then
+        command -v curl >/dev/null || install_packages "Rust's installer needs curl" curl ca-certificates
+        echo "There is no Rust toolchain: installing one with rustup." >&2
+        curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+    fi
+    local build=(--locked --profile "$1" --manifest-path "$root/Cargo.toml")
+    cargo build "${build[@]}"
+    if [ "$(uname)" = Linux ] && ! cargo run --quiet "${build[@]}" -- devices >/dev/null 2>&1; then
+        install_packages "No GPU adapter was found, so Mesa's software driver will run on the CPU" \
+            mesa-vulkan-drivers libvulkan1
+    fi
+}
