@@ -168,6 +168,16 @@ impl Array {
         Ok(Self { ty, data: self.data.clone() })
     }
 
+    /// The elements at one position of the first axis, which stays with a size of 1.
+    pub fn row(&self, position: usize) -> Option<Self> {
+        let length = self.ty.elements() / self.shape().first().filter(|&&rows| position < rows)?;
+        let ty = Type::new(self.dtype(), crate::shape::with(self.shape(), 0, 1));
+        Some(match &self.data {
+            Data::Float(values) => Self::from_data(ty, values[position * length..][..length].to_vec()),
+            Data::Int(values) => Self::from_data(ty, values[position * length..][..length].to_vec()),
+        })
+    }
+
     pub(crate) fn from_data(ty: Type, data: impl Into<Data>) -> Self {
         Self { ty, data: data.into() }
     }

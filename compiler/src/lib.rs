@@ -2,6 +2,7 @@
 //! It needs no GPU, only a [`Target`] that describes one.
 
 mod array;
+mod autodiff;
 mod codegen;
 mod dtype;
 mod error;
@@ -17,6 +18,7 @@ pub mod shape;
 mod signature;
 mod target;
 pub mod trace;
+pub mod training;
 mod weights;
 
 pub use array::{Array, ArrayError};
@@ -25,11 +27,12 @@ pub use dtype::{DType, Scalar};
 pub use error::CompileError;
 pub use ir::{Graph, Init};
 pub use plan::Plan;
-pub use program::Program;
+pub use program::{Program, Slot};
 pub use shape::Type;
 pub use signature::{Dim, InputError, InputSpec, Shapes};
 pub use target::{DeviceClass, Target};
-pub use trace::{Tensor, TraceError, Tracer};
+pub use trace::{Mode, Tensor, TraceError, Tracer};
+pub use training::{Backward, Loss, Optimizer};
 pub use weights::{OwnWeights, WeightError, Weights};
 
 #[derive(Clone, Debug)]
@@ -46,14 +49,24 @@ impl Default for Options {
 }
 
 pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Program, CompileError> {
-    graph.verify()?;
-    let graph = passes::simplify(graph, target)?;
-    let layouts = passes::choose_layouts(&graph);
-    let kernels = fuse::fuse(&graph, &layouts, target)?;
-    kernels.verify(target)?;
-    let (schedule, lifetimes) = memory::schedule(&kernels, options);
-    let placement = memory::place(&kernels, &lifetimes, target);
-    let plan = plan::assemble(&kernels, &schedule, &lifetimes, placement, target)?;
-    plan.check()?;
-    Ok(Program::new(plan, graph, &kernels))
+    compile_all(std::slice::from_ref(graph), options, target)
+}
+
+/// One plan for each graph, over one arena and one copy of the parameters, which are matched by name. A weight that
+/// any of the graphs trains is state in all, so the others see each update.
+pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
+    let lower = |graph: Graph| {
+        graph.verify()?;
+        let graph = passes::simplify(&graph, target)?;
+        let layouts = passes::choose_layouts(&graph);
+        let kernels = fuse::fuse(&graph, &layouts, target)?;
+        kernels.verify(target)?;
+        let (schedule, lifetimes) = memory::schedule(&kernels, options);
+        Ok(program::Lowered { graph, kernels, schedule, lifetimes })
+    };
+    let lowered = passes::share_state(graphs)?.into_iter().map(lower).collect::<Result<Vec<_>, CompileError>>()?;
+    let placement = memory::place(&lowered, target);
+    let plans = plan::assemble(&lowered, &placement, target)?;
+    plans.iter().try_for_each(Plan::check)?;
+    Ok(Program::new(plans, lowered, placement.residents))
 }

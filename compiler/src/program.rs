@@ -1,34 +1,78 @@
-//! A plan, together with how to compute the tensors that it keeps on the device.
+//! Plans, together with how to compute the tensors that they keep on the device.
 
 use std::collections::HashMap;
 
-use crate::fuse::{Home, Kernels, Recipe, TensorId};
-use crate::interp::{Evaluator, InterpretError};
-use crate::{Array, Graph, Plan, Weights};
+use crate::fuse::{Form, Kernels};
+use crate::interp::{Evaluator, InterpretError, permute};
+use crate::ir::Kind;
+use crate::memory::{Lifetimes, Resident, Unit};
+use crate::plan::{Location, PlacedTensor};
+use crate::shape::inverse;
+use crate::{Array, Graph, Plan, Type, Weights};
+
+/// One graph, up to where it is placed beside the others.
+pub(crate) struct Lowered {
+    pub graph: Graph,
+    pub kernels: Kernels,
+    pub schedule: Vec<Unit>,
+    pub lifetimes: Lifetimes,
+}
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
-    plan: Plan,
-    graph: Graph,
-    residents: Vec<(TensorId, Recipe)>,
+    plans: Vec<Plan>,
+    graphs: Vec<Graph>,
+    residents: Vec<Resident>,
+}
+
+/// Where a state slot lies, and how.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub name: String,
+    pub kind: Kind,
+    pub ty: Type,
+    pub location: Location,
+    /// The axes as they are stored, from outermost to innermost.
+    order: Vec<usize>,
+}
+
+impl Slot {
+    /// The slot's value, from the words that the device holds.
+    pub fn decode(&self, words: Vec<u32>) -> Result<Array, crate::ArrayError> {
+        let stored = Type::new(self.ty.dtype, crate::shape::permuted(&self.ty.shape, &self.order));
+        Ok(permute(&Array::from_device_words(stored, words)?, &inverse(&self.order)))
+    }
 }
 
 impl Program {
-    pub(crate) fn new(plan: Plan, graph: Graph, kernels: &Kernels) -> Self {
-        let residents = kernels.tensors().filter_map(|(id, tensor)| match &tensor.home {
-            Home::Weights(recipe) | Home::State(recipe) => Some((id, recipe.clone())),
-            Home::Arena | Home::Replacing(_) => None,
-        });
-        Self { plan, graph, residents: residents.collect() }
+    pub(crate) fn new(plans: Vec<Plan>, lowered: Vec<Lowered>, residents: Vec<Resident>) -> Self {
+        Self { plans, graphs: lowered.into_iter().map(|lowered| lowered.graph).collect(), residents }
     }
 
+    /// The first graph's. All plans have the same buffers, so its memory is the whole program's.
     pub fn plan(&self) -> &Plan {
-        &self.plan
+        &self.plans[0]
     }
 
-    /// The graph after folding and splitting.
+    pub fn plans(&self) -> &[Plan] {
+        &self.plans
+    }
+
+    /// The first graph, after folding and splitting.
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        &self.graphs[0]
+    }
+
+    pub fn slots(&self) -> Vec<Slot> {
+        let slot = |resident: &Resident| {
+            let (graph, node) = (&self.graphs[resident.plan], resident.recipe.node);
+            let (Form::Plain(layout), false) = (&resident.recipe.form, graph[node].is_known) else { return None };
+            let (parameter, location) =
+                (graph.parameter_at(node)?, self.plans[resident.plan][resident.tensor].location);
+            let (name, ty) = (parameter.name.clone(), parameter.ty.clone());
+            Some(Slot { name, kind: parameter.kind, order: layout.order(ty.shape.len()), ty, location })
+        };
+        self.residents.iter().filter_map(slot).collect()
     }
 
     /// The weights and the first state, folded and laid out as the kernels read them. They are computed one at a
@@ -36,16 +80,17 @@ impl Program {
     pub fn residents<'a>(
         &'a self,
         weights: &'a dyn Weights,
-    ) -> impl ExactSizeIterator<Item = Result<(TensorId, Array), InterpretError>> {
+    ) -> impl ExactSizeIterator<Item = Result<(&'a PlacedTensor, Array), InterpretError>> {
         let mut last_need = HashMap::new();
-        for (position, (_, recipe)) in self.residents.iter().enumerate() {
-            last_need.extend(self.graph.ancestors([recipe.node]).into_iter().map(|node| (node, position)));
+        for (position, Resident { plan, recipe, .. }) in self.residents.iter().enumerate() {
+            let needed = self.graphs[*plan].ancestors([recipe.node]);
+            last_need.extend(needed.into_iter().map(|node| ((*plan, node), position)));
         }
-        let mut evaluator = Evaluator::new(&self.graph, weights);
-        self.residents.iter().enumerate().map(move |(position, (id, recipe))| {
-            let value = evaluator.value(recipe.node)?;
-            evaluator.values.retain(|node, _| last_need[node] > position);
-            Ok((*id, recipe.form.arrange(&value)))
+        let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
+        self.residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
+            let value = evaluators[*plan].value(recipe.node)?;
+            evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
+            Ok((&self.plans[*plan][*tensor], recipe.form.arrange(&value)))
         })
     }
 }

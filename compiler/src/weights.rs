@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Init, Parameter};
+use crate::ir::{Init, Kind, Parameter};
 use crate::{Array, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
@@ -48,9 +48,13 @@ impl Weights for HashMap<String, Array> {
 }
 
 impl Parameter {
-    /// The parameter's values, in its own type. Any float type converts to any other.
+    /// The parameter's values, in its own type. Any float type converts to any other. Training starts afresh
+    /// where the weights hold nothing of it.
     pub fn load(&self, weights: &dyn Weights) -> Result<Array, WeightError> {
-        let array = weights.get(self)?;
+        let array = match weights.get(self) {
+            Err(WeightError::Missing { .. }) if self.kind == Kind::Training => OwnWeights.get(self)?,
+            other => other?,
+        };
         let is_convertible = array.dtype() == self.ty.dtype || array.dtype().is_float() && self.ty.dtype.is_float();
         if is_convertible && array.shape() == self.ty.shape {
             return Ok(array.cast(self.ty.dtype));

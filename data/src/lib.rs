@@ -1,5 +1,7 @@
-//! Tensor files, images and downloads.
+//! Tensor files, images, data sets and downloads.
 
+#[cfg(feature = "datasets")]
+pub mod dataset;
 mod file;
 #[cfg(feature = "hub")]
 pub mod hub;

@@ -28,25 +28,42 @@ pub fn read(path: impl AsRef<Path>) -> Result<Array, FileError> {
     read_with(path.as_ref(), parse)
 }
 
-fn parse(mut bytes: Vec<u8>) -> Result<Array, String> {
-    let mut rest = &bytes[..];
-    let header = NpyHeader::from_reader(&mut rest).map_err(|_| "it is no .npy file; write one with numpy.save")?;
-    let start = bytes.len() - rest.len();
-    let unsupported =
-        || format!("it holds {}; save a plain array of floats, integers or bools", header.dtype().descr());
-    let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
-    let &(dtype, _) = CODES.iter().find(|(_, known)| code.to_string()[1..] == **known).ok_or_else(unsupported)?;
-    if code.endianness() == Endianness::Big {
-        bytes[start..].chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+fn parse(bytes: Vec<u8>) -> Result<Array, String> {
+    Stored::parse(bytes)?.decode()
+}
+
+/// A file's elements, little-endian and in the file's own axis order.
+pub(crate) struct Stored {
+    pub ty: Type,
+    pub is_column_major: bool,
+    pub bytes: Vec<u8>,
+}
+
+impl Stored {
+    pub fn decode(mut self) -> Result<Array, String> {
+        if self.is_column_major {
+            self.ty.shape.reverse();
+        }
+        let reversed = Vec::from_iter((0..self.ty.shape.len()).rev());
+        let array = Array::from_le_bytes(self.ty, &self.bytes).map_err(|error| error.to_string())?;
+        Ok(if self.is_column_major { permute(&array, &reversed) } else { array })
     }
-    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let mut order = Vec::from_iter(0..shape.len());
-    if header.order() == Order::Fortran {
-        shape.reverse();
-        order.reverse();
+
+    pub fn parse(mut bytes: Vec<u8>) -> Result<Self, String> {
+        let mut rest = &bytes[..];
+        let header = NpyHeader::from_reader(&mut rest).map_err(|_| "it is no .npy file; write one with numpy.save")?;
+        let start = bytes.len() - rest.len();
+        let unsupported =
+            || format!("it holds {}; save a plain array of floats, integers or bools", header.dtype().descr());
+        let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
+        let &(dtype, _) = CODES.iter().find(|(_, known)| code.to_string()[1..] == **known).ok_or_else(unsupported)?;
+        if code.endianness() == Endianness::Big {
+            bytes[start..].chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+        }
+        bytes.drain(..start);
+        let ty = Type::new(dtype, Vec::from_iter(header.shape().iter().map(|&size| size as usize)));
+        Ok(Self { ty, is_column_major: header.order() == Order::Fortran, bytes })
     }
-    let stored = Array::from_le_bytes(Type::new(dtype, shape), &bytes[start..]).map_err(|error| error.to_string())?;
-    Ok(if order.is_sorted() { stored } else { permute(&stored, &order) })
 }
 
 /// NumPy has no `bf16`, so such an array is written as `f32`.

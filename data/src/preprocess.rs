@@ -85,7 +85,7 @@ impl Preprocess {
         self.apply(&image).map_err(|cause| FileError::new("prepare", path.as_ref(), cause))
     }
 
-    fn apply(&self, image: &RgbImage) -> Result<Array, String> {
+    pub(crate) fn apply(&self, image: &RgbImage) -> Result<Array, String> {
         let own = [image.height() as usize, image.width() as usize];
         let resized = match self.resize {
             Resize::ShorterSide(side) => own.map(|length| side.saturating_mul(length) / own[0].min(own[1]).max(1)),

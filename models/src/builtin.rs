@@ -1,6 +1,6 @@
 //! The networks that have a name on the command line.
 
-use tenure_compiler::{DType, Dim, Graph, InputSpec, Tensor, TraceError, Tracer, WeightError};
+use tenure_compiler::{DType, Dim, Graph, InputSpec, Mode, Tensor, TraceError, Tracer, WeightError};
 
 use crate::resnet::{RESNET50, ResNet};
 use crate::{Checkpoint, inception, pyramid, vgg};
@@ -78,9 +78,14 @@ impl Builtin {
         self.head().map(|(_, classes)| classes)
     }
 
+    /// What the names of the last layer's weights start with.
+    pub fn head_prefix(&self) -> Option<&'static str> {
+        self.head().map(|(prefix, _)| prefix)
+    }
+
     /// The width of the last layer in a checkpoint from [`open_checkpoint`](Self::open_checkpoint).
     pub fn classes_in(&self, checkpoint: &Checkpoint) -> Option<usize> {
-        checkpoint.shape(self.head()?.0)?.first().copied()
+        checkpoint.shape(&format!("{}weight", self.head_prefix()?))?.first().copied()
     }
 
     /// Opens weights that are under torchvision's or timm's names, and refuses another network's.
@@ -103,16 +108,20 @@ impl Builtin {
 
     /// The network alone, from `input` of this shape to `output`.
     pub fn graph(&self, shape: impl Into<Vec<usize>>, classes: usize) -> Result<Graph, TraceError> {
-        let tracer = Tracer::new();
+        self.graph_in(Mode::EVALUATION, shape, classes)
+    }
+
+    pub fn graph_in(&self, mode: Mode, shape: impl Into<Vec<usize>>, classes: usize) -> Result<Graph, TraceError> {
+        let tracer = Tracer::with_mode(mode);
         tracer.output("output", self.forward(tracer.input("input", shape), classes));
         tracer.finish()
     }
 
     fn head(&self) -> Option<(&'static str, usize)> {
         match self.network {
-            Network::ResNet(_) => Some(("fc.weight", 1000)),
-            Network::Vgg16 => Some(("classifier.6.weight", 1000)),
-            Network::Inception => Some(("head.3.weight", 1)),
+            Network::ResNet(_) => Some(("fc.", 1000)),
+            Network::Vgg16 => Some(("classifier.6.", 1000)),
+            Network::Inception => Some(("head.3.", 1)),
             Network::Pyramid => None,
         }
     }

@@ -1,9 +1,10 @@
-//! Weights in a safetensors file, read one tensor at a time.
+//! Weights in a safetensors file, read and written one tensor at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -13,19 +14,77 @@ use tenure_compiler::{Array, DType, Graph, Type, WeightError, Weights};
 /// What `DataParallel` and `torch.compile` put before every name.
 const WRAPPERS: [&str; 2] = ["module.", "_orig_mod."];
 const LARGEST_HEADER: u64 = 100_000_000;
+const DTYPES: [(Dtype, DType); 13] = [
+    (Dtype::BOOL, DType::Bool),
+    (Dtype::U8, DType::U8),
+    (Dtype::I8, DType::I8),
+    (Dtype::U16, DType::U16),
+    (Dtype::I16, DType::I16),
+    (Dtype::U32, DType::U32),
+    (Dtype::I32, DType::I32),
+    (Dtype::U64, DType::U64),
+    (Dtype::I64, DType::I64),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::F32, DType::F32),
+    (Dtype::F64, DType::F64),
+];
 
 pub struct Checkpoint {
     path: PathBuf,
+    /// Stays open, so that it is still the same file after a newer one takes its name.
+    file: Mutex<File>,
     data_start: u64,
     tensors: BTreeMap<String, TensorInfo>,
+    notes: HashMap<String, String>,
 }
 
 impl Checkpoint {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, WeightError> {
         let path = path.as_ref();
-        let (data_start, metadata) = header(path).map_err(|cause| unreadable(path, cause))?;
+        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+        let (data_start, metadata) = header(&file).map_err(|cause| unreadable(path, cause))?;
         let tensors = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-        Ok(Self { path: path.into(), data_start, tensors })
+        Ok(Self {
+            path: path.into(),
+            file: file.into(),
+            data_start,
+            tensors,
+            notes: metadata.metadata().clone().unwrap_or_default(),
+        })
+    }
+
+    /// Writes a safetensors file of these tensors and notes. `value` is asked for one tensor at a time.
+    pub fn write(
+        file: &mut dyn io::Write,
+        notes: &[(&str, String)],
+        tensors: &[(String, Type)],
+        mut value: impl FnMut(&str) -> io::Result<Array>,
+    ) -> io::Result<()> {
+        // The widest types go first, so that every tensor is aligned.
+        let mut tensors = Vec::from_iter(tensors);
+        tensors.sort_by_key(|(_, ty)| std::cmp::Reverse(ty.dtype.size()));
+        let notes = serde_json::Value::from_iter(notes.iter().cloned().chain([("format", "pt".into())]));
+        let (mut header, mut end) = (serde_json::json!({ "__metadata__": notes }), 0);
+        for (name, ty) in &tensors {
+            let dtype = DTYPES.iter().find(|pair| pair.1 == ty.dtype).expect("every type is listed").0;
+            let data_offsets = (end, end + ty.elements() * ty.dtype.size());
+            header[name] = serde_json::to_value(TensorInfo { dtype, shape: ty.shape.clone(), data_offsets })?;
+            end = data_offsets.1;
+        }
+        let mut header = header.to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        file.write_all(&(header.len() as u64).to_le_bytes())?;
+        file.write_all(&header)?;
+        tensors.into_iter().try_for_each(|(name, ty)| match value(name)? {
+            array if array.ty() == ty => file.write_all(&array.to_le_bytes()),
+            other => Err(io::Error::other(format!("`{name}` is {}, not {ty}", other.ty()))),
+        })
+    }
+
+    /// An entry of the file's metadata.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.notes.get(key).map(String::as_str)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -41,7 +100,10 @@ impl Checkpoint {
         let info = self.tensors.get(name).ok_or_else(missing)?;
         let read = || {
             let ty = Type::new(dtype(info.dtype)?, &*info.shape);
-            let (mut file, mut bytes) = (File::open(&self.path)?, vec![0; info.data_offsets.1 - info.data_offsets.0]);
+            let (mut file, mut bytes) = (
+                self.file.lock().unwrap_or_else(PoisonError::into_inner),
+                vec![0; info.data_offsets.1 - info.data_offsets.0],
+            );
             file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
             file.read_exact(&mut bytes)?;
             Array::from_le_bytes(ty, &bytes).map_err(io::Error::other)
@@ -93,8 +155,7 @@ fn unreadable(path: &Path, cause: io::Error) -> WeightError {
 }
 
 /// Where the elements start, and what they are.
-fn header(path: &Path) -> io::Result<(u64, Metadata)> {
-    let mut file = File::open(path)?;
+fn header(mut file: &File) -> io::Result<(u64, Metadata)> {
     let size = file.metadata()?.len();
     let foreign = || {
         io::Error::other(
@@ -112,20 +173,6 @@ fn header(path: &Path) -> io::Result<(u64, Metadata)> {
 }
 
 fn dtype(stored: Dtype) -> io::Result<DType> {
-    Ok(match stored {
-        Dtype::BOOL => DType::Bool,
-        Dtype::U8 => DType::U8,
-        Dtype::I8 => DType::I8,
-        Dtype::U16 => DType::U16,
-        Dtype::I16 => DType::I16,
-        Dtype::U32 => DType::U32,
-        Dtype::I32 => DType::I32,
-        Dtype::U64 => DType::U64,
-        Dtype::I64 => DType::I64,
-        Dtype::F16 => DType::F16,
-        Dtype::BF16 => DType::BF16,
-        Dtype::F32 => DType::F32,
-        Dtype::F64 => DType::F64,
-        other => return Err(io::Error::other(format!("{other:?} is not supported; save the weights as float32"))),
-    })
+    let known = DTYPES.iter().find(|pair| pair.0 == stored).map(|pair| pair.1);
+    known.ok_or_else(|| io::Error::other(format!("{stored:?} is not supported; save the weights as float32")))
 }

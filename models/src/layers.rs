@@ -124,19 +124,24 @@ impl<'t> Layer<'t> for Linear {
     }
 }
 
-/// Batch normalisation by stored statistics.
+/// Batch normalisation by the stored statistics or, where the tracer's mode says so, by the batch's.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchNorm {
     epsilon: f32,
+    momentum: f32,
 }
 
 impl BatchNorm {
     pub fn new() -> Self {
-        Self { epsilon: 1e-5 }
+        Self { epsilon: 1e-5, momentum: 0.1 }
     }
 
     pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { epsilon }
+        Self { epsilon, ..self }
+    }
+
+    pub fn momentum(self, momentum: f32) -> Self {
+        Self { momentum, ..self }
     }
 }
 
@@ -148,7 +153,27 @@ impl Default for BatchNorm {
 
 impl<'t> Layer<'t> for BatchNorm {
     fn forward(self, x: Tensor<'t>) -> Tensor<'t> {
-        let firsts = [("weight", 1.0), ("bias", 0.0), ("running_mean", 0.0), ("running_var", 1.0)];
-        x.batch_norm(firsts.map(|(name, first)| x.tracer().weight(name, [x.dim(1)], Init::Fill(first))), self.epsilon)
+        let (tracer, channels) = (x.tracer(), x.dim(1));
+        let [weight, bias] =
+            [("weight", 1.0), ("bias", 0.0)].map(|(name, first)| tracer.weight(name, [channels], Init::Fill(first)));
+        let statistics = [("running_mean", Init::Fill(0.0)), ("running_var", Init::Fill(1.0))];
+        if !tracer.mode().batch_statistics {
+            let [mean, variance] = statistics.map(|(name, init)| tracer.buffer(name, [channels], init));
+            return x.batch_norm([weight, bias, mean, variance], self.epsilon);
+        }
+        let count = x.ty().elements() / channels.max(1);
+        if count < 2 {
+            return tracer.fail(format!(
+                "{} has one value per channel, and so no variance; use a larger batch, or --freeze-norm",
+                x.ty()
+            ));
+        }
+        let (y, [mean, variance]) = x.batch_norm_training([weight, bias], self.epsilon);
+        let unbiased = variance * (count as f64 / (count - 1) as f64) as f32;
+        for ((name, init), value) in statistics.into_iter().zip([mean, unbiased]) {
+            let running = tracer.state(name, [channels], init);
+            tracer.commit(running, running + (value - running) * self.momentum);
+        }
+        y
     }
 }

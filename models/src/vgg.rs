@@ -13,8 +13,8 @@ pub(crate) fn vgg16<'t>(image: Tensor<'t>, classes: usize) -> Tensor<'t> {
     let features = image.through("features", features);
     let pooled = features.through("avgpool", |x: Tensor<'t>| x.adaptive_avg_pool(&[7, 7])).flatten(1);
     let hidden = pooled.through("classifier.0", Linear::new(4096)).through("classifier.1", Tensor::relu);
-    let hidden = hidden.through("classifier.3", Linear::new(4096)).through("classifier.4", Tensor::relu);
-    hidden.named("pre_logits").through("classifier.6", Linear::new(classes))
+    let hidden = hidden.dropout(0.5).through("classifier.3", Linear::new(4096)).through("classifier.4", Tensor::relu);
+    hidden.named("pre_logits").dropout(0.5).through("classifier.6", Linear::new(classes))
 }
 
 fn features<'t>(mut x: Tensor<'t>) -> Tensor<'t> {

@@ -1,5 +1,6 @@
 //! A plan's steps, bound to pipelines and buffers.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tenure_compiler::plan::{Dispatch, Step};
@@ -11,6 +12,9 @@ use crate::{Device, Error};
 /// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
 const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
 const DISPATCHES_PER_SUBMISSION: usize = 512;
+
+/// By their WGSL.
+pub(crate) type Pipelines<'a> = HashMap<&'a str, wgpu::ComputePipeline>;
 
 pub(crate) struct Kernels {
     steps: Vec<Bound>,
@@ -32,12 +36,10 @@ struct Kernel {
 }
 
 impl Kernels {
-    pub fn new(device: &Device, plan: &Plan, buffers: &[wgpu::Buffer], mut on_pipeline: impl FnMut()) -> Self {
-        let pipelines = plan.shaders.iter().map(|wgsl| pipeline(device, wgsl)).inspect(|_| on_pipeline());
-        let pipelines: Vec<_> = pipelines.collect();
+    pub fn new(device: &Device, plan: &Plan, buffers: &[wgpu::Buffer], pipelines: &Pipelines<'_>) -> Self {
         let mut count = 0;
         let steps = bind_steps(&plan.steps, &mut |dispatch| {
-            let pipeline = pipelines[dispatch.shader].clone();
+            let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
             let bindings = bind_group(device, plan, buffers, dispatch, &pipeline);
             count += 1;
             Kernel { position: count - 1, pipeline, bindings, workgroups: dispatch.workgroups, flops: dispatch.flops }
@@ -97,7 +99,7 @@ impl Kernels {
     }
 }
 
-fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
+pub(crate) fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
     let source = wgpu::ShaderSource::Wgsl(wgsl.into());
     device.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,

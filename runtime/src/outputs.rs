@@ -9,6 +9,11 @@ impl Outputs {
         self.iter().find(|output| output.0 == name).map(|output| output.1)
     }
 
+    /// The gradient of a weight or an input, where backward was asked for.
+    pub fn gradient(&self, name: &str) -> Option<&Array> {
+        self.get(&format!("{}{name}", tenure_compiler::training::GRADIENT_PREFIX))
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Array)> {
         self.0.iter().map(|(name, array)| (name.as_str(), array))
     }

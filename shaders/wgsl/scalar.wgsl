@@ -1,5 +1,5 @@
 {# Functions that WGSL lacks, or leaves undefined where PyTorch defines them. A shader gets only those that it calls. #}
-{% if helpers | select("in", ["maximum", "minimum", "power", "hyperbolic_tangent", "round_to_bf16"]) | list %}
+{% if helpers | select("in", ["maximum", "minimum", "power", "exponential", "sigmoid", "hyperbolic_tangent", "round_to_bf16"]) | list %}
 
 // By its bits, since a driver may assume that x == x.
 fn is_nan(x: f32) -> bool {
@@ -29,7 +29,29 @@ fn minimum(a: f32, b: f32) -> f32 {
 
 fn sigmoid(x: f32) -> f32 {
     let small = exp(-abs(x));
-    return select(1.0, small, x < 0.0) / (1.0 + small);
+    return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan(x));
+}
+{% endif %}
+{% if "exponential" in helpers %}
+
+// Some drivers clamp the operand, which turns NaN into a number.
+fn exponential(x: f32) -> f32 {
+    return select(exp(x), x, is_nan(x));
+}
+{% endif %}
+{% if "sine" in helpers %}
+
+// The sine of x plus some quarter turns. WGSL's own need only be within 2^-11, and only from -pi to pi.
+fn sine(x: f32, quarter_turns: i32) -> f32 {
+    let turns = round(x * 0.6366197724);
+    // Pi / 2 in parts short enough for their products to be exact.
+    let r = x - turns * 1.5703125 - turns * 4.837512969970703e-4 - turns * 7.549789954891882e-8;
+    let s = r * r;
+    let odd = r * (1.0 - s / 6.0 * (1.0 - s / 20.0 * (1.0 - s / 42.0 * (1.0 - s / 72.0))));
+    let even = 1.0 - s / 2.0 * (1.0 - s / 12.0 * (1.0 - s / 30.0 * (1.0 - s / 56.0)));
+    let quadrant = i32(turns) + quarter_turns;
+    let near = select(odd, even, (quadrant & 1) != 0) * select(1.0, -1.0, (quadrant & 2) != 0);
+    return select(near, select(sin(x), cos(x), quarter_turns != 0), abs(x) > 1.0e5);
 }
 {% endif %}
 {% if "logarithm" in helpers %}
@@ -99,5 +121,19 @@ fn round_to_f16(x: f32) -> f32 {
 fn round_to_bf16(x: f32) -> f32 {
     let bits = bitcast<u32>(x);
     return select(bitcast<f32>((bits + 0x7fffu + ((bits >> 16u) & 1u)) & 0xffff0000u), x, is_nan(x));
+}
+{% endif %}
+{% if "hash" in helpers %}
+
+// MurmurHash3's finaliser, offset so that zero does not stay zero.
+fn mix_bits(x: u32) -> u32 {
+    var bits = x + 0x9e3779b9u;
+    bits = (bits ^ (bits >> 16u)) * 0x85ebca6bu;
+    bits = (bits ^ (bits >> 13u)) * 0xc2b2ae35u;
+    return bits ^ (bits >> 16u);
+}
+
+fn hash(key: i32, index: i32) -> i32 {
+    return i32(mix_bits(mix_bits(u32(key)) ^ u32(index)) >> 1u);
 }
 {% endif %}

@@ -84,7 +84,18 @@ fn infinities_and_nan_come_out_as_in_pytorch() {
     let x = floats(&[8], &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -100.0, 100.0, -2.0, 0.01]);
     let graph = all_of(x.ty(), |x| {
         let fifth = x.clamp(-2.0, 2.0).pow(5.0);
-        [x.relu(), x.tanh(), x.sigmoid(), x.erf(), x.log(), x.softplus(), fifth, x.max_over(&[0], false)]
+        [
+            x.relu(),
+            x.tanh(),
+            x.sigmoid(),
+            x.erf(),
+            x.log(),
+            x.softplus(),
+            x.sin(),
+            x.cos(),
+            fifth,
+            x.max_over(&[0], false),
+        ]
     });
     assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
 }

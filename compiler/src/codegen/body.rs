@@ -114,6 +114,10 @@ impl<'a> Body<'a> {
                     let index = self.index(index);
                     self.named(format!("{index} < {bound}u"))
                 }
+                Expr::Position(index) => {
+                    let index = self.index(index);
+                    self.named(format!("i32({index})"))
+                }
                 Expr::Apply(func, operands) => {
                     let names: Vec<_> = operands.iter().map(|operand| self.values[operand].clone()).collect();
                     let result = scalar::apply(*func, &names, exprs.dtype(operands[0]), dtype, self.helpers);

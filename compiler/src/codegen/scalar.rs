@@ -46,10 +46,12 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Ceil => builtin("ceil"),
         Func::Round => builtin("round"),
         Func::Sqrt => builtin("sqrt"),
-        Func::Exp => builtin("exp"),
+        Func::Exp => helper("exponential"),
         Func::Log => helper("logarithm"),
-        Func::Sin => builtin("sin"),
-        Func::Cos => builtin("cos"),
+        Func::Sin | Func::Cos => {
+            helpers.insert("sine");
+            format!("sine({}, {})", operands[0], i32::from(func == Func::Cos))
+        }
         Func::Tanh => helper("hyperbolic_tangent"),
         Func::Sigmoid => helper("sigmoid"),
         Func::Erf => helper("erf"),
@@ -60,6 +62,8 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Rem if to.is_float() => helper("remainder"),
         // Vulkan leaves `%` undefined for negative integers.
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
+        Func::Detach => operands[0].clone(),
+        Func::Hash => helper("hash"),
         Func::Pow => helper("power"),
         Func::Max if to == DType::Bool => infix("|"),
         Func::Min if to == DType::Bool => infix("&"),

@@ -7,7 +7,7 @@ use super::index::{Atom, Index, ravel, reshaped};
 use super::partition::{Partition, literal};
 use super::registry::{Key, Registry};
 use crate::array::device_int;
-use crate::ir::{Func, Graph, NodeId, Op};
+use crate::ir::{FoldTerms, Func, Graph, NodeId, Op};
 use crate::shape::{inverse, permuted, with};
 use crate::{CompileError, DType, Scalar, Target};
 
@@ -57,7 +57,9 @@ impl<'a, 'g> Lowering<'a, 'g> {
         if let Some(value) = literal(node) {
             return self.literal(id, value);
         }
-        let source = node.inputs[0];
+        let Some(&source) = node.inputs.first() else {
+            return self.exprs.push(Expr::Position(at[0].clone()), DType::I32);
+        };
         let from = &self.graph[source].ty.shape;
         let moved = match &node.op {
             Op::Map(func) => {
@@ -69,6 +71,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
                 let inner = at.iter().zip(before).map(|(index, &before)| index.clone() + -(before as i64));
                 return self.element_or(source, &inner.collect::<Vec<_>>(), fill);
             }
+            &Op::Fold { axis, stride, dilation, .. } => return self.folded(id, at, axis, [stride, dilation]),
             &Op::Chunk { axis } => {
                 let start = self.iteration(source) * node.ty.shape[axis] as i64;
                 return self.element(node.inputs[1], &with(at, axis, start + at[axis].clone()));
@@ -91,6 +94,29 @@ impl<'a, 'g> Lowering<'a, 'g> {
             other => unreachable!("the partition stores every {other}"),
         };
         self.element(source, &moved)
+    }
+
+    /// The sum over the windows that hold the element. Each element gathers its own terms, so nothing needs atomics.
+    fn folded(&mut self, id: NodeId, at: &[Index], axis: usize, [stride, dilation]: [usize; 2]) -> ExprId {
+        let source = self.graph[id].inputs[0];
+        let from = &self.graph[source].ty.shape;
+        let terms = FoldTerms::new(from[axis], from[at.len()], stride, dilation);
+        let (step, other_step) = if terms.tries_windows { (stride, dilation) } else { (dilation, stride) };
+        let zero = self.literal(id, Scalar::Float(0.0));
+        let sum = (0..terms.count).fold(None, |sum, number| {
+            let skipped = if step == 1 { at[axis].div_rem(other_step).1 } else { Index::default() };
+            let tried = skipped + (number * if step == 1 { other_step } else { 1 }) as i64;
+            let (other, misfit) = match step {
+                1 => (at[axis].div_rem(other_step).0 + -(number as i64), Index::default()),
+                _ => (at[axis].clone() + -((number * step) as i64)).div_rem(other_step),
+            };
+            let (window, tap) = if terms.tries_windows { (tried, other) } else { (other, tried) };
+            let bounds = [(window.clone(), from[axis]), (tap.clone(), from[at.len()]), (misfit, 1)];
+            let term =
+                self.guarded(&bounds, zero, |this| this.element(source, &[with(at, axis, window), vec![tap]].concat()));
+            Some(sum.map_or(term, |sum| self.apply(id, Func::Add, vec![sum, term])))
+        });
+        sum.unwrap_or(zero)
     }
 
     /// The element, or `fill` where a coordinate lies outside the node.

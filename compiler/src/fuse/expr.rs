@@ -16,6 +16,8 @@ pub(crate) enum Expr {
     Load(TensorId, Index),
     /// Whether `0 <= index < bound`.
     Inside(Index, usize),
+    /// The index as an `i32`.
+    Position(Index),
     Apply(Func, Vec<ExprId>),
     /// One of the anchor's results.
     Total(usize),
@@ -45,12 +47,24 @@ impl Exprs {
         while let Some(id) = pending.pop() {
             match &self[id] {
                 _ if !found.insert(id) => {}
-                Expr::Load(_, index) | Expr::Inside(index, _) => index.for_each_value(&mut |id| pending.push(id)),
+                Expr::Load(_, index) | Expr::Inside(index, _) | Expr::Position(index) => {
+                    index.for_each_value(&mut |id| pending.push(id))
+                }
                 Expr::Apply(_, operands) => pending.extend(operands),
                 Expr::Literal(_) | Expr::Total(_) => {}
             }
         }
         found
+    }
+
+    /// Makes every load of `old` one of `new`.
+    pub fn redirect(&mut self, old: TensorId, new: TensorId) {
+        for (expr, _) in &mut self.list {
+            match expr {
+                Expr::Load(tensor, _) if *tensor == old => *tensor = new,
+                _ => {}
+            }
+        }
     }
 
     pub fn loads(&self, roots: impl IntoIterator<Item = ExprId>) -> impl Iterator<Item = (TensorId, &Index)> {

@@ -70,6 +70,7 @@ pub(crate) enum Home {
 pub(crate) struct Kernel {
     pub layer: Arc<str>,
     pub region: Option<RegionId>,
+    pub is_backward: bool,
     pub exprs: Exprs,
     pub anchor: Anchor,
     /// What one invocation, or one call of a product's epilogue, writes.

@@ -1,11 +1,10 @@
 //! From a job to a kernel: the loop structure, and the elements that one invocation stores.
 
 use super::element::Lowering;
-use super::expr::{Expr, ExprId, Exprs};
+use super::expr::{Expr, ExprId};
 use super::index::{Index, ravel, reshaped, unravel};
-use super::kernel::{Anchor, Home, Kernel, Store};
+use super::kernel::{Anchor, Kernel, Store};
 use super::partition::Partition;
-use super::registry::{Key, Registry};
 use super::{Job, Offset, tiling};
 use crate::CompileError;
 use crate::ir::{Graph, NodeId, Op, Reduction};
@@ -47,6 +46,7 @@ impl Lowering<'_, '_> {
         let kernel = Kernel {
             layer: graph[anchor.unwrap_or(job.like)].layer.clone(),
             region: job.region,
+            is_backward: graph[job.value].is_backward,
             exprs: self.exprs,
             anchor: structure,
             stores,
@@ -184,25 +184,4 @@ pub(super) fn path(graph: &Graph, partition: &Partition, job: &Job, anchor: Node
     }
     path.reverse();
     Some(path)
-}
-
-/// A kernel that gives a slot or carry its next value runs after every reader of the present one. That cannot be
-/// arranged if it reads other elements of it, or another variable; then it writes into the arena, and a copy follows.
-pub(super) fn with_safe_commit(mut kernel: Kernel, registry: &mut Registry<'_>) -> Vec<Kernel> {
-    let next = kernel.output;
-    let Home::Replacing(present) = registry.tensors[next.0].home else { return vec![kernel] };
-    let is_harmless = |read| if read == present { kernel.can_overwrite(read) } else { !registry.is_variable(read) };
-    if kernel.reads().into_iter().all(is_harmless) {
-        return vec![kernel];
-    }
-    let pending = registry.tensor(Key::Pending(next));
-    registry.tensors[pending.0].region = kernel.region;
-    kernel.output = pending;
-    let ty = &registry.tensors[next.0].ty;
-    let (mut exprs, index) = (Exprs::default(), Index::variable("item", ty.elements()));
-    let stores =
-        vec![Store { value: exprs.push(Expr::Load(pending, index.clone()), ty.dtype), index, condition: None }];
-    let (anchor, layer) = (Anchor::Map { items: ty.elements() }, kernel.layer.clone());
-    let copy = Kernel { layer, region: kernel.region, exprs, anchor, stores, output: next, part: None, flops: 0 };
-    vec![kernel, copy]
 }

@@ -3,6 +3,7 @@
 //! [`partition`] decides which nodes are stored, which gives one job per stored value. A job that reads a product
 //! or reduction that nobody else reads absorbs it, and becomes its epilogue. [`lower`] turns each job into a kernel.
 
+mod commit;
 mod element;
 mod expr;
 mod index;
@@ -16,13 +17,13 @@ mod registry;
 mod tiling;
 mod verify;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub(crate) use expr::{Expr, ExprId};
 pub(crate) use index::{Atom, Index};
 pub use kernel::TensorId;
 pub(crate) use kernel::{Anchor, Home, Kernel, Kernels, Store};
-pub(crate) use recipe::Recipe;
+pub(crate) use recipe::{Form, Recipe};
 pub(crate) use tiling::WIDEST_PANEL;
 
 use self::element::Lowering;
@@ -30,7 +31,7 @@ use self::partition::{Partition, kernel_region};
 use self::registry::{Key, Registry};
 use crate::ir::{Graph, Named, NodeId, Op, RegionId};
 use crate::passes::Layout;
-use crate::plan::Port;
+use crate::plan::{Port, Role};
 use crate::{CompileError, Target};
 
 /// Writes the elements of `value` into a tensor.
@@ -74,11 +75,12 @@ impl Job {
 
 pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: &Target) -> Result<Kernels, CompileError> {
     let partition = Partition::new(graph, target);
-    let jobs = jobs(graph, &partition);
+    let mut registry = Registry::new(graph, layouts);
+    registry.committed = commit::computed_in_place(graph, layouts, &partition);
+    let jobs = jobs(graph, &partition, &registry.committed);
     let anchors = anchors_to_absorb(graph, &partition, &jobs);
     let absorbed: HashSet<_> = anchors.iter().flatten().collect();
 
-    let mut registry = Registry::new(graph, layouts);
     let inputs = graph.inputs.iter().map(|input| port(&mut registry, input)).collect();
     let mut kernels = Vec::new();
     for (job, &anchor) in jobs.iter().zip(&anchors) {
@@ -95,8 +97,12 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: &Target) -> Result
                 lower(job, Some(job.value).filter(|&id| job.defines_value() && graph[id].op.is_anchor()))?
             }
         };
-        let kernel = kernel.ok_or_else(|| CompileError::Internal(format!("no kernel for {}", job.value)))?;
-        kernels.extend(lower::with_safe_commit(kernel, &mut registry));
+        kernels.push(kernel.ok_or_else(|| CompileError::Internal(format!("no kernel for {}", job.value)))?);
+    }
+    commit::make_safe(&mut kernels, &mut registry);
+    for read in kernels.iter().filter(|kernel| kernel.is_backward).flat_map(Kernel::reads) {
+        let role = &mut registry.tensors[read.0].role;
+        *role = if *role == Role::Activation { Role::Saved } else { *role };
     }
     let outputs = graph.outputs.iter().map(|output| port(&mut registry, output)).collect();
     let requirements = graph.requirements.iter().map(|requirement| port(&mut registry, requirement)).collect();
@@ -104,19 +110,14 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: &Target) -> Result
 }
 
 fn port(registry: &mut Registry<'_>, named: &Named) -> Port {
-    let is_state = matches!(registry.graph[named.node].op, Op::State(_));
-    let key = if is_state { Key::Snapshot(named.node) } else { Key::Value(named.node) };
-    Port { name: named.name.clone(), tensor: registry.tensor(key) }
+    Port { name: named.name.clone(), tensor: registry.tensor(Key::Value(named.node)) }
 }
 
-fn jobs(graph: &Graph, partition: &Partition) -> Vec<Job> {
+fn jobs(graph: &Graph, partition: &Partition, committed: &HashMap<NodeId, NodeId>) -> Vec<Job> {
     let mut jobs = Vec::new();
     for (id, node) in graph.nodes().filter(|(id, node)| partition.is_stored[id.0] && !node.is_known) {
         let own = || Job::own(graph, id);
         match node.op {
-            Op::State(_) if graph.outputs.iter().any(|output| output.node == id) => {
-                jobs.push(Job { destination: Key::Snapshot(id), ..own() });
-            }
             Op::Input { .. } | Op::State(_) => {}
             Op::Concat { axis } => {
                 let mut start = 0;
@@ -137,7 +138,8 @@ fn jobs(graph: &Graph, partition: &Partition) -> Vec<Job> {
             _ => jobs.push(own()),
         }
     }
-    jobs.extend(graph.commits.iter().map(|commit| Job {
+    let copied = graph.commits.iter().filter(|commit| committed.get(&commit.value) != Some(&commit.slot));
+    jobs.extend(copied.map(|commit| Job {
         value: commit.value,
         destination: Key::Committed(commit.slot),
         ..Job::own(graph, commit.slot)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Graph, Node, NodeId, Op, RegionId};
+use crate::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 use crate::{Scalar, Target};
 
 /// Bounds the expression that one kernel inlines, and with it the shader's size and the compiler's recursion.
@@ -20,6 +20,8 @@ enum Demand {
     Nobody,
     /// One kernel, each element about once. It is named by its node and, for a concatenation, the operand.
     One(NodeId, usize),
+    /// Several kernels, each element about once in each.
+    Several,
     Many,
 }
 
@@ -51,7 +53,11 @@ impl Partition {
                 // A product's weights are packed into a tensor of their own, even if its other operand reads them too.
                 let is_crowded = sources.len() + usize::from(node.op.is_contraction()) > max_reads;
                 let inner: usize = inlined().map(|id| sizes[id.0]).sum();
-                let size = if regroups_axes(graph, node) { 2 * inner + 8 } else { inner + 1 };
+                let size = match fold_terms(graph, node) {
+                    Some(terms) => terms * (inner + 2),
+                    None if regroups_axes(graph, node) => 2 * inner + 8,
+                    None => inner + 1,
+                };
                 let culprit = match (is_crowded, size > LARGEST_EXPRESSION) {
                     (true, _) => inlined().max_by_key(|id| self.sources[id.0].len()),
                     (_, true) => inlined().max_by_key(|id| sizes[id.0]),
@@ -84,6 +90,12 @@ pub(super) fn kernel_region(graph: &Graph, node: &Node) -> Option<RegionId> {
     }
 }
 
+fn fold_terms(graph: &Graph, node: &Node) -> Option<usize> {
+    let Op::Fold { axis, stride, dilation, .. } = node.op else { return None };
+    let from = &graph[node.inputs[0]].ty.shape;
+    Some(FoldTerms::new(from[axis], from[from.len() - 1], stride, dilation).count)
+}
+
 fn regroups_axes(graph: &Graph, node: &Node) -> bool {
     let long_axes = |node: &Node| node.ty.shape.iter().copied().filter(|&size| size > 1).collect::<Vec<_>>();
     matches!(node.op, Op::Reshape(_)) && long_axes(node) != long_axes(&graph[node.inputs[0]])
@@ -95,23 +107,34 @@ fn stored_by_demand(graph: &Graph) -> Vec<bool> {
     // `trails`: the node can be the epilogue of a product, which is the cheapest place for it.
     let (mut repeats, mut trails) = (Vec::<bool>::new(), Vec::<bool>::new());
     for (_, node) in graph.nodes() {
-        let is_spreading = matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. });
+        let is_spreading = matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_));
         repeats.push(is_spreading || node.op.is_movement() && repeats[node.inputs[0].0]);
         let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
         trails.push(node.op.is_contraction() || follows);
     }
 
+    // A product that is stored anyway, less its mean say, is cheaper to compute again than to store too.
+    let is_shifted_anchor = |node: &Node| match (&node.op, &node.inputs[..]) {
+        (Op::Map(Func::Sub), &[x, shift]) => graph[x].op.is_contraction() && uses[x.0] > 1 && repeats[shift.0],
+        _ => false,
+    };
+
     let mut is_stored = vec![false; graph.nodes.len()];
     let mut demands = vec![Demand::Nobody; graph.nodes.len()];
     let demand = |demands: &mut [Demand], id: NodeId, more: Demand| {
-        demands[id.0] = if [Demand::Nobody, more].contains(&demands[id.0]) { more } else { Demand::Many };
+        demands[id.0] = match (demands[id.0], more) {
+            (so_far, _) if so_far == Demand::Nobody || so_far == more => more,
+            (Demand::Many, _) | (_, Demand::Many) => Demand::Many,
+            _ => Demand::Several,
+        };
     };
     graph.outputs.iter().chain(&graph.requirements).for_each(|named| is_stored[named.node.0] = true);
     graph.commits.iter().for_each(|commit| demand(&mut demands, commit.value, Demand::One(commit.slot, 0)));
     for (id, node) in graph.nodes().rev() {
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
-            Op::Map(_) => demands[id.0] == Demand::Many,
+            Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
+            Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => !node.op.is_movement(),
         };
         for (operand, &input) in node.inputs.iter().enumerate() {
@@ -120,7 +143,7 @@ fn stored_by_demand(graph: &Graph) -> Vec<bool> {
                 _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
                 Op::Concat { .. } => Demand::One(id, operand),
                 Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
-                Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } if !trails[input.0] => own,
+                Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Fold { .. } if !trails[input.0] => own,
                 _ => Demand::Many,
             };
             demand(&mut demands, input, passed);

@@ -33,6 +33,7 @@ impl fmt::Display for Kernel {
                 Expr::Literal(value) => writeln!(f, "  {id} = {value}"),
                 Expr::Load(tensor, index) => writeln!(f, "  {id} = {tensor}[{index}]"),
                 Expr::Inside(index, bound) => writeln!(f, "  {id} = 0 <= {index} < {bound}"),
+                Expr::Position(index) => writeln!(f, "  {id} = {index}"),
                 Expr::Apply(func, operands) => writeln!(f, "  {id} = {} {}", Op::Map(*func), join(operands, " ")),
                 Expr::Total(lane) => writeln!(f, "  {id} = total {lane}"),
             }?;

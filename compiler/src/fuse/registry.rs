@@ -1,11 +1,11 @@
 //! Gives each stored value its tensor, the first time that a kernel names it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::kernel::{Home, Stored, TensorId};
 use super::recipe::{Form, Recipe};
 use crate::Type;
-use crate::ir::{Graph, NodeId, Op};
+use crate::ir::{Graph, Kind, NodeId, Op};
 use crate::passes::Layout;
 use crate::plan::Role;
 
@@ -16,8 +16,6 @@ pub(super) enum Key {
     Arranged(Recipe),
     /// The value that a state slot is given.
     Committed(NodeId),
-    /// A state slot's value, in the arena, where no commit touches it.
-    Snapshot(NodeId),
     /// The next value of a slot or carry, waiting for the readers of the present one.
     Pending(TensorId),
 }
@@ -27,31 +25,28 @@ pub(super) struct Registry<'a> {
     pub layouts: &'a [Layout],
     pub tensors: Vec<Stored>,
     ids: HashMap<Key, TensorId>,
-    variables: HashSet<TensorId>,
+    /// The values that are computed straight into the slots that they are committed to.
+    pub committed: HashMap<NodeId, NodeId>,
 }
 
 impl<'a> Registry<'a> {
     pub fn new(graph: &'a Graph, layouts: &'a [Layout]) -> Self {
-        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), variables: HashSet::new() }
+        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), committed: HashMap::new() }
     }
 
     pub fn tensor(&mut self, key: Key) -> TensorId {
+        let key = match key {
+            Key::Value(id) => self.committed.get(&id).map_or(key, |&slot| Key::Committed(slot)),
+            _ => key,
+        };
         if let Some(&id) = self.ids.get(&key) {
             return id;
         }
         let tensor = self.describe(&key);
         self.tensors.push(tensor);
         let id = TensorId(self.tensors.len() - 1);
-        if matches!(key, Key::Value(node) if matches!(self.graph[node].op, Op::State(_) | Op::Carry { .. })) {
-            self.variables.insert(id);
-        }
         self.ids.insert(key, id);
         id
-    }
-
-    /// Whether the tensor is a state slot or a carry.
-    pub fn is_variable(&self, tensor: TensorId) -> bool {
-        self.variables.contains(&tensor)
     }
 
     fn describe(&mut self, key: &Key) -> Stored {
@@ -59,7 +54,6 @@ impl<'a> Registry<'a> {
             Key::Value(id) => self.value(id),
             Key::Arranged(ref recipe) => self.weight(recipe.clone()),
             Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
-            Key::Snapshot(slot) => Stored { home: Home::Arena, role: Role::Output, ..self.value(slot) },
             Key::Pending(next) => {
                 let Stored { name, ty, .. } = &self.tensors[next.0];
                 Stored { name: name.clone(), role: Role::Activation, ty: ty.clone(), home: Home::Arena, region: None }
@@ -73,7 +67,11 @@ impl<'a> Registry<'a> {
         let output = graph.outputs.iter().find(|output| output.node == id);
         let activation = Stored {
             name: output.map_or_else(|| self.name(id), |output| output.name.clone()),
-            role: if output.is_some() { Role::Output } else { Role::Activation },
+            role: match output {
+                _ if node.is_backward => Role::Gradient,
+                Some(_) => Role::Output,
+                None => Role::Activation,
+            },
             ty: node.ty.clone(),
             home: Home::Arena,
             region: node.region,
@@ -81,7 +79,10 @@ impl<'a> Registry<'a> {
         match node.op {
             _ if node.is_known => self.weight(recipe),
             Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
-            Op::State(_) => Stored { name: self.name(id), role: Role::State, home: Home::State(recipe), ..activation },
+            Op::State(index) => {
+                let role = if graph.parameters[index].kind == Kind::Training { Role::Optimizer } else { Role::Weight };
+                Stored { role, home: Home::State(recipe), ..activation }
+            }
             Op::Carry { region, .. } => Stored { region: graph.regions[region.0].parent, ..activation },
             Op::Final => Stored { home: Home::Replacing(self.tensor(Key::Value(node.inputs[0]))), ..activation },
             _ => activation,

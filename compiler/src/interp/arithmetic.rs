@@ -10,6 +10,7 @@ pub(super) fn map(func: Func, operands: &[&Array], ty: &Type) -> Result<Array, S
     let (a, b) = (operands[0], operands[operands.len() - 1]);
     Ok(match func {
         Func::Cast(to) => a.cast(to),
+        Func::Detach => a.clone(),
         Func::Select => {
             let pick = |index| if a.get(index) == Scalar::Int(0) { b.get(index) } else { operands[1].get(index) };
             Array::from_scalars(ty.clone(), elements.map(pick))
@@ -61,7 +62,7 @@ fn float(func: Func, a: f64, b: f64) -> f64 {
         Func::Max | Func::Min if a.is_nan() || b.is_nan() => f64::NAN,
         Func::Max => a.max(b),
         Func::Min => a.min(b),
-        Func::Equal | Func::Less | Func::LessEqual | Func::Select | Func::Cast(_) => unreachable!("handled by `map`"),
+        _ => unreachable!("`map` handles {func:?}"),
     }
 }
 
@@ -77,8 +78,29 @@ fn int(func: Func, dtype: DType, a: i64, b: i64) -> Result<i64, String> {
         Func::Rem => a.wrapping_rem(b),
         Func::Max => a.max(b),
         Func::Min => a.min(b),
+        Func::Hash => (mix(mix(a as u32) ^ b as u32) >> 1).into(),
         _ => unreachable!("the verifier allows {func:?} on floats only"),
     }))
+}
+
+/// MurmurHash3's finaliser, as in `scalar.wgsl`.
+fn mix(bits: u32) -> u32 {
+    let bits = bits.wrapping_add(0x9e37_79b9);
+    let bits = (bits ^ bits >> 16).wrapping_mul(0x85eb_ca6b);
+    let bits = (bits ^ bits >> 13).wrapping_mul(0xc2b2_ae35);
+    bits ^ bits >> 16
+}
+
+pub(super) fn fold(x: &Array, axis: usize, stride: usize, dilation: usize, ty: &Type) -> Array {
+    let (windows, length, inner) = (x.shape()[axis], ty.shape[axis], strides(&ty.shape)[axis]);
+    let mut sums = vec![0.0; ty.elements()];
+    for (position, window) in floats(x).chunks(x.shape()[ty.shape.len()]).enumerate() {
+        let start = position / inner / windows * length + position / inner % windows * stride;
+        for (tap, &value) in window.iter().enumerate() {
+            sums[(start + tap * dilation) * inner + position % inner] += f64::from(value);
+        }
+    }
+    Array::from_data(ty.clone(), Vec::from_iter(sums.into_iter().map(|sum| sum as f32)))
 }
 
 pub(super) fn reduce(kind: Reduction, x: &Array, axes: &[usize], ty: &Type) -> Result<Array, String> {

@@ -125,6 +125,8 @@ impl<'a> Evaluator<'a> {
 pub(crate) fn apply(op: &Op, operands: &[&Array], ty: &Type) -> Result<Array, String> {
     Ok(match (op, operands) {
         (Op::Constant(array), []) | (Op::Carry { .. }, &[array]) => array.clone(),
+        (&Op::Iota(length), []) => Array::from_data(ty.clone(), Vec::from_iter(0..length as i64)),
+        (&Op::Fold { axis, stride, dilation, .. }, [x]) => arithmetic::fold(x, axis, stride, dilation, ty),
         (Op::Map(func), _) => arithmetic::map(*func, operands, ty)?,
         (Op::Reduce { kind, axes }, [x]) => arithmetic::reduce(*kind, x, axes, ty)?,
         (Op::MatMul, [a, b]) => arithmetic::matmul(a, b, ty),

@@ -15,13 +15,15 @@ pub(crate) struct Builder {
     pub graph: Graph,
     /// The layer that new nodes belong to.
     pub layer: Arc<str>,
+    pub is_backward: bool,
     existing: HashMap<(Op, Vec<NodeId>), NodeId>,
 }
 
 impl Builder {
     /// Continues `graph`.
     pub fn new(graph: Graph) -> Self {
-        Self { graph, layer: "".into(), existing: HashMap::new() }
+        let existing = graph.nodes().map(|(id, node)| ((node.op.clone(), node.inputs.clone()), id)).collect();
+        Self { graph, layer: "".into(), is_backward: false, existing }
     }
 
     pub fn push(&mut self, op: Op, inputs: &[NodeId]) -> Result<NodeId, String> {
@@ -37,14 +39,15 @@ impl Builder {
         let id = NodeId(self.graph.nodes.len());
         let (op, inputs) = key.clone();
         let is_known = is_known(&self.graph, &op, &inputs);
-        self.graph.nodes.push(Node { op, inputs, ty, region, is_known, layer: self.layer.clone() });
+        let (layer, is_backward) = (self.layer.clone(), self.is_backward);
+        self.graph.nodes.push(Node { op, inputs, ty, region, is_known, is_backward, layer });
         self.existing.insert(key, id);
         Ok(id)
     }
 
     fn simplified(&mut self, op: &Op, inputs: &[NodeId], ty: &Type) -> Result<Option<NodeId>, String> {
         let Some(&first) = inputs.first() else { return Ok(None) };
-        if matches!(op, Op::Carry { .. } | Op::Final) {
+        if matches!(op, Op::Carry { .. } | Op::Final) || *op == Op::Map(Func::Detach) && ty.elements() > 0 {
             return Ok(None);
         }
         if ty.elements() == 0 {
@@ -107,5 +110,6 @@ impl Builder {
 }
 
 pub(super) fn is_known(graph: &Graph, op: &Op, inputs: &[NodeId]) -> bool {
-    !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. }) && inputs.iter().all(|&id| graph[id].is_known)
+    !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. } | Op::Map(Func::Detach))
+        && inputs.iter().all(|&id| graph[id].is_known)
 }

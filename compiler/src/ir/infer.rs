@@ -17,6 +17,12 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
         (Op::Input { ty, .. }, []) => Some(ty.clone()),
         (Op::Weight(index) | Op::State(index), []) => Some(graph.parameters.get(*index)?.ty.clone()),
         (Op::Constant(array), []) => Some(array.ty().clone()),
+        (&Op::Iota(length), []) => Some(Type::new(DType::I32, [length])),
+        (&Op::Fold { axis, length, stride, dilation }, [x]) if x.dtype.is_float() => {
+            let (&size, rest) = x.shape.split_last()?;
+            (window_count(length, size, stride, dilation)? == *rest.get(axis)?)
+                .then(|| like(x, with(rest, axis, length)))
+        }
         (Op::Map(func), [first, rest @ ..]) if rest.iter().all(|x| x.shape == first.shape) => {
             Some(Type::new(mapped(*func, &types.iter().map(|x| x.dtype).collect::<Vec<_>>())?, &*first.shape))
         }
@@ -85,6 +91,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
     use Func::*;
     match (func, operands) {
         (Cast(to), [_]) => Some(to),
+        (Detach, &[x]) | (Hash, &[x @ DType::I32, DType::I32]) => Some(x),
         (Neg | Abs, &[x]) if x != DType::Bool => Some(x),
         (Floor | Ceil | Round | Sqrt | Exp | Log | Sin | Cos | Tanh | Sigmoid | Erf, &[x]) if x.is_float() => Some(x),
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),

@@ -14,6 +14,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use builder::Builder;
+pub(crate) use op::FoldTerms;
 pub use op::{Conv, Func, Op, Reduction};
 pub use verify::InvalidGraph;
 
@@ -46,6 +47,8 @@ pub struct Node {
     pub region: Option<RegionId>,
     /// Whether the value depends on constants and frozen weights alone, so that it is computed ahead of time.
     pub is_known: bool,
+    /// Whether the node computes a gradient or an update.
+    pub is_backward: bool,
     pub layer: Arc<str>,
 }
 
@@ -55,6 +58,25 @@ pub struct Parameter {
     pub name: String,
     pub ty: Type,
     pub init: Init,
+    pub kind: Kind,
+    /// For a state slot, the axis that is stored innermost if it is not the last.
+    pub(crate) innermost: Option<usize>,
+}
+
+impl Parameter {
+    pub fn new(name: impl Into<String>, ty: Type, init: Init, kind: Kind) -> Self {
+        Self { name: name.into(), ty, init, kind, innermost: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Gets a gradient unless others are asked for.
+    Trainable,
+    /// Part of the model but not trained, as a running mean is.
+    Buffer,
+    /// No part of the model: an optimiser's moment, or the count of random draws.
+    Training,
 }
 
 /// Where a parameter's values come from when no checkpoint gives them.
@@ -133,6 +155,26 @@ impl Graph {
         };
         self.outputs = names.iter().map(|name| find(name.as_ref())).collect::<Result<_, _>>()?;
         Ok(self)
+    }
+
+    /// Makes state slots of the parameters that `becomes_state` gives a replacement for.
+    pub(crate) fn thaw(&mut self, becomes_state: impl Fn(&Parameter) -> Option<Parameter>) {
+        for index in 0..self.nodes.len() {
+            if let Op::Weight(parameter) | Op::State(parameter) = self.nodes[index].op
+                && let Some(slot) = becomes_state(&self.parameters[parameter])
+            {
+                (self.nodes[index].op, self.parameters[parameter]) = (Op::State(parameter), slot);
+            }
+            self.nodes[index].is_known = builder::is_known(self, &self.nodes[index].op, &self.nodes[index].inputs);
+        }
+    }
+
+    /// The parameter that a node stands for.
+    pub(crate) fn parameter_at(&self, id: NodeId) -> Option<&Parameter> {
+        match self[id].op {
+            Op::Weight(index) | Op::State(index) => Some(&self.parameters[index]),
+            _ => None,
+        }
     }
 
     /// The nodes whose values a run hands over: outputs, requirements and commits.

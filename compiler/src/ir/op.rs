@@ -15,6 +15,8 @@ pub enum Op {
     /// A parameter that commits change, as it was when the run began. It is never folded.
     State(usize),
     Constant(Array),
+    /// The `i32` numbers from 0 up to this one. A kernel computes them, so they take no memory.
+    Iota(usize),
     /// A scalar function of operands that all have the result's shape.
     Map(Func),
     Reshape(Vec<usize>),
@@ -39,6 +41,13 @@ pub enum Op {
     Unfold {
         axis: usize,
         size: usize,
+        stride: usize,
+        dilation: usize,
+    },
+    /// The adjoint of [`Op::Unfold`]: adds each element of each window to its place on an axis of `length`.
+    Fold {
+        axis: usize,
+        length: usize,
         stride: usize,
         dilation: usize,
     },
@@ -105,6 +114,21 @@ impl Op {
     }
 }
 
+/// How the terms of one element of a [`Op::Fold`] are found. Its place is `window * stride + tap * dilation`, and
+/// either the windows or the taps are tried in turn.
+pub(crate) struct FoldTerms {
+    pub tries_windows: bool,
+    pub count: usize,
+}
+
+impl FoldTerms {
+    pub fn new(windows: usize, taps: usize, stride: usize, dilation: usize) -> Self {
+        let count = |choices: usize, step, other_step| if step == 1 { choices.div_ceil(other_step) } else { choices };
+        let (by_window, by_tap) = (count(windows, stride, dilation), count(taps, dilation, stride));
+        Self { tries_windows: by_window < by_tap, count: by_window.min(by_tap) }
+    }
+}
+
 /// One entry per spatial axis in each list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
@@ -148,6 +172,10 @@ pub enum Func {
     /// Condition, value if true, value if false.
     Select,
     Cast(DType),
+    /// The operand itself, but with no gradient, and never computed ahead of time.
+    Detach,
+    /// 31 well-mixed bits of two `i32`s.
+    Hash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -18,6 +18,10 @@ impl fmt::Display for Op {
                 }
                 None => write!(f, "constant [{}]", join(array.scalars(), ", ")),
             },
+            Op::Iota(_) => write!(f, "iota"),
+            Op::Fold { axis, stride, dilation, .. } => {
+                write!(f, "fold(axis {axis}, stride {stride}, dilation {dilation})")
+            }
             Op::Map(func) => f.write_str(&format!("{func:?}").to_lowercase()),
             Op::Reshape(shape) => write!(f, "reshape{shape:?}"),
             Op::Permute(order) => write!(f, "permute{order:?}"),
@@ -57,7 +61,7 @@ impl fmt::Display for Graph {
             match node.op {
                 Op::Input { position, .. } => writeln!(f, " {:?}", self.inputs[position].name)?,
                 Op::Weight(index) | Op::State(index) => writeln!(f, " {:?}", self.parameters[index].name)?,
-                Op::Constant(_) => writeln!(f)?,
+                Op::Constant(_) | Op::Iota(_) => writeln!(f)?,
                 _ if node.layer.is_empty() => writeln!(f, " {}", join(&node.inputs, " "))?,
                 _ => writeln!(f, " {}  # {}", join(&node.inputs, " "), node.layer)?,
             }

@@ -6,5 +6,5 @@ mod place;
 mod schedule;
 
 pub(crate) use liveness::Lifetimes;
-pub(crate) use place::{Placement, place};
+pub(crate) use place::{Placement, Resident, place};
 pub(crate) use schedule::{Unit, schedule};

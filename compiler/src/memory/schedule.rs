@@ -15,7 +15,8 @@ pub(crate) enum Unit {
 
 #[derive(Clone, Copy)]
 enum Strategy {
-    /// The model's own order, which usually finishes one branch before it starts the next.
+    /// The model's own order, which usually finishes one branch before it starts the next. Whatever takes no arena
+    /// bytes goes first, so each weight is updated, and its gradient freed, as early as is safe.
     AsWritten,
     /// Of the units that can run, the one that adds the fewest live bytes.
     LeastGrowth,
@@ -62,7 +63,10 @@ fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: u
             taken - groups[group].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum::<i64>()
         };
         let next = match strategy {
-            Strategy::AsWritten => ready.first(),
+            Strategy::AsWritten => ready
+                .iter()
+                .find(|&&group| groups[group].writes.iter().all(|id| arena_bytes(id) == 0))
+                .or(ready.first()),
             Strategy::LeastGrowth => ready.iter().min_by_key(growth),
         };
         let Some(&next) = next else { return units };

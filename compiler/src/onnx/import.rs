@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::node::{Fault, Node};
 use super::{ImportError, Model, layer_of, ops, proto, tensor, unsupported_among};
-use crate::ir::{Op, Parameter, UnknownLayer};
+use crate::ir::{Kind, Op, Parameter, UnknownLayer};
 use crate::{Graph, Init, Shapes, Tensor, Tracer};
 
 impl Model {
@@ -90,12 +90,19 @@ impl<'t> Scope<'t> {
         Ok(())
     }
 
+    /// ONNX does not say what is trained; a batch norm's statistics are not.
+    fn kind_of(&self, name: &str) -> Kind {
+        let norms = self.model.graph.nodes.iter().filter(|node| node.op_type == "BatchNormalization");
+        let is_statistic = norms.flat_map(|node| node.inputs.iter().skip(3)).any(|input| input == name);
+        if is_statistic { Kind::Buffer } else { Kind::Trainable }
+    }
+
     /// An initialiser is read when it is first needed.
     fn value(&mut self, name: &str) -> Result<Option<Tensor<'t>>, String> {
         if let Some((name, stored)) = self.initializers.remove_entry(name) {
             let array = tensor::decode(stored, &self.model.folder).map_err(|cause| format!("`{name}`: {cause}"))?;
             let value = if array.dtype().is_float() && !array.shape().is_empty() {
-                let parameter = Parameter { name: name.into(), ty: array.ty().clone(), init: Init::Given(array) };
+                let parameter = Parameter::new(name, array.ty().clone(), Init::Given(array), self.kind_of(name));
                 self.tracer.parameter(Op::Weight, parameter)
             } else {
                 self.tracer.constant(array)

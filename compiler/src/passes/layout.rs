@@ -2,6 +2,7 @@
 //! every address, no layout ever needs a transposition of its own.
 
 use crate::ir::{Graph, Node, Op};
+use crate::shape::strides;
 
 /// Row-major, except that one axis may be moved innermost: axis 1 gives channels-last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,6 +35,9 @@ pub(crate) fn choose_layouts(graph: &Graph) -> Vec<Layout> {
             layouts[node.inputs[1].0] = Layout { innermost: Some(0) };
         }
     }
+    for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_))) {
+        layouts[commit.value.0] = layouts[commit.slot.0];
+    }
     for named in graph.outputs.iter().chain(&graph.requirements) {
         layouts[named.node.0] = Layout::default();
     }
@@ -44,7 +48,9 @@ fn innermost_axis(graph: &Graph, node: &Node, layouts: &[Layout]) -> Option<usiz
     let of = |operand: usize| layouts[node.inputs[operand].0].innermost;
     match &node.op {
         _ if node.is_known => None,
+        Op::State(index) => graph.parameters[*index].innermost,
         Op::Conv(_) => Some(1),
+        Op::Fold { .. } => of(0).filter(|&axis| axis < node.ty.shape.len()),
         Op::Map(_) | Op::Concat { .. } => (0..node.inputs.len()).find_map(of),
         Op::Broadcast(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Unfold { .. } | Op::Reduce { .. } => of(0),
         Op::Chunk { .. } | Op::Collect { .. } => of(1),
@@ -53,9 +59,8 @@ fn innermost_axis(graph: &Graph, node: &Node, layouts: &[Layout]) -> Option<usiz
             .filter(|kept| kept != axis)
             .map(|kept| if kept < *axis { kept } else { kept + graph[node.inputs[1]].ty.shape.len() - 1 }),
         Op::Reshape(shape) => {
-            let span = |shape: &[usize], axis: usize| (shape[..axis].iter().product::<usize>(), shape[axis]);
-            let kept = span(&graph[node.inputs[0]].ty.shape, of(0)?);
-            (0..shape.len()).find(|&axis| span(shape, axis) == kept)
+            let kept = strides(&graph[node.inputs[0]].ty.shape)[of(0)?];
+            strides(shape).into_iter().position(|stride| stride == kept)
         }
         _ => None,
     }

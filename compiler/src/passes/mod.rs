@@ -2,18 +2,41 @@
 
 mod fold_affine;
 mod layout;
+mod share;
 mod split;
 
 pub(crate) use layout::{Layout, choose_layouts};
+pub(crate) use share::share_state;
 
-use crate::ir::{Commit, Graph, Named, NodeId};
+use crate::ir::{Commit, Func, Graph, Named, NodeId, Op};
 use crate::{Target, Tensor, TraceError, Tracer};
 
 pub(crate) fn simplify(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
-    let graph = prune(graph)?;
+    let graph = drop_detaches(graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
     let graph = split::split_to_limits(&graph, target)?;
-    prune(&graph)
+    copy_returned_slots(prune(&graph)?)
+}
+
+/// A slot has a layout of its own and changes during the run, so the host gets a copy.
+fn copy_returned_slots(graph: Graph) -> Result<Graph, TraceError> {
+    let tracer = Tracer::resume(graph);
+    let mut outputs = tracer.graph().outputs.clone();
+    for output in &mut outputs {
+        if matches!(tracer.graph()[output.node].op, Op::State(_)) {
+            output.node = tracer.tensor(output.node).detach().id;
+        }
+    }
+    tracer.edit(|graph| graph.outputs = outputs);
+    tracer.finish()
+}
+
+/// Gradients are taken by now, so a detach matters only where it keeps work from being done ahead of time.
+fn drop_detaches(graph: &Graph) -> Result<Graph, TraceError> {
+    rewrite(graph, |id, operands| {
+        let is_idle = graph[id].op == Op::Map(Func::Detach) && !graph[graph[id].inputs[0]].is_known;
+        is_idle.then(|| operands[0])
+    })
 }
 
 fn prune(graph: &Graph) -> Result<Graph, TraceError> {
@@ -31,6 +54,7 @@ fn rewrite(
     for id in graph.ancestors(graph.roots().chain(graph.inputs.iter().map(|input| input.node))) {
         let node = &graph[id];
         tracer.enter(node.layer.clone());
+        tracer.set_backward(node.is_backward);
         let operands: Vec<_> = node.inputs.iter().map(|input| tracer.tensor(new[input.0])).collect();
         new[id.0] = rule(id, &operands).unwrap_or_else(|| tracer.push(node.op.clone(), &operands)).id;
     }

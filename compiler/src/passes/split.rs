@@ -5,20 +5,23 @@
 
 use super::rewrite;
 use crate::fuse::WIDEST_PANEL;
-use crate::ir::{Conv, Graph, Op, Reduction};
+use crate::ir::{Conv, FoldTerms, Graph, Op, Reduction};
 use crate::shape::{permuted, with};
-use crate::{Array, Target, Tensor, TraceError, Type};
+use crate::{Array, DeviceClass, Target, Tensor, TraceError, Type};
 
 const LONGEST_REDUCTION: usize = 4096;
 const LONGEST_MATMUL: usize = 32_768;
 const LONGEST_CONV: usize = 16_384;
+const LONGEST_FOLD: usize = 16;
+const SHORTEST_PART: usize = 512;
 
 pub(super) fn split_to_limits(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
     rewrite(graph, |id, operands| match (&graph[id].op, operands) {
         _ if graph[id].is_known => None,
         (Op::Reduce { kind, axes }, &[x]) => Some(reduce(x, *kind, axes)),
         (Op::MatMul, &[a, b]) if graph[graph[id].inputs[1]].is_known => Some(matmul_by_columns(a, b, target)),
-        (Op::MatMul, &[a, b]) => Some(matmul(a, b)),
+        (Op::MatMul, &[a, b]) => Some(matmul(a, b, target)),
+        (&Op::Fold { axis, length, stride, dilation }, &[x]) => Some(fold(x, axis, length, stride, dilation)),
         (Op::Conv(settings), &[x, weight]) => Some(conv(x, weight, settings)),
         _ => None,
     })
@@ -49,25 +52,32 @@ fn blocks<'t>(x: Tensor<'t>, axis: usize, longest: usize, fill: impl crate::trac
 
 fn matmul_by_columns<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
     let columns = b.dim(-1);
-    // The depth is padded when it is split and packed, by far less than this allows for.
-    let column_bytes = 4 * (b.ty().elements() / columns / b.dim(-2)) * (b.dim(-2) + b.dim(-2) / 1024 + 4);
+    // The depth is padded when it is split and packed, by less than this allows for.
+    let column_bytes = 4 * (b.ty().elements() / columns / b.dim(-2)) * (b.dim(-2) + b.dim(-2) / 64 + 4);
     let widest = target.max_binding.0 as usize / column_bytes / WIDEST_PANEL * WIDEST_PANEL;
     if widest == 0 || columns <= widest {
-        return matmul(a, b);
+        return matmul(a, b, target);
     }
     let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(WIDEST_PANEL);
-    let piece = |start: usize| matmul(a, b.narrow(-1, start, width.min(columns - start)));
+    let piece = |start: usize| matmul(a, b.narrow(-1, start, width.min(columns - start)), target);
     a.tracer().concat(&(0..columns).step_by(width).map(piece).collect::<Vec<_>>(), -1)
 }
 
-fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
-    let rank = a.rank();
-    if a.dim(-1) <= LONGEST_MATMUL {
+/// A deep product with few results, as a weight's gradient is, is split too, so that it gives the device enough to do.
+fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
+    let (rank, depth) = (a.rank(), a.dim(-1));
+    let enough_results = if target.class == DeviceClass::Gpu { 1 << 19 } else { 1 << 14 };
+    let wanted_parts = enough_results / (a.ty().elements() / depth).saturating_mul(b.dim(-1));
+    let longest = match wanted_parts.min(depth / SHORTEST_PART) {
+        parts @ 2.. if a.dim(-2) > 1 => depth.div_ceil(parts).min(LONGEST_MATMUL),
+        _ => LONGEST_MATMUL,
+    };
+    if depth <= longest {
         return a.tracer().push(Op::MatMul, &[a, b]);
     }
     let shape = with(&a.shape(), rank - 1, b.dim(-1));
-    let a = blocks(a, rank - 1, LONGEST_REDUCTION, 0.0).transpose(-3, -2);
-    let partials = matmul(a, blocks(b, rank - 2, LONGEST_REDUCTION, 0.0));
+    let a = blocks(a, rank - 1, longest, 0.0).transpose(-3, -2);
+    let partials = a.tracer().push(Op::MatMul, &[a, blocks(b, rank - 2, longest, 0.0)]);
     reduce(partials, Reduction::Sum, &[rank - 2]).reshape(shape)
 }
 
@@ -92,4 +102,18 @@ fn conv<'t>(x: Tensor<'t>, weight: Tensor<'t>, settings: &Conv) -> Tensor<'t> {
     };
     let half = filters[axis] / 2;
     part(0, half) + part(half, filters[axis] - half)
+}
+
+/// A fold's terms are written out, so a long window is folded in halves.
+fn fold(x: Tensor<'_>, axis: usize, length: usize, stride: usize, dilation: usize) -> Tensor<'_> {
+    let taps = x.dim(-1);
+    if FoldTerms::new(x.shape()[axis], taps, stride, dilation).count <= LONGEST_FOLD {
+        return x.tracer().push(Op::Fold { axis, length, stride, dilation }, &[x]);
+    }
+    let part = |start: usize, count: usize| {
+        let margins = (start * dilation, (taps - start - count) * dilation);
+        let folded = fold(x.narrow(-1, start, count), axis, length - margins.0 - margins.1, stride, dilation);
+        folded.pad(&with(&vec![(0, 0); folded.rank()], axis, margins), 0.0)
+    };
+    part(0, taps / 2) + part(taps / 2, taps - taps / 2)
 }

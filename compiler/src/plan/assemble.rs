@@ -2,47 +2,53 @@
 
 use std::collections::HashMap;
 
-use super::{Dispatch, Handover, PlacedTensor, Plan, Port, Space, Staging, Step};
+use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Port, Space, Staging, Step};
 use crate::fuse::{Home, Kernels};
 use crate::memory::{Lifetimes, Placement, Unit};
+use crate::program::Lowered;
 use crate::{Bytes, CompileError, Target, codegen};
 
-pub(crate) fn assemble(
-    kernels: &Kernels,
-    schedule: &[Unit],
-    lifetimes: &Lifetimes,
-    placement: Placement,
-    target: &Target,
-) -> Result<Plan, CompileError> {
-    let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), shader_ids: HashMap::new() };
-    let (steps, handovers) = assembly.steps(schedule)?;
-    let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
-        name: tensor.name.clone(),
-        role: tensor.role,
-        ty: tensor.ty.clone(),
-        bytes: tensor.bytes(),
-        location: placement.locations[id.0],
-        span: lifetimes.spans[id.0],
-    });
-    let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
-    let resident = placement.buffers.iter().filter(|buffer| buffer.space != Space::Arena).map(|buffer| buffer.bytes.0);
+pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
+    let staging = staging(lowered, placement);
+    let plan = |(Lowered { kernels, schedule, lifetimes, .. }, locations): (&Lowered, &Vec<Location>)| {
+        let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), shader_ids: HashMap::new() };
+        let (steps, handovers) = assembly.steps(schedule)?;
+        let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
+            name: tensor.name.clone(),
+            role: tensor.role,
+            ty: tensor.ty.clone(),
+            bytes: tensor.bytes(),
+            location: locations[id.0],
+            span: lifetimes.spans[id.0],
+        });
+        Ok(Plan {
+            target: target.clone(),
+            staging,
+            tensors: tensors.collect(),
+            buffers: placement.buffers.clone(),
+            shaders: assembly.shaders,
+            inputs: kernels.inputs.clone(),
+            outputs: kernels.outputs.clone(),
+            requirements: kernels.requirements.clone(),
+            steps,
+            handovers,
+            lower_bound: lifetimes.peak(),
+        })
+    };
+    lowered.iter().zip(&placement.locations).map(plan).collect()
+}
+
+/// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.
+fn staging(lowered: &[Lowered], placement: &Placement) -> Staging {
+    let resident = |space| placement.buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
+    let (mut up, mut down) = (resident(Space::Weights) + resident(Space::State), resident(Space::State));
+    for Lowered { kernels, .. } in lowered {
+        let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
+        up = up.max(bytes_of(&kernels.inputs));
+        down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements));
+    }
     let slot = |bytes: u64| Bytes(bytes.max(16)).min(Staging::LARGEST_SLOT);
-    Ok(Plan {
-        target: target.clone(),
-        staging: Staging {
-            upload_slot: slot(bytes_of(&kernels.inputs).max(resident.sum())),
-            download_slot: slot(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements)),
-        },
-        tensors: tensors.collect(),
-        buffers: placement.buffers,
-        shaders: assembly.shaders,
-        inputs: kernels.inputs.clone(),
-        outputs: kernels.outputs.clone(),
-        requirements: kernels.requirements.clone(),
-        steps,
-        handovers,
-        lower_bound: lifetimes.peak(),
-    })
+    Staging { upload_slot: slot(up), download_slot: slot(down) }
 }
 
 struct Assembly<'a> {

@@ -61,10 +61,13 @@ impl Staging {
 pub enum Role {
     Input,
     Activation,
+    /// An activation that backward reads.
+    Saved,
     Gradient,
     Output,
     Weight,
-    State,
+    /// An optimiser's moment or counter.
+    Optimizer,
 }
 
 #[derive(Clone, Debug)]
@@ -171,8 +174,12 @@ impl Plan {
         self.tensors.iter().filter(|tensor| self.buffers[tensor.location.buffer].space == Space::Arena)
     }
 
+    /// The sum over tensors; a slot and its next value count once.
     pub fn bytes_of(&self, role: Role) -> Bytes {
-        Bytes(self.tensors.iter().filter(|tensor| tensor.role == role).map(|tensor| tensor.bytes.0).sum())
+        let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
+            tensor.role == role && self.handovers.iter().all(|handover| handover.next.0 != id)
+        };
+        Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }
 
     /// Each dispatch once, in order, with the number of times that one run executes it.

@@ -48,7 +48,7 @@ macro_rules! functions {
 impl<'t> Tensor<'t> {
     functions!(
         abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, log: Log, sin: Sin, cos: Cos,
-        tanh: Tanh, sigmoid: Sigmoid, erf: Erf;
+        tanh: Tanh, sigmoid: Sigmoid, erf: Erf, detach: Detach;
         maximum: Max, minimum: Min, equal: Equal, less: Less, less_equal: LessEqual
     );
 
@@ -79,6 +79,11 @@ impl<'t> Tensor<'t> {
         self.map(Func::Select, &[if_true, if_false.beside(if_true)])
     }
 
+    /// A tensor of this one's type and shape, full of `value`.
+    pub fn full_like(self, value: f32) -> Self {
+        value.beside(self).broadcast_to(self.shape())
+    }
+
     pub fn cast(self, dtype: DType) -> Self {
         self.map(Func::Cast(dtype), &[])
     }
@@ -92,7 +97,7 @@ impl<'t> Tensor<'t> {
     }
 
     pub fn leaky_relu(self, slope: impl Operand<'t>) -> Self {
-        self.less(0.0).select(self * slope, self)
+        self.greater(0.0).select(self, self * slope)
     }
 
     pub fn silu(self) -> Self {
@@ -110,7 +115,8 @@ impl<'t> Tensor<'t> {
 
     pub fn softplus(self) -> Self {
         // Only a negative number is exponentiated, so nothing overflows.
-        self.relu() + ((-self.abs()).exp() + 1.0).log()
+        let is_negative = self.less(0.0);
+        (!is_negative).select(self, 0.0) + (is_negative.select(self, -self).exp() + 1.0).log()
     }
 
     pub(crate) fn map(self, func: Func, others: &[Self]) -> Self {

@@ -15,9 +15,12 @@
 //! # Ok::<(), tenure_compiler::TraceError>(())
 //! ```
 
+mod adjoint;
 mod elementwise;
+mod loss;
 mod movement;
 mod nn;
+mod random;
 mod repeat;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -28,7 +31,7 @@ pub use nn::Pool;
 pub use repeat::Body;
 
 use crate::interp::Evaluator;
-use crate::ir::{Builder, Commit, Graph, Init, Named, NodeId, Op, Parameter, RegionId};
+use crate::ir::{Builder, Commit, Graph, Init, Kind, Named, NodeId, Op, Parameter, RegionId};
 use crate::{Array, DType, OwnWeights, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +41,24 @@ pub struct TraceError {
     pub cause: String,
 }
 
+/// How layers that differ between training and evaluation are traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    /// Batch norm takes its statistics from the batch, and updates the stored ones.
+    pub batch_statistics: bool,
+    /// Dropout drops, with masks that depend on this seed.
+    pub dropout_seed: Option<u64>,
+}
+
+impl Mode {
+    pub const EVALUATION: Self = Self { batch_statistics: false, dropout_seed: None };
+    pub const TRAINING: Self = Self { batch_statistics: true, dropout_seed: Some(0) };
+}
+
 pub struct Tracer {
+    mode: Mode,
+    /// The slot that counts the runs, once a random tensor needs it, and how many have been drawn.
+    draws: Cell<Option<(NodeId, i64)>>,
     builder: RefCell<Builder>,
     error: RefCell<Option<TraceError>>,
     /// The repeat region whose body is being traced.
@@ -64,7 +84,16 @@ impl Tracer {
     }
 
     pub(crate) fn resume(graph: Graph) -> Self {
-        Self { builder: RefCell::new(Builder::new(graph)), error: RefCell::default(), region: Cell::default() }
+        let (mode, draws, error, region) = Default::default();
+        Self { mode, draws, builder: RefCell::new(Builder::new(graph)), error, region }
+    }
+
+    pub fn with_mode(mode: Mode) -> Self {
+        Self { mode, ..Self::default() }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
     }
 
     /// An `f32` input.
@@ -79,14 +108,19 @@ impl Tracer {
         input
     }
 
-    /// A frozen `f32` parameter, named `name` under the current layer.
+    /// A trainable `f32` parameter, which is frozen unless an optimiser is appended. It is named `name` under the current layer.
     pub fn weight(&self, name: &str, shape: impl Into<Vec<usize>>, init: Init) -> Tensor<'_> {
-        self.parameter(Op::Weight, Parameter { name: self.path(name), ty: Type::new(DType::F32, shape), init })
+        self.parameter(Op::Weight, Parameter::new(self.path(name), Type::new(DType::F32, shape), init, Kind::Trainable))
+    }
+
+    /// A frozen `f32` parameter that is never trained.
+    pub fn buffer(&self, name: &str, shape: impl Into<Vec<usize>>, init: Init) -> Tensor<'_> {
+        self.parameter(Op::Weight, Parameter::new(self.path(name), Type::new(DType::F32, shape), init, Kind::Buffer))
     }
 
     /// An `f32` parameter that lives on the device from run to run. It reads as it was when the run began.
     pub fn state(&self, name: &str, shape: impl Into<Vec<usize>>, init: Init) -> Tensor<'_> {
-        self.parameter(Op::State, Parameter { name: self.path(name), ty: Type::new(DType::F32, shape), init })
+        self.parameter(Op::State, Parameter::new(self.path(name), Type::new(DType::F32, shape), init, Kind::Buffer))
     }
 
     pub(crate) fn parameter(&self, op: fn(usize) -> Op, parameter: Parameter) -> Tensor<'_> {
@@ -107,6 +141,11 @@ impl Tracer {
     pub fn ints(&self, values: impl IntoIterator<Item = i64>) -> Tensor<'_> {
         let values = Vec::from_iter(values);
         self.constant(Array::from_data(Type::new(DType::I64, [values.len()]), values))
+    }
+
+    /// The `i32` numbers from 0 to `length - 1`.
+    pub fn iota(&self, length: usize) -> Tensor<'_> {
+        self.push(Op::Iota(length), &[])
     }
 
     pub fn output(&self, name: &str, value: Tensor<'_>) {
@@ -164,6 +203,10 @@ impl Tracer {
         self.scalar(DType::F32, Scalar::Float(f32::NAN))
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.error.borrow().is_some()
+    }
+
     pub(crate) fn status(&self) -> Result<(), TraceError> {
         self.error.take().map_or(Ok(()), Err)
     }
@@ -171,6 +214,11 @@ impl Tracer {
     /// Sets the layer that new nodes belong to, and returns the one before.
     pub(crate) fn enter(&self, layer: Arc<str>) -> Arc<str> {
         std::mem::replace(&mut self.builder.borrow_mut().layer, layer)
+    }
+
+    /// Sets whether new nodes belong to the backward pass, and returns whether they did before.
+    pub(crate) fn set_backward(&self, is_backward: bool) -> bool {
+        std::mem::replace(&mut self.builder.borrow_mut().is_backward, is_backward)
     }
 
     pub(crate) fn push(&self, op: Op, inputs: &[Tensor<'_>]) -> Tensor<'_> {
@@ -193,7 +241,7 @@ impl Tracer {
         change(&mut self.builder.borrow_mut().graph);
     }
 
-    fn check_owner(&self, tensor: Tensor<'_>) {
+    pub(crate) fn check_owner(&self, tensor: Tensor<'_>) {
         if !std::ptr::eq(tensor.tracer, self) {
             self.fail("a tensor belongs to another tracer");
         }
@@ -269,7 +317,7 @@ impl<'t> Tensor<'t> {
         })
     }
 
-    fn apply(self, op: Op) -> Self {
+    pub(crate) fn apply(self, op: Op) -> Self {
         self.tracer.push(op, &[self])
     }
 

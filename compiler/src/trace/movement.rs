@@ -73,6 +73,11 @@ impl<'t> Tensor<'t> {
         self.along(axis, |axis| self.apply(Op::Unfold { axis, size, stride, dilation }))
     }
 
+    /// Adds windows such as [`unfold`](Self::unfold) gives back onto an axis of `length`.
+    pub fn fold(self, axis: usize, length: usize, stride: usize, dilation: usize) -> Self {
+        self.apply(Op::Fold { axis, length, stride, dilation })
+    }
+
     /// Replaces `axis` by the axes of `indices`. A negative index counts from the end; one out of range is an error.
     pub fn gather(self, axis: isize, indices: Self) -> Self {
         if indices.dtype().is_float() || indices.dtype() == DType::Bool {

@@ -73,12 +73,12 @@ impl<'t> Tensor<'t> {
 
     pub fn softmax(self, axis: isize) -> Self {
         // Subtracting the row's maximum keeps exp finite.
-        let powers = (self - self.max_over(&[axis], true)).exp();
+        let powers = (self - self.max_over(&[axis], true).detach()).exp();
         powers / powers.sum(&[axis], true)
     }
 
     pub fn log_softmax(self, axis: isize) -> Self {
-        let shifted = self - self.max_over(&[axis], true);
+        let shifted = self - self.max_over(&[axis], true).detach();
         shifted - shifted.exp().sum(&[axis], true).log()
     }
 
@@ -92,6 +92,16 @@ impl<'t> Tensor<'t> {
     pub fn batch_norm(self, [weight, bias, mean, variance]: [Self; 4], epsilon: f32) -> Self {
         let scale = weight / (variance + epsilon).sqrt();
         self * scale.per_channel_of(self) + (bias - mean * scale).per_channel_of(self)
+    }
+
+    /// Batch normalisation by the batch's own statistics. Also gives its mean and biased variance, without gradients.
+    pub fn batch_norm_training(self, [weight, bias]: [Self; 2], epsilon: f32) -> (Self, [Self; 2]) {
+        let axes = Vec::from_iter((0..self.rank() as isize).filter(|&axis| axis != 1));
+        let mean = self.mean(&axes, false);
+        let centred = self - mean.per_channel_of(self);
+        let variance = (centred * centred).mean(&axes, false);
+        let scale = weight / (variance + epsilon).sqrt();
+        (centred * scale.per_channel_of(self) + bias.per_channel_of(self), [mean.detach(), variance.detach()])
     }
 
     /// This vector, shaped to broadcast along axis 1 of `x`.

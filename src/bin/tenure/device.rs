@@ -57,8 +57,12 @@ impl DeviceArgs {
 
 impl Session {
     pub fn load(&self, graph: &Graph, weights: &dyn Weights) -> Result<Executor> {
+        self.load_all(std::slice::from_ref(graph), weights)
+    }
+
+    pub fn load_all(&self, graphs: &[Graph], weights: &dyn Weights) -> Result<Executor> {
         let bar = terminal::counter("compiling and loading", 0);
-        let program = tenure::compile(graph, &Options::default(), &self.target)?;
+        let program = tenure::compile_all(graphs, &Options::default(), &self.target)?;
         let progress = |done: usize, total: usize| {
             bar.set_length(total as u64);
             bar.set_position(done as u64);

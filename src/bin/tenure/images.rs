@@ -34,7 +34,18 @@ pub struct ImageArgs {
 }
 
 impl ImageArgs {
+    pub fn is_any_given(&self) -> bool {
+        let sizes = self.resize.is_some() || self.crop.is_some() || self.interpolation.is_some();
+        sizes || self.mean.or(self.std).is_some() || self.preprocess.is_some()
+    }
+
     pub fn preprocess(&self, model: &Model) -> Result<Preprocess> {
+        self.preprocess_from(model, None)
+    }
+
+    /// Images that all have `own_size` keep it, unless an option says otherwise.
+    pub fn preprocess_from(&self, model: &Model, own_size: Option<[usize; 2]>) -> Result<Preprocess> {
+        let resize = self.resize.or(own_size.filter(|_| self.preprocess.is_none()).map(Resize::Exact));
         let base = match &self.preprocess {
             Some(path) => Some(Preprocess::from_timm_config(path)?),
             None if self.resize.is_some() && self.interpolation.is_some() && self.mean.and(self.std).is_some() => None,
@@ -48,13 +59,13 @@ impl ImageArgs {
                  or --resize, --mean and --std\n  torchvision's classifiers take {example}"
             ))
         };
-        let crop = match self.resize {
+        let crop = match resize {
             Some(Resize::ShorterSide(side)) => Some([side; 2]),
             Some(Resize::Exact(_)) => None,
             None => base.and_then(|base| base.crop),
         };
         Ok(Preprocess {
-            resize: self.resize.or(base.map(|base| base.resize)).ok_or_else(untold)?,
+            resize: resize.or(base.map(|base| base.resize)).ok_or_else(untold)?,
             crop: self.crop.or(crop),
             interpolation: self
                 .interpolation

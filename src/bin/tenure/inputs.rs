@@ -16,18 +16,14 @@ pub struct Inputs {
 
 impl Inputs {
     /// A file without a name goes to the next input that has none yet, and all photos go to one input.
-    pub fn read(arguments: &[PathBuf], specs: &[InputSpec]) -> Result<Self> {
+    pub fn read(arguments: &[PathBuf], known: &[String]) -> Result<Self> {
         let files: Vec<_> = arguments.iter().map(|argument| split(argument)).collect();
-        let names = || specs.iter().map(|spec| spec.name.as_str());
+        let names = || known.iter().map(String::as_str);
         let mut free = names().filter(|&name| files.iter().all(|file| file.0 != Some(name)));
         let mut inputs = Self { arrays: Vec::new(), photos: None };
         for &(name, path) in &files {
             if let Some(name) = name.filter(|&name| names().all(|known| known != name)) {
-                bail!(InputError::Unknown {
-                    kind: "input",
-                    name: name.into(),
-                    known: names().map(String::from).collect()
-                });
+                bail!(InputError::Unknown { kind: "input", name: name.into(), known: known.to_vec() });
             }
             let is_array = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
             if let Some((_, photos)) =
@@ -53,9 +49,12 @@ impl Inputs {
     }
 }
 
-/// `shapes`, with those of the arrays.
-pub fn with_examples(shapes: Shapes, arrays: &[(String, Array)]) -> Shapes {
-    arrays.iter().fold(shapes, |shapes, (name, array)| shapes.example(name, array))
+/// `shapes`, with those of the arrays that are for the model itself.
+pub fn with_examples(shapes: Shapes, specs: &[InputSpec], arrays: &[(String, Array)]) -> Shapes {
+    arrays
+        .iter()
+        .filter(|(name, _)| specs.iter().any(|spec| spec.name == *name))
+        .fold(shapes, |shapes, (name, array)| shapes.example(name, array))
 }
 
 /// The arrays that were not compiled in as shapes or axes.

@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout; progress, warnings and errors to stderr.
 
+mod backward;
 mod commands;
 mod device;
 mod images;
@@ -9,6 +10,7 @@ mod predictions;
 mod report;
 mod shapes;
 mod terminal;
+mod training;
 
 use std::process::ExitCode;
 

@@ -6,7 +6,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use tenure::data::hub::{Hub, HubError};
 use tenure::data::{Interpolation, Preprocess};
-use tenure::{BUILTINS, Builtin, Checkpoint, Graph, InputSpec, OwnWeights, RandomWeights, Shapes, Weights, onnx};
+use tenure::ir::Parameter;
+use tenure::{
+    Array, BUILTINS, Builtin, Checkpoint, Graph, InputSpec, Mode, OwnWeights, RandomWeights, Shapes, WeightError,
+    Weights, onnx,
+};
 
 use crate::report::Usage;
 use crate::terminal;
@@ -33,6 +37,11 @@ pub enum WeightUse {
     Unused,
     RandomByDefault,
     PretrainedByDefault,
+    /// Random by default. The last layer gets the data's `width`, and is replaced if the weights have another.
+    Training {
+        width: Option<usize>,
+        seed: u64,
+    },
 }
 
 pub struct Model {
@@ -42,7 +51,31 @@ pub struct Model {
 
 pub enum Network {
     Onnx(onnx::Model),
-    Builtin { builtin: &'static Builtin, classes: usize, checkpoint: Option<Checkpoint>, repository: Option<String> },
+    Builtin {
+        builtin: &'static Builtin,
+        classes: usize,
+        classes_from_data: bool,
+        weights: BuiltinWeights,
+        repository: Option<String>,
+    },
+}
+
+pub struct BuiltinWeights {
+    checkpoint: Option<Checkpoint>,
+    random: RandomWeights,
+    /// What the names start with that are random although there is a checkpoint.
+    new_head: Option<&'static str>,
+}
+
+impl Weights for BuiltinWeights {
+    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
+        match &self.checkpoint {
+            Some(checkpoint) if self.new_head.is_none_or(|head| !parameter.name.starts_with(head)) => {
+                checkpoint.get(parameter)
+            }
+            _ => self.random.get(parameter),
+        }
+    }
 }
 
 impl ModelArgs {
@@ -82,11 +115,26 @@ impl ModelArgs {
         }
         let checkpoint = path.map(|path| builtin.open_checkpoint(path)).transpose()?;
         let stored = checkpoint.as_ref().and_then(|checkpoint| builtin.classes_in(checkpoint));
-        if let Some((asked, stored)) = self.classes.zip(stored).filter(|(asked, stored)| asked != stored) {
-            bail!("the weights have {stored} classes, not {asked}; leave out --classes, or give other --weights");
+        let (width, seed) =
+            if let WeightUse::Training { width, seed } = weight_use { (width, seed) } else { (None, 0) };
+        let classes = self.classes.or(width).or(stored).or(builtin.default_classes()).unwrap_or(0);
+        let replaced = stored.filter(|&stored| stored != classes);
+        match (replaced, weight_use) {
+            (Some(stored), WeightUse::PretrainedByDefault) => {
+                bail!("the weights have {stored} classes, not {classes}; leave out --classes, or give other --weights")
+            }
+            (Some(stored), _) => {
+                eprintln!("note: the weights have {stored} classes, so the head is replaced by a new one of {classes}")
+            }
+            (None, _) => {}
         }
-        let classes = self.classes.or(stored).or(builtin.default_classes()).unwrap_or(0);
-        Ok(Network::Builtin { builtin, classes, checkpoint, repository: repository.map(String::from) })
+        let weights = BuiltinWeights {
+            checkpoint,
+            random: RandomWeights { seed },
+            new_head: replaced.and(builtin.head_prefix()),
+        };
+        let classes_from_data = self.classes.is_none() && stored != Some(classes);
+        Ok(Network::Builtin { builtin, classes, classes_from_data, weights, repository: repository.map(String::from) })
     }
 }
 
@@ -98,11 +146,11 @@ impl Model {
         }
     }
 
-    pub fn graph(&self, shapes: &Shapes) -> Result<Graph> {
+    pub fn graph_in(&self, mode: Mode, shapes: &Shapes) -> Result<Graph> {
         match &self.network {
             Network::Onnx(model) => Ok(model.import(shapes, &Vec::from_iter(self.outputs.iter().map(String::as_str)))?),
             Network::Builtin { builtin, classes, .. } => {
-                let graph = builtin.graph(shapes.resolve(&self.inputs())?.remove(0).shape, *classes)?;
+                let graph = builtin.graph_in(mode, shapes.resolve(&self.inputs())?.remove(0).shape, *classes)?;
                 Ok(if self.outputs.is_empty() { graph } else { graph.select_outputs(&self.outputs)? })
             }
         }
@@ -111,8 +159,7 @@ impl Model {
     pub fn weights(&self) -> &dyn Weights {
         match &self.network {
             Network::Onnx(_) => &OwnWeights,
-            Network::Builtin { checkpoint: Some(checkpoint), .. } => checkpoint,
-            Network::Builtin { .. } => &RandomWeights { seed: 0 },
+            Network::Builtin { weights, .. } => weights,
         }
     }
 

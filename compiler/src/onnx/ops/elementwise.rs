@@ -93,7 +93,9 @@ fn dropout<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn elu(x: Tensor<'_>, alpha: f32) -> Tensor<'_> {
-    x.less(0.0).select((x.exp() - 1.0) * alpha, x)
+    // The branch that is not taken must stay finite, or its gradient would be NaN.
+    let is_positive = x.greater(0.0);
+    is_positive.select(x, ((!is_positive).select(x, 0.0).exp() - 1.0) * alpha)
 }
 
 fn gelu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {

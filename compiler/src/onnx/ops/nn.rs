@@ -11,6 +11,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "AveragePool" => |node| Ok(node.input(0)?.avg_pool(&pool(node)?, node.flag("count_include_pad", false)?)),
         "BatchNormalization" => batch_norm,
         "Conv" => conv,
+        "ConvTranspose" => conv_transpose,
         "Gemm" => gemm,
         "MatMul" => |node| Ok(node.input(0)?.matmul(node.input(1)?)),
         "MaxPool" => max_pool,
@@ -19,13 +20,19 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 fn batch_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    node.ignore(&["momentum"]);
-    if node.flag("training_mode", false)? || !node.flag("spatial", true)? {
-        return Err("only stored statistics per channel are supported; export the model after model.eval()".into());
+    if !node.flag("spatial", true)? {
+        return Err("only statistics per channel are supported".into());
     }
-    let x = node.input(0)?;
-    let statistics = [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?];
-    Ok(x.batch_norm(statistics.map(|values| values.cast(x.dtype())), node.float("epsilon", 1e-5)?))
+    let (x, epsilon, momentum) = (node.input(0)?, node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
+    let stored = [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?];
+    let converted @ [weight, bias, ..] = stored.map(|values| values.cast(x.dtype()));
+    if !node.flag("training_mode", false)? {
+        return Ok(x.batch_norm(converted, epsilon));
+    }
+    let (y, statistics) = x.batch_norm_training([weight, bias], epsilon);
+    let running = |(old, new): (&Tensor<'t>, Tensor<'t>)| *old * momentum + new.cast(old.dtype()) * (1.0 - momentum);
+    node.also_give(stored[2..].iter().zip(statistics).map(running));
+    Ok(y)
 }
 
 fn conv<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -34,6 +41,23 @@ fn conv<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, weight) = (node.input(0)?, node.input(1)?);
     let Pool { strides, dilations, padding, .. } = window(node, weight.shape().into_iter().skip(2).collect())?;
     let y = x.conv(weight, Conv { strides, dilations, padding, groups: size(node.int("group", 1)?)? });
+    Ok(node.optional(2).map_or(y, |bias| y + bias.per_channel_of(y)))
+}
+
+fn conv_transpose<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    node.ignore(&["kernel_shape"]);
+    node.choice("auto_pad", &["NOTSET", "VALID"])?;
+    let (x, weight) = (node.input(0)?, node.input(1)?);
+    let Pool { size: kernel, strides, dilations, padding, .. } =
+        window(node, weight.shape().into_iter().skip(2).collect())?;
+    let extra = sizes(&node.ints("output_padding")?.unwrap_or(vec![0; kernel.len()]))?;
+    let length = |axis: usize| {
+        let reach = x.dim(axis as isize + 2).checked_sub(1)? * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
+        (reach + extra.get(axis)?).checked_sub(padding[axis].0 + padding[axis].1)
+    };
+    let image = (0..kernel.len()).map(length).collect::<Option<Vec<_>>>().ok_or("its pads leave no output")?;
+    let y =
+        x.conv_transpose(weight, &Conv { strides, dilations, padding, groups: size(node.int("group", 1)?)? }, &image);
     Ok(node.optional(2).map_or(y, |bias| y + bias.per_channel_of(y)))
 }
 

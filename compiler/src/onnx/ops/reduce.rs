@@ -14,7 +14,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "LayerNormalization" => layer_norm,
         "LogSoftmax" => |node| softmax(node, Tensor::log_softmax),
         "ReduceL1" => |node| reduce(node, |x, axes, keep| x.abs().sum(axes, keep)),
-        "ReduceL2" => |node| reduce(node, |x, axes, keep| (x * x).sum(axes, keep).sqrt()),
+        "ReduceL2" => |node| reduce(node, |x, axes, keep| root((x * x).sum(axes, keep))),
         "ReduceMax" => |node| reduce(node, Tensor::max_over),
         "ReduceMean" => |node| reduce(node, Tensor::mean),
         "ReduceMin" => |node| reduce(node, Tensor::min_over),
@@ -24,6 +24,12 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Softmax" => |node| softmax(node, Tensor::softmax),
         _ => return None,
     })
+}
+
+/// With a gradient of zero at zero, as PyTorch's norms have.
+fn root(x: Tensor<'_>) -> Tensor<'_> {
+    let is_other = !x.equal(0.0);
+    is_other.select(is_other.select(x, 1.0).sqrt(), 0.0)
 }
 
 fn axes_from(first: usize, x: Tensor<'_>) -> Vec<isize> {

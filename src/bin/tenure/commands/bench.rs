@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tenure::{Array, Executor, Type};
 
+use crate::backward::BackwardArgs;
 use crate::device::DeviceArgs;
 use crate::inputs::{Inputs, taken_by, with_examples};
 use crate::model::{ModelArgs, WeightUse};
@@ -29,15 +30,19 @@ pub struct Args {
     #[command(flatten)]
     shapes: ShapeArgs,
     #[command(flatten)]
+    backward: BackwardArgs,
+    #[command(flatten)]
     device: DeviceArgs,
 }
 
 pub fn execute(args: Args) -> Result<Report> {
     let start = Instant::now();
     let model = args.model.open(WeightUse::RandomByDefault)?;
-    let given = Inputs::read(&args.files, &model.inputs())?;
+    let mut given = Inputs::read(&args.files, &args.backward.input_names(&model))?;
     ensure!(given.photos.is_none(), Usage("bench takes .npy files, or none".into()));
-    let graph = model.graph(&with_examples(args.shapes.shapes(&model.inputs())?, &given.arrays))?;
+    given.arrays.extend(args.backward.learning_rate());
+    let specs = model.inputs();
+    let graph = args.backward.graph(&model, &with_examples(args.shapes.shapes(&specs)?, &specs, &given.arrays))?;
     let session = args.device.open()?;
     let mut executor = session.load(&graph, model.weights())?;
     let mut inputs = taken_by(&graph, given.arrays.clone());

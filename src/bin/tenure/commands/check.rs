@@ -2,8 +2,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tenure::{Array, DType, OwnWeights, Scalar, Shapes, onnx};
+use tenure::training::TARGET;
+use tenure::{Array, Checkpoint, DType, OwnWeights, Scalar, Shapes, onnx};
 
+use crate::backward::{BackwardArgs, GRADIENTS, apart};
 use crate::device::{DeviceArgs, Session};
 use crate::inputs::{taken_by, with_examples};
 use crate::report::Report;
@@ -15,10 +17,13 @@ pub struct Args {
     #[arg(required = true, value_name = "CASE_DIR")]
     folders: Vec<PathBuf>,
     #[command(flatten)]
+    backward: BackwardArgs,
+    #[command(flatten)]
     device: DeviceArgs,
 }
 
 pub fn execute(args: Args) -> Result<Report> {
+    args.backward.request()?;
     let mut cases = Vec::new();
     for folder in &args.folders {
         let found = cases_in(folder)?;
@@ -31,7 +36,7 @@ pub fn execute(args: Args) -> Result<Report> {
     for case in &cases {
         let name = case.file_name().unwrap_or(case.as_os_str()).to_string_lossy();
         let mut dispatches = 0;
-        let error = check(case, &session, &mut dispatches).err().map(|error| format!("{error:#}"));
+        let error = check(case, &session, &args.backward, &mut dispatches).err().map(|error| format!("{error:#}"));
         failed += usize::from(error.is_some());
         lines.push(error.as_ref().map_or(format!("ok    {name}"), |error| format!("FAIL  {name}: {error}")));
         entries.push(json!({ "name": name, "passed": error.is_none(), "dispatches": dispatches, "error": error }));
@@ -58,22 +63,41 @@ fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-fn check(case: &Path, session: &Session, dispatches: &mut u64) -> Result<()> {
+fn check(case: &Path, session: &Session, backward: &BackwardArgs, dispatches: &mut u64) -> Result<()> {
     let model = onnx::Model::open(case.join("model.onnx"))?;
     let mut data_sets = subfolders(case)?;
     data_sets.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set")));
     ensure!(!data_sets.is_empty(), "there is no test_data_set_0 to compare with");
     for data in data_sets {
-        ensure!(!data.join("gradients.safetensors").exists(), "it holds gradients, and backward is not supported");
-        let read = |kind: &str, position: usize| onnx::read_tensor(data.join(format!("{kind}_{position}.pb")));
-        let inputs = model.inputs().iter().enumerate().map(|(at, spec)| Ok((spec.name.clone(), read("input", at)?)));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let graph = model.import(&with_examples(Shapes::default(), &inputs), &[])?;
+        let expected = Some(data.join(GRADIENTS)).filter(|path| path.exists()).map(Checkpoint::open).transpose()?;
+        let mut backward = backward.clone();
+        if backward.wrt.is_empty() {
+            backward.wrt.extend(expected.iter().flat_map(Checkpoint::names).map(String::from));
+        }
+        let file = |kind: &str, position: usize| data.join(format!("{kind}_{position}.pb"));
+        let names =
+            model.inputs().iter().map(|spec| spec.name.clone()).chain(backward.has_target().then(|| TARGET.into()));
+        let inputs = names.enumerate().map(|(at, name)| Ok((name, onnx::read_tensor(file("input", at))?)));
+        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        inputs.extend(backward.learning_rate());
+        let graph =
+            backward.append_to(model.import(&with_examples(Shapes::default(), model.inputs(), &inputs), &[])?)?;
         let mut executor = session.load(&graph, &OwnWeights)?;
         *dispatches = executor.plan().dispatch_count();
         executor.poison_arena()?;
-        for (position, (name, got)) in executor.run(&taken_by(&graph, inputs))?.iter().enumerate() {
-            compare(got, &read("output", position)?).with_context(|| format!("the output `{name}`"))?;
+        let (outputs, gradients) = apart(executor.run(&taken_by(&graph, inputs))?);
+        // An appended loss is compared only where the data set has it.
+        let is_expected = |&(at, _): &(usize, _)| at < model.outputs().count() || file("output", at).exists();
+        for (position, (name, got)) in outputs.iter().enumerate().filter(is_expected) {
+            compare(got, &onnx::read_tensor(file("output", position))?)
+                .with_context(|| format!("the output `{name}`"))?;
+        }
+        if let Some(expected) = expected {
+            ensure!(!gradients.is_empty(), "an optimiser returns no gradients to compare; leave out --optimizer");
+            for (name, got) in gradients {
+                let wanted = expected.read(&name)?.cast(got.dtype());
+                compare(&got, &wanted).with_context(|| format!("the gradient of `{name}`"))?;
+            }
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use tenure::{Dim, InputSpec, Shapes};
+use tenure::{Dim, InputSpec, Mode, Shapes};
 
 use crate::model::{ModelArgs, Network, WeightUse};
 use crate::report::Report;
@@ -20,7 +20,7 @@ pub fn execute(args: Args) -> Result<Report> {
             (onnx.outputs().map(String::from).collect(), layers.collect(), onnx.unsupported())
         }
         Network::Builtin { .. } => {
-            let graph = model.graph(&Shapes::default())?;
+            let graph = model.graph_in(Mode::EVALUATION, &Shapes::default())?;
             let layers = graph.layers().iter().map(|layer| [layer.name.clone(), graph[layer.node].ty.to_string()]);
             (graph.outputs().iter().map(|output| output.name.clone()).collect(), layers.collect(), Vec::new())
         }

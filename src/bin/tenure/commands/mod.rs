@@ -4,6 +4,7 @@ mod devices;
 mod inspect;
 mod plan;
 mod run;
+pub mod train;
 
 use crate::report::Report;
 
@@ -11,6 +12,8 @@ use crate::report::Report;
 pub enum Command {
     /// Run a model on photos or .npy files
     Run(run::Args),
+    /// Train a model, with evaluations and checkpoints
+    Train(train::Args),
     /// Show the memory that a model will take; needs no device and no download
     Plan(plan::Args),
     /// List a model's inputs, layers and unsupported operators
@@ -27,6 +30,7 @@ impl Command {
     pub fn execute(self) -> anyhow::Result<Report> {
         match self {
             Self::Run(args) => run::execute(args),
+            Self::Train(args) => train::execute(args),
             Self::Plan(args) => plan::execute(args),
             Self::Inspect(args) => inspect::execute(args),
             Self::Check(args) => check::execute(args),

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use tenure::plan::{PlacedTensor, Role, Space};
 use tenure::{Bytes, Options, Plan};
 
+use crate::backward::BackwardArgs;
 use crate::device::DeviceArgs;
 use crate::model::{ModelArgs, WeightUse};
 use crate::report::Report;
@@ -21,12 +22,14 @@ pub struct Args {
     #[command(flatten)]
     shapes: ShapeArgs,
     #[command(flatten)]
+    backward: BackwardArgs,
+    #[command(flatten)]
     device: DeviceArgs,
 }
 
 pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::Unused)?;
-    let graph = model.graph(&args.shapes.shapes(&model.inputs())?)?;
+    let graph = args.backward.graph(&model, &args.shapes.shapes(&model.inputs())?)?;
     let (target, target_name) = args.device.planning_target()?;
     let program = tenure::compile(&graph, &Options::default(), &target)?;
     let plan = program.plan();
@@ -38,21 +41,33 @@ pub fn execute(args: Args) -> Result<Report> {
     let (dispatches, shaders) = (plan.dispatch_count(), plan.shaders.len());
     lines.push(format!("{dispatches} dispatches of {shaders} shaders, {:.2} GFLOP", plan.flops() as f64 / 1e9));
     lines.push("Largest tensors at the arena's peak".into());
-    let row = |tensor: &PlacedTensor| [tensor.bytes.to_string(), tensor.ty.to_string(), tensor.name.clone()];
-    lines.extend(table(at_peak(plan).into_iter().take(TENSORS_SHOWN).map(row), [true, false, false]));
+    let row = |tensor: &PlacedTensor| {
+        [tensor.bytes.to_string(), tensor.role.to_string(), tensor.ty.to_string(), tensor.name.clone()]
+    };
+    lines.extend(table(at_peak(plan).into_iter().take(TENSORS_SHOWN).map(row), [true, false, false, false]));
     Ok(Report::new(lines, json(plan)))
+}
+
+fn weight_bytes(plan: &Plan) -> Bytes {
+    plan.bytes_in(Space::Weights) + plan.bytes_in(Space::State) - plan.bytes_of(Role::Optimizer)
 }
 
 fn totals(plan: &Plan) -> Vec<String> {
     let unshared = Bytes(plan.arena_tensors().map(|tensor| tensor.bytes.0).sum());
     let comparison = format!("lower bound {}; keeping every tensor would take {unshared}", plan.lower_bound);
     let rows = [
-        ("weights", plan.bytes_in(Space::Weights) + plan.bytes_in(Space::State), ""),
+        ("weights", weight_bytes(plan), ""),
+        ("optimiser", plan.bytes_of(Role::Optimizer), ""),
         ("arena", plan.bytes_in(Space::Arena), &comparison),
         ("staging", plan.staging_bytes(), ""),
         ("total", plan.total_bytes(), ""),
     ];
-    table(rows.map(|(name, bytes, note)| [name.into(), bytes.to_string(), note.into()]), [false, true, false])
+    table(
+        rows.into_iter()
+            .filter(|row| row.1.0 > 0)
+            .map(|(name, bytes, note)| [name.into(), bytes.to_string(), note.into()]),
+        [false, true, false],
+    )
 }
 
 /// The tensors that are live at the step with the most live bytes, the largest first.
@@ -80,13 +95,13 @@ fn json(plan: &Plan) -> Value {
             "last": tensor.span.last,
         })
     };
-    // There is no budget to miss, and no pass recomputes or adds an optimiser.
+    // There is no budget to miss, and no pass recomputes.
     json!({
         "fits": true,
         "batch": plan.inputs.first().and_then(|input| plan[input.tensor].ty.shape.first()).unwrap_or(&1),
         "total_bytes": plan.total_bytes().0,
-        "weight_bytes": (plan.bytes_in(Space::Weights) + plan.bytes_in(Space::State)).0,
-        "optimizer_bytes": 0,
+        "weight_bytes": weight_bytes(plan).0,
+        "optimizer_bytes": plan.bytes_of(Role::Optimizer).0,
         "arena_bytes": plan.bytes_in(Space::Arena).0,
         "staging_bytes": plan.staging_bytes().0,
         "lower_bound_bytes": plan.lower_bound.0,

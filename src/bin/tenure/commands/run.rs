@@ -6,6 +6,7 @@ use tenure::data::{Preprocess, npy};
 use tenure::interp::concat;
 use tenure::{Array, Bytes, InputError, Shapes};
 
+use crate::backward::{BackwardArgs, GRADIENTS, apart, write_gradients};
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
 use crate::inputs::{Inputs, taken_by, with_examples};
@@ -14,6 +15,7 @@ use crate::predictions::{Prediction, likeliest};
 use crate::report::Report;
 use crate::shapes::ShapeArgs;
 use crate::terminal::{self, table};
+use crate::training::state::State;
 
 const VALUES_SHOWN: usize = 6;
 
@@ -24,11 +26,13 @@ pub struct Args {
     /// Photos, or one .npy file for each input
     #[arg(value_name = "[NAME=]FILE")]
     files: Vec<PathBuf>,
-    /// Write each output to DIR/NAME.npy
+    /// Write each output to DIR/NAME.npy, and gradients to DIR/gradients.safetensors
     #[arg(short = 'o', long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
     shapes: ShapeArgs,
+    #[command(flatten)]
+    backward: BackwardArgs,
     #[command(flatten)]
     device: DeviceArgs,
     #[command(flatten)]
@@ -38,19 +42,28 @@ pub struct Args {
 struct Results {
     outputs: Vec<(String, Array)>,
     planned: Bytes,
+    /// Where the weights after an optimiser's step were written.
+    updated: Option<PathBuf>,
 }
 
 pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::PretrainedByDefault)?;
     let specs = model.inputs();
-    let inputs = Inputs::read(&args.files, &specs)?;
+    let mut inputs = Inputs::read(&args.files, &args.backward.input_names(&model))?;
+    inputs.arrays.extend(args.backward.learning_rate());
     if let Some(spec) = specs.iter().find(|spec| !inputs.has(&spec.name)) {
         bail!(InputError::Missing { name: spec.name.clone(), expected: spec.describe() });
     }
-    let Results { outputs, planned } = match &inputs.photos {
+    let Results { outputs, planned, updated } = match &inputs.photos {
+        // A gradient is of the whole batch.
+        Some((name, files)) if args.backward.request()?.is_some() => {
+            let photos = (name.clone(), batch_of(files, &args.images.preprocess(&model)?)?);
+            run_arrays(&args, &model, [vec![photos], inputs.arrays.clone()].concat())?
+        }
         Some((name, files)) => run_photos(&args, &model, &inputs, name, files)?,
         None => run_arrays(&args, &model, inputs.arrays.clone())?,
     };
+    let (outputs, gradients) = apart(outputs);
 
     let shapes = Map::from_iter(outputs.iter().map(|(name, array)| (name.clone(), json!(array.shape()))));
     let mut report = Report::new(Vec::new(), json!({ "planned_bytes": planned.0, "outputs": shapes }));
@@ -65,16 +78,31 @@ pub fn execute(args: Args) -> Result<Report> {
         npy::write(&path, array)?;
         report.lines.push(format!("wrote {}", path.display()));
     }
+    if !gradients.is_empty() {
+        report.json["gradients"] =
+            Value::from_iter(gradients.iter().map(|(name, array)| (name.clone(), array.shape())));
+        report.lines.push(match args.out.as_ref().map(|folder| folder.join(GRADIENTS)) {
+            Some(path) => write_gradients(&path, &gradients).map(|()| format!("wrote {}", path.display()))?,
+            None => format!("{} gradients; -o DIR writes them", gradients.len()),
+        });
+    }
+    report.lines.extend(updated.map(|path| format!("wrote {}", path.display())));
     report.lines.push(format!("planned memory: {planned}"));
     Ok(report)
 }
 
 fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Result<Results> {
-    let graph = model.graph(&with_examples(args.shapes.shapes(&model.inputs())?, &arrays))?;
+    let specs = model.inputs();
+    let graph = args.backward.graph(model, &with_examples(args.shapes.shapes(&specs)?, &specs, &arrays))?;
     let mut executor = args.device.open()?.load(&graph, model.weights())?;
     let _spinner = terminal::spinner("running");
     let outputs = executor.run(&taken_by(&graph, arrays))?;
-    Ok(Results { outputs: outputs.into_iter().collect(), planned: executor.plan().total_bytes() })
+    let updated = args.backward.optimizer.and(args.out.as_ref()).map(|folder| folder.join(super::train::MODEL));
+    if let Some(path) = &updated {
+        let mut state = State { executor: &mut executor, parameters: graph.parameters(), weights: model.weights() };
+        state.write(path, false, &[], &state.advanced(&state.batch_counts(), 1))?;
+    }
+    Ok(Results { outputs: outputs.into_iter().collect(), planned: executor.plan().total_bytes(), updated })
 }
 
 /// Runs `--batch` photos at a time. A shorter last group gets a plan of its own, so nothing is padded.
@@ -90,7 +118,8 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
         let arrays = |group| -> Result<Vec<_>> {
             Ok([vec![(name.to_owned(), batch_of(group, &preprocess)?)], inputs.arrays.clone()].concat())
         };
-        let graph = model.graph(&with_examples(shapes.clone(), &arrays(&files[..size.min(files.len())])?))?;
+        let first = arrays(&files[..size.min(files.len())])?;
+        let graph = args.backward.graph(model, &with_examples(shapes.clone(), &model.inputs(), &first))?;
         let mut executor = session.load(&graph, model.weights())?;
         planned = planned.max(executor.plan().total_bytes());
         let bar = terminal::counter("running", files.len());
@@ -106,7 +135,7 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
         ensure!(parts.len() == 1 || parts.iter().all(has_rows), "the output `{name}` has no row per photo; {advice}");
         Ok((name.to_owned(), if parts.len() == 1 { first.clone() } else { concat(&parts, 0) }))
     };
-    Ok(Results { outputs: groups[0].iter().map(joined).collect::<Result<_>>()?, planned })
+    Ok(Results { outputs: groups[0].iter().map(joined).collect::<Result<_>>()?, planned, updated: None })
 }
 
 fn batch_of(files: &[PathBuf], preprocess: &Preprocess) -> Result<Array> {

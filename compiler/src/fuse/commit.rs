@@ -1,0 +1,63 @@
+//! Gives state slots and carries their next values in their own bytes.
+
+use std::collections::HashMap;
+
+use super::expr::{Expr, Exprs};
+use super::index::Index;
+use super::kernel::{Anchor, Home, Kernel, Store, TensorId};
+use super::partition::Partition;
+use super::registry::{Key, Registry};
+use crate::ir::{Commit, Graph, NodeId, Op};
+use crate::passes::Layout;
+
+/// The committed values that others read too, as an update reads its new moments, with their slots. Storing such a
+/// value in its slot saves a tensor and a copy.
+pub(super) fn computed_in_place(graph: &Graph, layouts: &[Layout], partition: &Partition) -> HashMap<NodeId, NodeId> {
+    let qualifies = |&&Commit { slot, value }: &&Commit| {
+        matches!(graph[value].op, Op::Map(_))
+            && partition.is_stored[value.0]
+            && !graph[value].is_known
+            && layouts[value.0] == layouts[slot.0]
+            && graph.outputs.iter().chain(&graph.requirements).all(|port| port.node != value)
+    };
+    graph.commits.iter().filter(qualifies).map(|commit| (commit.value, commit.slot)).collect()
+}
+
+/// A kernel may replace a variable if no later kernel reads the present value, and it reads that only in place. The
+/// list is then a valid order, so the scheduler finds one. Any other writes into the arena, and a copy follows.
+pub(super) fn make_safe(kernels: &mut Vec<Kernel>, registry: &mut Registry<'_>) {
+    let mut reads: Vec<_> = kernels.iter().map(Kernel::reads).collect();
+    for position in (0..kernels.len()).rev() {
+        let (next, region) = (kernels[position].output, kernels[position].region);
+        let Home::Replacing(present) = registry.tensors[next.0].home else { continue };
+        // The readers of a carry's last value, outside its region, are content with any order.
+        let is_inside =
+            |kernel: &Kernel| region.is_none() || registry.graph.enclosing(kernel.region).any(|it| Some(it) == region);
+        let followers = Vec::from_iter(
+            (position..kernels.len()).filter(|&at| reads[at].contains(&next) && is_inside(&kernels[at])),
+        );
+        let last_reader = (position..kernels.len()).rfind(|&at| reads[at].contains(&present)).unwrap_or(position);
+        let is_simple = followers.iter().all(|&at| kernels[at].region == region);
+        if is_simple && last_reader == position && kernels[position].can_overwrite(present) {
+            continue;
+        }
+        let pending = registry.tensor(Key::Pending(next));
+        registry.tensors[pending.0].region = region;
+        kernels[position].output = pending;
+        for at in followers {
+            kernels[at].exprs.redirect(next, pending);
+            reads[at] = kernels[at].reads();
+        }
+        kernels.insert(last_reader + 1, copy(&kernels[position], next, registry));
+        reads.insert(last_reader + 1, vec![pending]);
+    }
+}
+
+fn copy(source: &Kernel, output: TensorId, registry: &Registry<'_>) -> Kernel {
+    let ty = &registry.tensors[output.0].ty;
+    let (mut exprs, index) = (Exprs::default(), Index::variable("item", ty.elements()));
+    let value = exprs.push(Expr::Load(source.output, index.clone()), ty.dtype);
+    let (anchor, stores) = (Anchor::Map { items: ty.elements() }, vec![Store { value, index, condition: None }]);
+    let (layer, region) = (source.layer.clone(), source.region);
+    Kernel { layer, region, is_backward: false, exprs, anchor, stores, output, part: None, flops: 0 }
+}

@@ -1,0 +1,177 @@
+//! Appends a loss, its gradients and an optimiser's update to a graph, so that a training step is one static plan.
+
+mod optimizer;
+
+pub use optimizer::Optimizer;
+
+use self::optimizer::Update;
+use crate::ir::{Commit, Graph, Kind, NodeId, Op, Parameter};
+use crate::{DType, Tensor, TraceError, Tracer, Type};
+
+/// The input that [`Loss::CrossEntropy`] and [`Loss::Mse`] add.
+pub const TARGET: &str = "target";
+/// The scalar input that an optimiser adds.
+pub const LEARNING_RATE: &str = "learning_rate";
+/// The output that a loss adds.
+pub const LOSS: &str = "loss";
+/// Before a tensor's name, the output that holds its gradient.
+pub const GRADIENT_PREFIX: &str = "gradient:";
+
+/// Of the graph's first output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Loss {
+    /// The target holds `i64` labels.
+    CrossEntropy,
+    Mse,
+    InfoNce {
+        temperature: f32,
+    },
+}
+
+/// What to append. The default gives the gradient of the summed outputs for every trainable weight.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Backward {
+    pub loss: Option<Loss>,
+    /// Weights, inputs, and layers that stand for all their weights. Empty for all trainable weights.
+    pub wrt: Vec<String>,
+    /// With one, weights are updated on the device, and their gradients are not returned.
+    pub optimizer: Option<Optimizer>,
+}
+
+impl Backward {
+    pub fn loss(self, loss: Loss) -> Self {
+        Self { loss: Some(loss), ..self }
+    }
+
+    pub fn wrt(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { wrt: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn optimizer(self, optimizer: Optimizer) -> Self {
+        Self { optimizer: Some(optimizer), ..self }
+    }
+}
+
+impl Graph {
+    /// This graph with its backward pass. A step of an optimiser that fails, by a label out of range or a loss that is
+    /// not finite, changes no state.
+    pub fn backward(mut self, request: &Backward) -> Result<Self, TraceError> {
+        let needed = self.ancestors(self.outputs.iter().map(|output| output.node));
+        let mut wrt = self.requested(&request.wrt).map_err(|cause| TraceError { layer: String::new(), cause })?;
+        wrt.retain(|id| needed.contains(id) || !request.wrt.is_empty());
+        if request.optimizer.is_some() {
+            self.make_trainable(&wrt);
+        }
+        let tracer = Tracer::resume(self);
+        let outputs = Vec::from_iter(tracer.graph().outputs.iter().map(|output| tracer.tensor(output.node)));
+        let mut losses = Vec::from_iter(outputs.into_iter().filter(|output| output.dtype().is_float()));
+        match (losses.first(), request.loss) {
+            (None, _) => _ = tracer.fail("the model has no float output to differentiate"),
+            _ if wrt.is_empty() => _ = tracer.fail("the outputs depend on no weight; name an input with --wrt"),
+            (Some(&output), Some(loss)) => losses = vec![tracer.scope(LOSS, || append_loss(output, loss))],
+            (Some(_), None) => {}
+        }
+        tracer.status()?;
+
+        let update = request.optimizer.map(|optimizer| tracer.scope("optimizer", || begin_update(optimizer, &losses)));
+        let wrt = Vec::from_iter(wrt.into_iter().map(|id| tracer.tensor(id)));
+        let mut gradients = std::collections::HashMap::new();
+        tracer.backpropagate(&losses, &wrt, |tensor, gradient| {
+            let parameter = tracer.graph().parameter_at(tensor.id).cloned();
+            match update.as_ref().zip(parameter) {
+                Some((update, parameter)) => update.apply(&parameter, tensor, gradient),
+                None => _ = gradients.insert(tensor.id, gradient),
+            }
+        });
+        for tensor in wrt {
+            let (name, is_weight) =
+                (tracer.graph().name_of(tensor.id), tracer.graph().parameter_at(tensor.id).is_some());
+            let zeros = (!request.wrt.is_empty() && !(is_weight && update.is_some())).then(|| tensor.full_like(0.0));
+            if let Some(gradient) = gradients.get(&tensor.id).copied().or(zeros) {
+                tracer.output(&format!("{GRADIENT_PREFIX}{name}"), gradient);
+            }
+        }
+        tracer.finish()
+    }
+
+    fn name_of(&self, id: NodeId) -> String {
+        let input = || self.inputs.iter().find(|input| input.node == id).map(|input| input.name.clone());
+        self.parameter_at(id).map(|parameter| parameter.name.clone()).or_else(input).unwrap_or_default()
+    }
+
+    fn requested(&self, names: &[String]) -> Result<Vec<NodeId>, String> {
+        let is_trainable =
+            |id: NodeId| self.parameter_at(id).is_some_and(|parameter| parameter.kind == Kind::Trainable);
+        let is_named = |id: NodeId, wanted: &str| match self.name_of(id).strip_prefix(wanted) {
+            Some(rest) => !wanted.is_empty() && (rest.is_empty() || rest.starts_with('.') && is_trainable(id)),
+            None => false,
+        };
+        let leaves = Vec::from_iter(self.nodes().filter(|(_, node)| node.inputs.is_empty()).map(|(id, _)| id));
+        if let Some(unknown) = names.iter().find(|name| !leaves.iter().any(|&id| is_named(id, name))) {
+            return Err(format!(
+                "the model has no weight, input or layer named `{unknown}`; the names are those of the state_dict"
+            ));
+        }
+        let is_wanted =
+            |&id: &NodeId| names.iter().any(|name| is_named(id, name)) || names.is_empty() && is_trainable(id);
+        Ok(leaves.into_iter().filter(is_wanted).collect())
+    }
+
+    /// A trained weight cannot be packed ahead of time, so it is stored with its outputs innermost, where products
+    /// read them four at a time.
+    fn make_trainable(&mut self, weights: &[NodeId]) {
+        let mut transposed = Vec::new();
+        for (_, node) in self.nodes().filter(|(_, node)| node.op.is_contraction()) {
+            let right = &self[node.inputs[1]];
+            match (&node.op, &right.op) {
+                (Op::Conv(_), _) => transposed.push(node.inputs[1]),
+                (_, Op::Permute(_)) => transposed.push(right.inputs[0]),
+                _ => {}
+            }
+        }
+        let slot = |&id: &NodeId| {
+            Some(Parameter { innermost: transposed.contains(&id).then_some(0), ..self.parameter_at(id)?.clone() })
+        };
+        let slots = Vec::from_iter(weights.iter().filter_map(slot));
+        self.thaw(|parameter| slots.iter().find(|slot| slot.name == parameter.name).cloned());
+    }
+}
+
+fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
+    let (tracer, shape) = (output.tracer(), output.shape());
+    let value = match loss {
+        Loss::CrossEntropy if shape.len() < 2 => {
+            tracer.fail(format!("cross-entropy needs rows of scores, not {}", output.ty()))
+        }
+        Loss::CrossEntropy => {
+            output.cross_entropy(tracer.typed_input(TARGET, Type::new(DType::I64, [&shape[..1], &shape[2..]].concat())))
+        }
+        Loss::Mse => output.mse(tracer.typed_input(TARGET, output.ty())),
+        Loss::InfoNce { temperature } => output.info_nce(temperature),
+    };
+    tracer.output(LOSS, value);
+    value
+}
+
+fn begin_update<'t>(optimizer: Optimizer, losses: &[Tensor<'t>]) -> Update<'t> {
+    let tracer = losses[0].tracer();
+    let outer = tracer.enter("".into());
+    for loss in losses {
+        tracer.require(loss.total().abs().less(f32::INFINITY), "the loss is NaN or infinite");
+    }
+    tracer.enter(outer);
+    let checks = Vec::from_iter(tracer.graph().requirements.iter().map(|check| tracer.tensor(check.node)));
+    let is_sound = checks.into_iter().fold(tracer.scalar(DType::Bool, crate::Scalar::Int(1)), Tensor::minimum);
+    let guard = |commit: Commit| Commit {
+        value: is_sound.select(tracer.tensor(commit.value), tracer.tensor(commit.slot)).id,
+        ..commit
+    };
+    let earlier = tracer.graph().commits.clone();
+    let guarded = Vec::from_iter(earlier.into_iter().map(guard));
+    tracer.edit(|graph| graph.commits = guarded);
+    let (rate, was_backward) = (tracer.input(LEARNING_RATE, []), tracer.set_backward(true));
+    let update = Update::new(optimizer, rate, is_sound);
+    tracer.set_backward(was_backward);
+    update
+}

@@ -1,0 +1,33 @@
+//! What a run has measured so far.
+
+use std::io::{self, Write};
+
+#[derive(Clone, Copy)]
+pub struct Evaluation {
+    /// The number of steps before it.
+    pub step: usize,
+    pub loss: f64,
+    pub accuracy: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// One for each step.
+    pub losses: Vec<f32>,
+    pub evaluations: Vec<Evaluation>,
+}
+
+impl History {
+    pub fn write_csv(&self, file: &mut dyn Write, steps_per_epoch: usize) -> io::Result<()> {
+        writeln!(file, "step,epoch,loss,test_loss,accuracy")?;
+        let mut evaluations = self.evaluations.iter().peekable();
+        for (step, loss) in (1usize..).zip(&self.losses) {
+            let evaluation = evaluations.next_if(|evaluation| evaluation.step == step);
+            let cell = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
+            let (test_loss, accuracy) =
+                (cell(evaluation.map(|it| it.loss)), cell(evaluation.and_then(|it| it.accuracy)));
+            writeln!(file, "{step},{},{loss},{test_loss},{accuracy}", step.div_ceil(steps_per_epoch))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! The parts of `tenure train`.
+
+pub mod batches;
+pub mod chart;
+pub mod checkpoint;
+pub mod evaluate;
+pub mod history;
+pub mod setup;
+pub mod state;
