@@ -54,7 +54,6 @@ fn an_executor_takes_the_planned_bytes_and_runs_take_none() {
     let loaded = taken();
     assert!((loaded - before).abs_diff(program.plan().total_bytes().0) < 1 << 19, "{}", loaded - before);
     let inputs = random_inputs(&graph, 0);
-    let kept: Vec<_> = (0..50).map(|_| run(&mut executor, &inputs)).collect();
-    assert_eq!(taken(), loaded);
-    assert_eq!(kept[0], kept[49]);
+    let kept: Vec<_> = (0..50).map(|_| (run(&mut executor, &inputs), taken())).collect();
+    assert!(kept[0].1 <= loaded && kept.iter().all(|later| *later == kept[0]));
 }

@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
-use tenure::{DeviceClass, Graph, Options, Program, Target};
+use tenure::{Backward, DeviceClass, Graph, Options, Program, Target};
 
 use crate::common::trace;
 
@@ -29,7 +29,7 @@ fn graph_with_the_norm_folded() {
 }
 
 #[test]
-fn plan() {
+fn plan_without_backward() {
     assert_snapshot!(compiled(&Target::portable()).plan());
 }
 
@@ -42,4 +42,10 @@ fn wgsl_for_a_gpu() {
 fn wgsl_for_a_software_driver() {
     let target = Target { class: DeviceClass::Software, subgroup_size: Some(8), ..Target::portable() };
     assert_snapshot!(compiled(&target).plan().shaders[0]);
+}
+
+#[test]
+fn plan_with_backward() {
+    let graph = small_network().backward(&Backward::default().wrt(["conv", "fc"])).unwrap();
+    assert_snapshot!(tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap().plan());
 }
