@@ -1,6 +1,8 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+const UNFINISHED: &str = ".tenure-unfinished-";
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} `{}`: {cause}", path.display())]
 pub struct FileError {
@@ -27,13 +29,29 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
         let folder = path.parent().unwrap_or(path);
         std::fs::create_dir_all(folder)?;
         // Created as any other file is, since a temporary one would be private to its owner.
-        let file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+        let file =
+            tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |path| std::fs::File::create_new(path))?;
         let mut writer = BufWriter::new(file.as_file());
         write(&mut writer)?;
         writer.into_inner()?.sync_all()?;
         file.persist(path).map(drop).map_err(io::Error::from)
     };
     attempt().map_err(|error| FileError::new("write", path, error))
+}
+
+/// Makes the folder, and removes from it what [`write_atomically`] was writing when its process was killed.
+pub fn prepare_folder(folder: &Path) -> Result<(), FileError> {
+    let attempt = || {
+        std::fs::create_dir_all(folder)?;
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    };
+    attempt().map_err(|error: io::Error| FileError::new("prepare", folder, error))
 }
 
 #[cfg(test)]

@@ -11,6 +11,6 @@ pub mod npy;
 #[cfg(feature = "images")]
 mod preprocess;
 
-pub use file::{FileError, write_atomically};
+pub use file::{FileError, prepare_folder, write_atomically};
 #[cfg(feature = "images")]
 pub use preprocess::{Interpolation, Preprocess, Resize};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tenure_compiler::Array;
 
 use crate::FileError;
@@ -14,8 +14,8 @@ use crate::image::RgbImage;
 
 const LONGEST_SIDE: usize = 16_384;
 
-/// Sizes are height, then width.
-#[derive(Clone, Debug, PartialEq)]
+/// Sizes are height, then width. Trained models store this as JSON, so its names are a file format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Preprocess {
     pub resize: Resize,
     /// The centre that is kept of the resized image; none keeps all of it.
@@ -26,13 +26,14 @@ pub struct Preprocess {
     pub std: [f32; 3],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Resize {
     ShorterSide(usize),
     Exact([usize; 2]),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Interpolation {
     Nearest,

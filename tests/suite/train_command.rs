@@ -74,7 +74,10 @@ fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
     };
     let expected = run(whole.path(), 8);
     run(parts.path(), 2);
+    let leftover = parts.path().join(".tenure-unfinished-abc");
+    std::fs::write(&leftover, "half a checkpoint").unwrap();
     assert!(run(parts.path(), 8) == expected && run(parts.path(), 8) == expected);
+    assert!(!leftover.exists());
 
     // This file of format version 1 holds the first four steps, from another machine.
     std::fs::copy("tests/data/tiny/checkpoint_v1.safetensors", stored.path().join("checkpoint.safetensors")).unwrap();
@@ -121,6 +124,21 @@ fn class_folders_are_checked_before_the_first_step() {
     );
     place("val/tea/b.jpg", "photos/coffee.jpg");
     assert_fails(&mut train("other", ""), 1, "tea`: the training data has no such class");
+}
+
+#[test]
+fn a_trained_builtin_remembers_its_photo_settings_and_class_names() {
+    let folder = tempfile::tempdir().unwrap();
+    for class in ["cat", "coffee"] {
+        std::fs::create_dir(folder.path().join(class)).unwrap();
+        std::fs::copy(format!("photos/{class}.jpg"), folder.path().join(class).join("1.jpg")).unwrap();
+    }
+    let training = "train resnet18 --data . --resize 8 --wrt fc --freeze-norm --steps 20 -o .out";
+    json_of(command(training).current_dir(&folder));
+    let output =
+        command("run resnet18 --weights .out/model.safetensors cat/1.jpg").current_dir(&folder).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("photos: --resize 8 --crop 8x8"));
+    assert!(String::from_utf8_lossy(&output.stdout).lines().nth(1).unwrap().ends_with("0  cat"));
 }
 
 #[test]

@@ -8,12 +8,14 @@ use tenure::{Array, Builtin, DType, Weights};
 
 use crate::common::WEIGHTS;
 
+type StateDict = Vec<(String, Array)>;
+
 fn regressor() -> (&'static Builtin, tenure::Graph) {
     let builtin = Builtin::named("inception-regressor").unwrap();
     (builtin, builtin.graph([1, 3, 40, 48], 1).unwrap())
 }
 
-fn state_dict() -> Vec<(String, Array)> {
+fn state_dict() -> StateDict {
     regressor().1.parameters().iter().map(|it| (it.name.clone(), WEIGHTS.get(it).unwrap())).collect()
 }
 
@@ -43,16 +45,16 @@ fn half_precision_weights_from_a_wrapped_module_load() {
 #[test]
 fn missing_surplus_and_misshapen_tensors_are_named() {
     let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    let refusal = |change: &dyn Fn(&mut Vec<(String, Array)>)| {
+    let refusal = |change: fn(&mut StateDict)| {
         let mut tensors = state_dict();
         change(&mut tensors);
         save(&path, tensors);
         load_all(&path).unwrap_err()
     };
-    assert!(refusal(&|tensors| _ = tensors.pop()).contains("no values for `head.3.bias`"));
-    assert!(refusal(&|all| all.push(("head.5.bias".into(), all[1].1.clone()))).contains("no place for `head.5.bias`"));
+    assert!(refusal(|tensors| _ = tensors.pop()).contains("no values for `head.3.bias`"));
+    assert!(refusal(|all| all.push(("head.5.bias".into(), all[1].1.clone()))).contains("no place for `head.5.bias`"));
     assert!(
-        refusal(&|all| all[0].1 = all[1].1.clone())
+        refusal(|all| all[0].1 = all[1].1.clone())
             .contains("is f32[32] in the weights, but the model needs f32[32x3x1x1]")
     );
 }

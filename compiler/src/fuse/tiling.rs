@@ -66,5 +66,5 @@ pub(super) fn neighbours(row_length: usize, window: usize, target: &Target) -> u
         DeviceClass::Gpu => 36,
         DeviceClass::Software => 72,
     };
-    (1..=(most_terms / window).min(8)).rfind(|count| row_length % count == 0).unwrap_or(1)
+    (1..=(most_terms / window).min(8)).rfind(|&count| row_length.is_multiple_of(count)).unwrap_or(1)
 }

@@ -12,6 +12,8 @@ use crate::plan::Span;
 const SEARCH_EFFORT: usize = 4_000_000;
 const MOST_ROUNDS: usize = 2_000;
 
+type Priority = fn(Span, u64) -> (u64, u64);
+
 /// The most bytes that are live at one step.
 pub(super) fn peak(blocks: impl Iterator<Item = (Span, u64)>) -> u64 {
     let mut changes: Vec<_> =
@@ -24,7 +26,7 @@ pub(super) fn peak(blocks: impl Iterator<Item = (Span, u64)>) -> u64 {
 pub(super) fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
     let problem = Problem::new(blocks, buffer_size);
     let bound = peak(blocks.iter().copied());
-    let keys: [fn(Span, u64) -> (u64, u64); 3] = [
+    let keys: [Priority; 3] = [
         |span, size| (size, span.length() as u64),
         |span, size| (size.saturating_mul(span.length() as u64), size),
         |span, size| (span.length() as u64, size),

@@ -134,7 +134,7 @@ impl Replay<'_> {
             return Err("writes beyond its output".into());
         }
         let begun = self.contents.remove(&output.start).filter(|content| content.tensor == dispatch.output);
-        let before = begun.map_or_else(|| Vec::from([0..part.total]), |content| content.missing);
+        let before = begun.map_or_else(|| std::iter::once(0..part.total).collect(), |content| content.missing);
         let around = |gap: Range<usize>| [gap.start..gap.end.min(written.start), gap.start.max(written.end)..gap.end];
         self.put(dispatch.output, before.into_iter().flat_map(around).filter(|gap| !gap.is_empty()).collect())
     }

@@ -87,7 +87,8 @@ impl Graph {
         for tensor in wrt {
             let (name, is_weight) =
                 (tracer.graph().name_of(tensor.id), tracer.graph().parameter_at(tensor.id).is_some());
-            let zeros = (!request.wrt.is_empty() && !(is_weight && update.is_some())).then(|| tensor.full_like(0.0));
+            let is_updated = is_weight && update.is_some();
+            let zeros = (!request.wrt.is_empty() && !is_updated).then(|| tensor.full_like(0.0));
             if let Some(gradient) = gradients.get(&tensor.id).copied().or(zeros) {
                 tracer.output(&format!("{GRADIENT_PREFIX}{name}"), gradient);
             }

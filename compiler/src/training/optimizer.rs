@@ -37,6 +37,10 @@ impl<'t> Update<'t> {
     }
 
     pub fn apply(&self, parameter: &Parameter, weight: Tensor<'t>, gradient: Tensor<'t>) {
+        // The device would train more digits than a checkpoint of the weight and its moments keeps.
+        if weight.dtype().size() < 4 {
+            weight.tracer().fail(format!("{} weights cannot be trained; export the model in float32", weight.dtype()));
+        }
         let rate = self.rate.cast(weight.dtype());
         let decayed = |decay: f32| if decay == 0.0 { gradient } else { gradient + weight * decay };
         let next = match self.optimizer {

@@ -15,6 +15,10 @@ use tenure::{
 use crate::report::Usage;
 use crate::terminal;
 
+/// The metadata in which a trained model keeps how its photos were prepared, and the names of its classes.
+pub const PREPROCESS_NOTE: &str = "tenure_preprocess_v1";
+pub const LABELS_NOTE: &str = "tenure_labels_v1";
+
 #[derive(Args)]
 pub struct ModelArgs {
     #[arg(help = format!("An .onnx file, or one of {}", builtin_names()))]
@@ -166,6 +170,9 @@ impl Model {
     /// How the model's photos were prepared, where that is known.
     pub fn preprocess(&self) -> Result<Option<Preprocess>> {
         let Network::Builtin { builtin, repository, .. } = &self.network else { return Ok(None) };
+        if let Some(trained_with) = self.note(PREPROCESS_NOTE).and_then(|json| serde_json::from_str(json).ok()) {
+            return Ok(Some(trained_with));
+        }
         let other_recipe = repository.as_deref().filter(|&repository| Some(repository) != builtin.pretrained);
         match other_recipe.map(|repository| fetch(repository, "config.json")) {
             None | Some(Err(HubError::Refused { status: 404, .. })) => {
@@ -175,6 +182,18 @@ impl Model {
             }
             Some(config) => Ok(Some(Preprocess::from_timm_config(config?)?)),
         }
+    }
+
+    /// The names that it was trained with, or else ImageNet's for 1,000 classes.
+    pub fn labels(&self, classes: usize) -> Vec<String> {
+        let own: Option<Vec<String>> = self.note(LABELS_NOTE).and_then(|json| serde_json::from_str(json).ok());
+        let named = own.unwrap_or_else(|| tenure::imagenet_labels().into_iter().map(String::from).collect());
+        if named.len() == classes { named } else { (0..classes).map(|index| format!("class {index}")).collect() }
+    }
+
+    fn note(&self, key: &str) -> Option<&str> {
+        let Network::Builtin { weights, .. } = &self.network else { return None };
+        weights.checkpoint.as_ref()?.note(key)
     }
 
     /// Whether a result with one row for each photo is a row of class scores.

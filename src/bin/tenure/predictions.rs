@@ -4,17 +4,13 @@ const SHOWN: usize = 5;
 
 pub struct Prediction {
     pub index: usize,
-    pub label: String,
     pub probability: f64,
 }
 
-/// A row of 1,000 scores is taken to be ImageNet's.
 pub fn likeliest(scores: &[f32]) -> Vec<Prediction> {
-    let labels = Some(tenure::imagenet_labels()).filter(|labels| labels.len() == scores.len());
     let mut ranked = Vec::from_iter(probabilities(scores).into_iter().enumerate());
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let label = |index: usize| labels.as_ref().map_or_else(|| format!("class {index}"), |labels| labels[index].into());
-    let prediction = |(index, probability)| Prediction { index, label: label(index), probability };
+    let prediction = |(index, probability)| Prediction { index, probability };
     ranked.into_iter().take(SHOWN).map(prediction).collect()
 }
 
@@ -37,7 +33,7 @@ mod tests {
     fn logits_and_probabilities_rank_alike() {
         for scores in [[0.0, 3f32.ln()], [0.25, 0.75]] {
             let best = &likeliest(&scores)[0];
-            assert_eq!((best.index, best.label.as_str()), (1, "class 1"));
+            assert_eq!(best.index, 1);
             assert!((best.probability - 0.75).abs() < 1e-6);
         }
     }

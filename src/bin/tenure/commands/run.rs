@@ -69,7 +69,7 @@ pub fn execute(args: Args) -> Result<Report> {
     let mut report = Report::new(Vec::new(), json!({ "planned_bytes": planned.0, "outputs": shapes }));
     match (&inputs.photos, &outputs[..]) {
         (Some((_, files)), [(_, scores)]) if model.may_classify() && are_class_scores(scores, files.len()) => {
-            add_predictions(&mut report, files, scores);
+            add_predictions(&mut report, files, scores, &model.labels(scores.shape()[1]));
         }
         _ => report.lines.extend(outputs.iter().map(|(name, array)| preview(name, array))),
     }
@@ -147,11 +147,14 @@ fn are_class_scores(scores: &Array, photos: usize) -> bool {
     matches!(*scores.shape(), [rows, classes] if rows == photos && classes > 1) && scores.dtype().is_float()
 }
 
-fn add_predictions(report: &mut Report, files: &[PathBuf], scores: &Array) {
+fn add_predictions(report: &mut Report, files: &[PathBuf], scores: &Array, labels: &[String]) {
     for (file, scores) in files.iter().zip(scores.as_floats().unwrap_or_default().chunks(scores.shape()[1])) {
         let (file, classes) = (file.display().to_string(), likeliest(scores));
-        let row = |it: &Prediction| [format!("{:.1}%", 100.0 * it.probability), it.index.to_string(), it.label.clone()];
-        let entry = |it: &Prediction| json!({ "index": it.index, "label": it.label, "probability": it.probability });
+        let row = |it: &Prediction| {
+            [format!("{:.1}%", 100.0 * it.probability), it.index.to_string(), labels[it.index].clone()]
+        };
+        let entry =
+            |it: &Prediction| json!({ "index": it.index, "label": labels[it.index], "probability": it.probability });
         report.json["predictions"][&file] = Value::from_iter(classes.iter().map(entry));
         report.lines.push(file);
         report.lines.extend(table(classes.iter().map(row), [true, true, false]));

@@ -2,14 +2,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use tenure::data::write_atomically;
+use tenure::data::{prepare_folder, write_atomically};
 use tenure::training::LOSS;
 use tenure::{Error, Weights};
 
 use crate::backward::{BackwardArgs, LossKind, OptimizerKind};
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
-use crate::model::ModelArgs;
+use crate::model::{LABELS_NOTE, ModelArgs, PREPROCESS_NOTE};
 use crate::report::Report;
 use crate::shapes::size;
 use crate::terminal;
@@ -91,7 +91,7 @@ pub fn execute(mut args: Args) -> Result<Report> {
     let resumed = earlier.map(|_| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
     let (stored, mut history) = resumed.map_or((None, History::default()), |(file, history)| (Some(file), history));
     let weights = stored.as_ref().map_or(setup.model.weights(), |file| file as &dyn Weights);
-    std::fs::create_dir_all(&args.out).with_context(|| format!("cannot make `{}`", args.out.display()))?;
+    prepare_folder(&args.out)?;
     setup.preprocess.iter().for_each(|preprocess| eprintln!("photos: {preprocess}"));
 
     let mut executor = args.device.open()?.load_all(&[steps, evaluations].concat(), weights)?;
@@ -104,10 +104,14 @@ pub fn execute(mut args: Args) -> Result<Report> {
     let mut state = State { executor: &mut executor, parameters: &parameters, weights };
     let first_counts = state.batch_counts();
     let eval_every = args.eval_every.unwrap_or(per_epoch);
+    let notes = [
+        (PREPROCESS_NOTE, json!(setup.preprocess).to_string()),
+        (LABELS_NOTE, json!(setup.data.class_names).to_string()),
+    ];
     let publish = |state: &mut State<'_>, history: &History| -> Result<()> {
         let counts = state.advanced(&first_counts, history.losses.len() - first);
         checkpoint::save(&checkpoint_path, state, counts.clone(), history, &settings)?;
-        state.write(&args.out.join(MODEL), false, &[], &counts)?;
+        state.write(&args.out.join(MODEL), false, &notes, &counts)?;
         write_atomically(&args.out.join("metrics.csv"), |file| history.write_csv(file, per_epoch))?;
         Ok(write_atomically(&args.out.join("loss.svg"), |file| chart::write(file, history))?)
     };
