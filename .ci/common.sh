@@ -6,6 +6,7 @@ tools=$root/target/ci
 
 python_tools() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages "There is no Python with venv" python3 python3-venv
+    command -v chromium >/dev/null || install_packages "The plan's page is tested in a browser" chromium
     [ -d "$tools/venv" ] || python3 -m venv "$tools/venv"
     source "$tools/venv/bin/activate"
     pip install --quiet --disable-pip-version-check -r tests/pytorch/requirements.txt

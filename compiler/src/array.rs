@@ -170,11 +170,19 @@ impl Array {
 
     /// The elements at one position of the first axis, which stays with a size of 1.
     pub fn row(&self, position: usize) -> Option<Self> {
-        let length = self.ty.elements() / self.shape().first().filter(|&&rows| position < rows)?;
-        let ty = Type::new(self.dtype(), crate::shape::with(self.shape(), 0, 1));
+        self.rows(position..position + 1)
+    }
+
+    /// A range of the first axis.
+    pub fn rows(&self, range: std::ops::Range<usize>) -> Option<Self> {
+        let rows = self.shape().first().filter(|&&rows| range.start <= range.end && range.end <= rows)?;
+        let (length, ty) = (
+            self.ty.elements() / rows.max(&1),
+            Type::new(self.dtype(), crate::shape::with(self.shape(), 0, range.len())),
+        );
         Some(match &self.data {
-            Data::Float(values) => Self::from_data(ty, values[position * length..][..length].to_vec()),
-            Data::Int(values) => Self::from_data(ty, values[position * length..][..length].to_vec()),
+            Data::Float(values) => Self::from_data(ty, values[range.start * length..range.end * length].to_vec()),
+            Data::Int(values) => Self::from_data(ty, values[range.start * length..range.end * length].to_vec()),
         })
     }
 

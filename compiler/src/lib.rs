@@ -2,6 +2,7 @@
 //! It needs no GPU, only a [`Target`] that describes one.
 
 mod array;
+mod artifact;
 mod autodiff;
 mod codegen;
 mod dtype;
@@ -22,12 +23,14 @@ pub mod training;
 mod weights;
 
 pub use array::{Array, ArrayError};
+pub use artifact::{Artifact, ArtifactError};
 pub use bytesize::ByteSize as Bytes;
 pub use dtype::{DType, Scalar};
 pub use error::CompileError;
 pub use ir::{Graph, Init};
+pub use passes::RowsInteract;
 pub use plan::Plan;
-pub use program::{Program, Slot};
+pub use program::{Manifest, Program, Rows, Slot};
 pub use shape::Type;
 pub use signature::{Dim, InputError, InputSpec, Shapes};
 pub use target::{DeviceClass, Target};
@@ -40,11 +43,19 @@ pub use weights::{OwnWeights, WeightError, Weights};
 pub struct Options {
     /// Whether tensors share arena bytes. Turning it off tells a kernel's fault from the memory plan's.
     pub reuse_memory: bool,
+    /// Whether to serve every batch, where rows are independent. It adds a plan for each smaller power of two.
+    pub any_batch: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { reuse_memory: true }
+        Self { reuse_memory: true, any_batch: false }
+    }
+}
+
+impl Options {
+    pub fn any_batch(self) -> Self {
+        Self { any_batch: true, ..self }
     }
 }
 
@@ -64,9 +75,10 @@ pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Resu
         let (schedule, lifetimes) = memory::schedule(&kernels, options);
         Ok(program::Lowered { graph, kernels, schedule, lifetimes })
     };
-    let lowered = passes::share_state(graphs)?.into_iter().map(lower).collect::<Result<Vec<_>, CompileError>>()?;
+    let (graphs, rows) = passes::with_smaller_batches(graphs, options);
+    let lowered = passes::share_state(&graphs)?.into_iter().map(lower).collect::<Result<Vec<_>, CompileError>>()?;
     let placement = memory::place(&lowered, target);
     let plans = plan::assemble(&lowered, &placement, target)?;
     plans.iter().try_for_each(Plan::check)?;
-    Ok(Program::new(plans, lowered, placement.residents))
+    Ok(Program::new(plans, rows, lowered, placement.residents))
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::fuse::{Form, Kernels};
 use crate::interp::{Evaluator, InterpretError, permute};
 use crate::ir::Kind;
@@ -20,13 +22,34 @@ pub(crate) struct Lowered {
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
-    plans: Vec<Plan>,
+    manifest: Manifest,
     graphs: Vec<Graph>,
     residents: Vec<Resident>,
 }
 
+/// All that an executor needs besides the elements of the resident tensors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    /// At least one. All have the same buffers, so the memory of one is that of all.
+    pub plans: Vec<Plan>,
+    pub slots: Vec<Slot>,
+    pub rows: Rows,
+}
+
+/// Whether a batch that no plan has may be run in parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Rows {
+    /// Along the first axis of these inputs, and of all outputs.
+    Independent {
+        inputs: Vec<String>,
+    },
+    Fixed {
+        reason: String,
+    },
+}
+
 /// Where a state slot lies, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slot {
     pub name: String,
     pub kind: Kind,
@@ -45,17 +68,20 @@ impl Slot {
 }
 
 impl Program {
-    pub(crate) fn new(plans: Vec<Plan>, lowered: Vec<Lowered>, residents: Vec<Resident>) -> Self {
-        Self { plans, graphs: lowered.into_iter().map(|lowered| lowered.graph).collect(), residents }
+    pub(crate) fn new(plans: Vec<Plan>, rows: Rows, lowered: Vec<Lowered>, residents: Vec<Resident>) -> Self {
+        let graphs = lowered.into_iter().map(|lowered| lowered.graph).collect();
+        let mut program = Self { manifest: Manifest { plans, slots: Vec::new(), rows }, graphs, residents };
+        program.manifest.slots = program.slots();
+        program
     }
 
     /// The first graph's. All plans have the same buffers, so its memory is the whole program's.
     pub fn plan(&self) -> &Plan {
-        &self.plans[0]
+        &self.manifest.plans[0]
     }
 
-    pub fn plans(&self) -> &[Plan] {
-        &self.plans
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
     /// The first graph, after folding and splitting.
@@ -63,16 +89,21 @@ impl Program {
         &self.graphs[0]
     }
 
-    pub fn slots(&self) -> Vec<Slot> {
+    fn slots(&self) -> Vec<Slot> {
         let slot = |resident: &Resident| {
             let (graph, node) = (&self.graphs[resident.plan], resident.recipe.node);
             let (Form::Plain(layout), false) = (&resident.recipe.form, graph[node].is_known) else { return None };
             let (parameter, location) =
-                (graph.parameter_at(node)?, self.plans[resident.plan][resident.tensor].location);
+                (graph.parameter_at(node)?, self.manifest.plans[resident.plan][resident.tensor].location);
             let (name, ty) = (parameter.name.clone(), parameter.ty.clone());
             Some(Slot { name, kind: parameter.kind, order: layout.order(ty.shape.len()), ty, location })
         };
         self.residents.iter().filter_map(slot).collect()
+    }
+
+    /// Where each of the [`residents`](Self::residents) goes.
+    pub(crate) fn resident_tensors(&self) -> impl Iterator<Item = &PlacedTensor> {
+        self.residents.iter().map(|resident| &self.manifest.plans[resident.plan][resident.tensor])
     }
 
     /// The weights and the first state, folded and laid out as the kernels read them. They are computed one at a
@@ -90,7 +121,7 @@ impl Program {
         self.residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
             let value = evaluators[*plan].value(recipe.node)?;
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            Ok((&self.plans[*plan][*tensor], recipe.form.arrange(&value)))
+            Ok((&self.manifest.plans[*plan][*tensor], recipe.form.arrange(&value)))
         })
     }
 }

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Bytes, DType};
 
 /// The most elements that one tensor may have, which keeps every index within 32 bits.
 pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
 
 /// An element type and a static shape.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Type {
     pub dtype: DType,
     pub shape: Vec<usize>,

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::shape::join;
 use crate::{Array, DType, Type};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dim {
     Fixed(usize),
     /// Axes of one name have one size.
@@ -16,7 +18,7 @@ pub enum Dim {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputSpec {
     pub name: String,
     pub dtype: DType,
@@ -55,15 +57,14 @@ impl InputSpec {
         format!("{}[{}]", self.dtype, join(&self.dims, if is_fixed { "x" } else { " x " }))
     }
 
-    /// `array` in this input's element type. Any float type converts to any other, and nothing else converts.
-    pub fn convert(&self, array: &Array) -> Result<Array, InputError> {
-        if array.dtype() != self.dtype && !(array.dtype().is_float() && self.dtype.is_float()) {
-            let advice =
-                format!("convert it to {} first, with whatever scaling the model was trained with", self.dtype);
-            return Err(self.mismatch(array.ty(), advice));
+    /// Whether the input takes such an array. Any float type converts to any other, and nothing else converts.
+    pub fn check(&self, found: &Type) -> Result<(), InputError> {
+        if found.dtype != self.dtype && !(found.dtype.is_float() && self.dtype.is_float()) {
+            let scaling = if self.dtype.is_float() { ", with whatever scaling the model was trained with" } else { "" };
+            let advice = format!("convert it to {} first{scaling}", self.dtype);
+            return Err(self.mismatch(found, advice));
         }
-        self.check_shape(array.ty())?;
-        Ok(array.cast(self.dtype))
+        self.check_shape(found)
     }
 
     fn fits(&self, shape: &[usize]) -> bool {
@@ -82,7 +83,7 @@ impl InputSpec {
             }
             (shape, _) if self.fits(&[&[1], shape].concat()) => "it lacks the batch axis; add one with x[None]",
             ([_, rest @ ..], &[Dim::Fixed(batch), ..]) if self.fits(&[&[batch], rest].concat()) => {
-                "the batch is fixed: compile for this one, or export with dynamic_shapes=({0: torch.export.Dim(\"batch\")},)"
+                "the batch is fixed; compile for this one"
             }
             _ => "give an array of that shape, or a model that was made for this one",
         };
@@ -146,6 +147,19 @@ impl Shapes {
         self.arrays.get(name)
     }
 
+    /// The same sizes and values, but for the first input's first axis, whose name `specs` must give.
+    pub(crate) fn rebatched(&self, specs: &[InputSpec], batch: usize) -> Result<Self, InputError> {
+        let mut shapes = Self::default();
+        for (spec, ty) in specs.iter().zip(self.resolve(specs)?) {
+            let size = |(dim, size): (&Dim, usize)| if *dim == specs[0].dims[0] { batch } else { size };
+            shapes = match self.array(&spec.name).filter(|_| !spec.dims.contains(&specs[0].dims[0])) {
+                Some(array) => shapes.example(&spec.name, array),
+                None => shapes.input(&spec.name, Vec::from_iter(spec.dims.iter().zip(ty.shape).map(size))),
+            };
+        }
+        Ok(shapes)
+    }
+
     /// The type of each input.
     pub fn resolve(&self, specs: &[InputSpec]) -> Result<Vec<Type>, InputError> {
         check_known("input", self.inputs.keys(), specs.iter().map(|spec| &spec.name))?;
@@ -153,14 +167,18 @@ impl Shapes {
         let mut sizes = self.dims.clone();
         for spec in specs {
             if let Some(array) = self.array(&spec.name) {
-                spec.convert(array)?;
+                spec.check(array.ty())?;
             }
             if let Some(shape) = self.inputs.get(&spec.name) {
                 bind(spec, shape, &mut sizes)?;
             }
         }
         if let (Some(batch), Some(first)) = (self.batch, specs.first().filter(|spec| !spec.dims.is_empty())) {
-            bind(first, &crate::shape::with(&sized(first, &sizes)?.shape, 0, batch), &mut sizes)?;
+            let own = sized(first, &sizes)?;
+            if self.inputs.contains_key(&first.name) && own.shape[0] != batch {
+                return Err(first.mismatch(&own, format!("--batch asks for {batch} rows; leave it out")));
+            }
+            bind(first, &crate::shape::with(&own.shape, 0, batch), &mut sizes)?;
         }
         specs.iter().map(|spec| sized(spec, &sizes)).collect()
     }
@@ -228,6 +246,6 @@ mod tests {
         assert!(error(Shapes::default()).contains("--dim seq=N"));
         assert!(error(Shapes::default().dim("sq", 1)).contains("no dimension named `sq`; it has `n`, `seq`"));
         assert!(error(Shapes::default().input("x", [2, 5, 4]).input("mask", [2, 6])).contains("`seq` is 5"));
-        assert!(error(Shapes::default().input("x", [2, 5, 4]).batch(3)).contains("`n` is 2"));
+        assert!(error(Shapes::default().input("x", [2, 5, 4]).batch(3)).contains("--batch asks for 3 rows"));
     }
 }

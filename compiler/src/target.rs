@@ -1,9 +1,11 @@
 //! What the compiler knows of a device. It is plain data, so compiling needs no GPU.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Bytes;
 
 /// Decides the structure of the kernels; either class gives right answers on any device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeviceClass {
     /// Many lanes and fast workgroup memory.
     Gpu,
@@ -11,13 +13,16 @@ pub enum DeviceClass {
     Software,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub class: DeviceClass,
     /// The size of every subgroup, where the device has subgroup operations and only one size.
     pub subgroup_size: Option<u32>,
+    #[serde(with = "crate::artifact::byte_count")]
     pub max_binding: Bytes,
+    #[serde(with = "crate::artifact::byte_count")]
     pub max_buffer: Bytes,
+    #[serde(with = "crate::artifact::byte_count")]
     pub offset_alignment: Bytes,
     /// Storage buffers that one kernel may bind.
     pub max_bindings: usize,

@@ -80,6 +80,11 @@ impl Preprocess {
         })
     }
 
+    /// The size of every prepared photo, if they all have one.
+    pub fn size(&self) -> Option<[usize; 2]> {
+        if let Resize::Exact(size) = self.resize { self.crop.or(Some(size)) } else { self.crop }
+    }
+
     /// Reads a photo into an array of `1 x 3 x height x width`.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Array, FileError> {
         let image = crate::image::read(&path)?;

@@ -93,7 +93,9 @@ impl Builtin {
         let checkpoint = Checkpoint::open(path)?;
         let checkpoint = checkpoint.renamed(if matches!(self.network, Network::Vgg16) { vgg::TIMM_NAMES } else { &[] });
         let graph = self.graph([1, 3, self.image[0], self.image[1]], 1).expect("a built-in takes its own image size");
-        checkpoint.check_all_used(&graph).map(|()| checkpoint)
+        checkpoint
+            .check_all_among(graph.parameters().iter().map(|parameter| parameter.name.as_str()))
+            .map(|()| checkpoint)
     }
 
     /// The network as a part of a larger trace.

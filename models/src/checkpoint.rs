@@ -1,6 +1,6 @@
 //! Weights in a safetensors file, read and written one tensor at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use tenure_compiler::ir::Parameter;
-use tenure_compiler::{Array, DType, Graph, Type, WeightError, Weights};
+use tenure_compiler::{Array, DType, Type, WeightError, Weights};
 
 /// What `DataParallel` and `torch.compile` put before every name.
 const WRAPPERS: [&str; 2] = ["module.", "_orig_mod."];
@@ -125,10 +125,14 @@ impl Checkpoint {
         Self { tensors: self.tensors.into_iter().map(|(name, info)| (rename(name), info)).collect(), ..self }
     }
 
-    /// Refuses tensors that `graph` has no place for. A deeper network's weights would otherwise load without a word.
-    pub fn check_all_used(&self, graph: &Graph) -> Result<(), WeightError> {
-        let is_known = |name: &str| graph.parameters().iter().any(|parameter| parameter.name == name);
-        match self.names().find(|name| !is_known(name) && !name.ends_with("num_batches_tracked")) {
+    /// Refuses tensors that have none of these names. A deeper network's weights would otherwise load without a word.
+    pub fn check_all_among<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), WeightError> {
+        if self.note("tenure_checkpoint").is_some() {
+            let advice = "it is a training checkpoint, for --resume; its weights are in model.safetensors beside it";
+            return Err(unreadable(&self.path, io::Error::other(advice)));
+        }
+        let known = BTreeSet::from_iter(names);
+        match self.names().find(|name| !known.contains(name) && !name.ends_with("num_batches_tracked")) {
             Some(name) => Err(WeightError::Unused { name: name.into(), origin: self.origin() }),
             None => Ok(()),
         }

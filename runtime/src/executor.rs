@@ -4,104 +4,150 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tenure_compiler::plan::{Location, Space, Staging};
-use tenure_compiler::{Array, Bytes, InputError, InputSpec, Plan, Program, Slot, Weights};
+use tenure_compiler::interp::InterpretError;
+use tenure_compiler::plan::{Location, PlacedTensor, Space, Staging};
+use tenure_compiler::{Array, Artifact, Bytes, InputError, Manifest, Plan, Program, Slot, Weights};
 use wgpu::BufferUsages;
 
 use crate::kernels::{Kernels, pipeline};
+use crate::route::{Part, route};
 use crate::staging::Ring;
 use crate::{Device, Error, Outputs};
 
+type Upload<'a> = &'a dyn Fn(Location, &[u8]) -> Result<(), Error>;
+
+/// It can be moved to another thread, and several can share a device.
 pub struct Executor {
     device: Device,
-    plans: Vec<(Plan, Kernels)>,
-    slots: Vec<Slot>,
+    manifest: Manifest,
+    /// For each plan.
+    kernels: Vec<Kernels>,
     buffers: Vec<wgpu::Buffer>,
     ring: Ring,
 }
 
 impl Executor {
     /// Takes all device memory, builds the pipelines and uploads the weights.
+    pub fn new(artifact: &Artifact, device: &Device) -> Result<Self, Error> {
+        Self::new_with_progress(artifact, device, |_, _| {})
+    }
+
+    /// As [`new`](Self::new), straight from a program and the source of its weights.
     pub fn load(program: &Program, weights: &dyn Weights, device: &Device) -> Result<Self, Error> {
         Self::load_with_progress(program, weights, device, |_, _| {})
     }
 
-    /// As [`load`](Self::load); `progress` gets the number of shaders and weights that are done, and of all.
+    /// `progress` gets the number of shaders and weights that are done, and of all.
+    pub fn new_with_progress(
+        artifact: &Artifact,
+        device: &Device,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<Self, Error> {
+        let mut executor = Self::allocate(artifact.manifest(), device)?;
+        executor.fill(artifact.residents(), |upload, (location, bytes)| upload(location, bytes), progress)?;
+        Ok(executor)
+    }
+
     pub fn load_with_progress(
         program: &Program,
         weights: &dyn Weights,
         device: &Device,
-        mut progress: impl FnMut(usize, usize),
+        progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
-        let plan = program.plan();
+        let mut executor = Self::allocate(program.manifest(), device)?;
+        let send = |upload: Upload<'_>, resident: Result<(&PlacedTensor, Array), InterpretError>| {
+            let (tensor, array) = resident?;
+            let words = array.device_words().map_err(|cause| Error::Value(format!("`{}`: {cause}", tensor.name)))?;
+            upload(tensor.location, bytemuck::cast_slice(&words))
+        };
+        executor.fill(program.residents(weights), send, progress)?;
+        Ok(executor)
+    }
+
+    fn allocate(manifest: &Manifest, device: &Device) -> Result<Self, Error> {
+        let plan = &manifest.plans[0];
         if let Some(lacking) = plan.target.lacking_in(device.target()) {
             return Err(Error::MissingFeature { device: device.to_string(), lacking });
         }
-        let (buffers, ring) = device.guarded(plan.total_bytes(), || {
+        device.guarded(plan.total_bytes(), || {
             let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
             let buffers =
-                plan.buffers.iter().map(|buffer| device.buffer(&format!("{:?}", buffer.space), buffer.bytes, usage));
-            Ok((Vec::from_iter(buffers), Ring::new(device, plan.staging)))
-        })?;
+                plan.buffers.iter().map(|it| device.buffer(&format!("{:?}", it.space), it.bytes, usage)).collect();
+            let ring = Ring::new(device, plan.staging);
+            Ok(Self { device: device.clone(), manifest: manifest.clone(), kernels: Vec::new(), buffers, ring })
+        })
+    }
 
-        let residents = program.residents(weights);
-        let shaders = BTreeSet::from_iter(program.plans().iter().flat_map(|plan| &plan.shaders));
+    fn fill<T>(
+        &mut self,
+        residents: impl ExactSizeIterator<Item = T>,
+        send: impl Fn(Upload<'_>, T) -> Result<(), Error>,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<(), Error> {
+        let (device, plans) = (&self.device, &self.manifest.plans);
+        let shaders = BTreeSet::from_iter(plans.iter().flat_map(|plan| &plan.shaders));
         let (mut done, total) = (0, residents.len() + shaders.len());
         let mut advance = || {
             done += 1;
             progress(done, total);
         };
-        let plans = device.guarded(plan.total_bytes(), || {
+        self.kernels = device.guarded(plans[0].total_bytes(), || {
             for resident in residents {
-                let (tensor, array) = resident?;
-                let words =
-                    array.device_words().map_err(|cause| Error::Value(format!("`{}`: {cause}", tensor.name)))?;
-                ring.upload(device, &buffers, &[(tensor.location, &words)])?;
+                send(&|location, bytes| self.ring.upload(device, &self.buffers, &[(location, bytes)]), resident)?;
                 advance();
             }
             let pipelines =
                 shaders.iter().map(|wgsl| (wgsl.as_str(), pipeline(device, wgsl))).inspect(|_| advance()).collect();
-            Ok(program
-                .plans()
-                .iter()
-                .map(|plan| (plan.clone(), Kernels::new(device, plan, &buffers, &pipelines)))
-                .collect())
+            Ok(plans.iter().map(|plan| Kernels::new(device, plan, &self.buffers, &pipelines)).collect())
         })?;
-        Ok(Self { device: device.clone(), plans, slots: program.slots(), buffers, ring })
+        Ok(())
     }
 
-    /// The program's first plan. All have the same buffers.
+    /// The first plan, whose memory is that of all.
     pub fn plan(&self) -> &Plan {
-        &self.plans[0].0
+        &self.manifest.plans[0]
     }
 
-    /// Runs the plan that takes inputs of these names and shapes. A float input of any width is converted.
+    /// The plans that a run on these inputs takes in turn.
+    pub fn plans_for(&self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<&Plan>, Error> {
+        Ok(route(&self.manifest, &borrowed(inputs))?.into_iter().map(|part| &self.manifest.plans[part.plan]).collect())
+    }
+
+    /// Runs the plan that takes inputs of these names and shapes. Where there is none and rows are independent, the
+    /// batch runs in parts. A float input of any width is converted.
     pub fn run(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Outputs, Error> {
-        let (plan, kernels) = self.plan_for(inputs);
-        self.device.guarded(plan.total_bytes(), || {
-            self.upload(plan, inputs)?;
-            kernels.run(&self.device)?;
+        let inputs = borrowed(inputs);
+        let run_part = |part: Part| {
+            let plan = &self.manifest.plans[part.plan];
+            self.upload(plan, &part.inputs(&self.manifest, &inputs))?;
+            self.kernels[part.plan].run(&self.device)?;
             self.download(plan)
-        })
+        };
+        let parts = route(&self.manifest, &inputs)?;
+        self.device
+            .guarded(self.plan().total_bytes(), || parts.into_iter().map(run_part).collect())
+            .map(Outputs::joined)
     }
 
-    /// Runs the model, and gives the device's time for each of [`Plan::dispatches`]. It takes 32 bytes more.
+    /// Runs the first of [`plans_for`](Self::plans_for), and gives the device's time for each of its
+    /// [`Plan::dispatches`]. It takes 32 bytes more.
     pub fn profile(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<Duration>, Error> {
-        let (plan, kernels) = self.plan_for(inputs);
-        self.device.guarded(plan.total_bytes(), || {
-            self.upload(plan, inputs)?;
-            kernels.run_timed(&self.device)
+        let inputs = borrowed(inputs);
+        let part = route(&self.manifest, &inputs)?.remove(0);
+        self.device.guarded(self.plan().total_bytes(), || {
+            self.upload(&self.manifest.plans[part.plan], &part.inputs(&self.manifest, &inputs))?;
+            self.kernels[part.plan].run_timed(&self.device)
         })
     }
 
     /// What runs change on the device: trained weights, running statistics and an optimiser's moments.
     pub fn slots(&self) -> &[Slot] {
-        &self.slots
+        &self.manifest.slots
     }
 
     /// The present value of one of the [`slots`](Self::slots), in the model's own layout.
     pub fn read_state(&mut self, name: &str) -> Result<Array, Error> {
-        let slot = self.slots.iter().find(|slot| slot.name == name);
+        let slot = self.slots().iter().find(|slot| slot.name == name);
         let slot =
             slot.ok_or_else(|| Error::Value(format!("no run changes `{name}`, so the device has no slot for it")))?;
         let transfers = [(slot.location, slot.ty.device_bytes())];
@@ -118,45 +164,24 @@ impl Executor {
         for (buffer, planned) in self.plan().buffers.iter().enumerate().filter(|(_, it)| it.space == Space::Arena) {
             let count = planned.bytes.0 as usize / 4;
             transfers.extend((0..count).step_by(words.len()).map(|start| {
-                (Location { buffer, offset: Bytes(4 * start as u64) }, &words[..words.len().min(count - start)])
+                (
+                    Location { buffer, offset: Bytes(4 * start as u64) },
+                    bytemuck::cast_slice(&words[..words.len().min(count - start)]),
+                )
             }));
         }
         self.device.guarded(self.plan().total_bytes(), || self.ring.upload(&self.device, &self.buffers, &transfers))
     }
 
-    /// Where none fits, the nearest, whose refusal will say what is wrong.
-    fn plan_for(&self, given: &[(impl AsRef<str>, impl Borrow<Array>)]) -> &(Plan, Kernels) {
-        let distance = |(plan, _): &&(Plan, Kernels)| {
-            let port = |name: &str| plan.inputs.iter().find(|port| port.name == name);
-            let pairs =
-                Vec::from_iter(given.iter().filter_map(|(name, array)| Some((port(name.as_ref())?, array.borrow()))));
-            let misshapen = pairs.iter().filter(|(port, array)| plan[port.tensor].ty.shape != array.shape()).count();
-            (given.len() - pairs.len(), plan.inputs.len().abs_diff(pairs.len()), misshapen)
-        };
-        self.plans.iter().min_by_key(distance).expect("a program has a plan")
-    }
-
-    fn upload(&self, plan: &Plan, given: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<(), Error> {
-        let (ports, mut arrays) = (&plan.inputs, Vec::new());
-        let names = || given.iter().map(|(name, _)| name.as_ref());
-        if let Some(name) = names().find(|name| ports.iter().all(|port| port.name != *name)) {
-            let known = ports.iter().map(|port| port.name.clone()).collect();
-            return Err(InputError::Unknown { kind: "input", name: name.into(), known }.into());
-        }
-        for port in ports {
-            let spec = InputSpec::fixed(&port.name, &plan[port.tensor].ty);
-            let mut matching = given.iter().filter(|(name, _)| name.as_ref() == port.name);
-            arrays.push(match (matching.next(), matching.next()) {
-                (Some((_, array)), None) => spec.convert(array.borrow()),
-                (Some(_), Some(_)) => Err(InputError::Repeated(spec.name)),
-                (None, _) => Err(InputError::Missing { expected: spec.describe(), name: spec.name }),
-            }?);
-        }
-        let words = ports.iter().zip(&arrays).map(|(port, array)| {
+    /// `arrays` are in the order of the plan's inputs, and of their types.
+    fn upload(&self, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
+        let ports = &plan.inputs;
+        let words = ports.iter().zip(arrays).map(|(port, array)| {
             array.device_words().map_err(|cause| InputError::Value { name: port.name.clone(), cause })
         });
         let words = words.collect::<Result<Vec<_>, _>>()?;
-        let transfers = ports.iter().zip(&words).map(|(port, words)| (plan[port.tensor].location, &**words));
+        let transfers =
+            ports.iter().zip(&words).map(|(port, words)| (plan[port.tensor].location, bytemuck::cast_slice(words)));
         self.ring.upload(&self.device, &self.buffers, &Vec::from_iter(transfers))
     }
 
@@ -173,4 +198,8 @@ impl Executor {
         });
         outputs.collect::<Result<_, _>>().map(Outputs)
     }
+}
+
+fn borrowed(inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Vec<(&str, &Array)> {
+    inputs.iter().map(|(name, array)| (name.as_ref(), array.borrow())).collect()
 }

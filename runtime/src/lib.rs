@@ -6,6 +6,7 @@ mod error;
 mod executor;
 mod kernels;
 mod outputs;
+mod route;
 mod staging;
 
 pub use adapter::Adapter;

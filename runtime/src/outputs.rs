@@ -1,10 +1,20 @@
 use tenure_compiler::Array;
+use tenure_compiler::interp::concat;
 
 /// The results of one run, in the model's order. They are host arrays, and keep nothing alive on the device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outputs(pub(crate) Vec<(String, Array)>);
 
 impl Outputs {
+    /// The rows of all parts, of which there is at least one.
+    pub(crate) fn joined(mut parts: Vec<Self>) -> Self {
+        if parts.len() == 1 {
+            return parts.remove(0);
+        }
+        let rows = |position: usize| Vec::from_iter(parts.iter().map(|part| &part.0[position].1));
+        Self(parts[0].0.iter().enumerate().map(|(at, (name, _))| (name.clone(), concat(&rows(at), 0))).collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Array> {
         self.iter().find(|output| output.0 == name).map(|output| output.1)
     }

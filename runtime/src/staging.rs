@@ -31,14 +31,14 @@ impl Ring {
         }
     }
 
-    pub fn upload(&self, device: &Device, buffers: &[Buffer], transfers: &[(Location, &[u32])]) -> Result<(), Error> {
-        let loads = slot_loads(transfers.iter().map(|(_, words)| size_of_val(*words)), self.uploads[0].size());
+    pub fn upload(&self, device: &Device, buffers: &[Buffer], transfers: &[(Location, &[u8])]) -> Result<(), Error> {
+        let loads = slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].size());
         for round in loads.chunks(Staging::SLOTS) {
             map(device, &self.uploads[..round.len()], MapMode::Write)?;
             for (slot, pieces) in self.uploads.iter().zip(round) {
                 let mut view = slot.get_mapped_range_mut(..).map_err(|_| device.lost())?;
                 for piece in pieces {
-                    let bytes = &bytemuck::cast_slice(transfers[piece.transfer].1)[piece.start..][..piece.length];
+                    let bytes = &transfers[piece.transfer].1[piece.start..][..piece.length];
                     view.slice(piece.in_slot..piece.in_slot + piece.length).copy_from_slice(bytes);
                 }
                 drop(view);

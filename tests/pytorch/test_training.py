@@ -236,3 +236,32 @@ def test_device_and_host_memory_are_flat_from_step_10_to_step_1000(case, tmp_pat
     print(early, late, [round(mib) for mib in resident[::9]])
     assert late == early and late["peak_bytes"] <= report["planned_bytes"] + 16 * MIB
     assert len(resident) == 100 and max(resident) - resident[0] < 16
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.GroupNorm(2, 4), nn.Linear(6, 6), nn.LayerNorm(6), nn.Linear(6, 6), nn.LayerNorm(6)
+        )
+        self.register_buffer("mask", torch.full((4, 4), -torch.inf).triu(1))
+
+    def forward(self, x):
+        x = self.layers(x)[:, None]
+        return F.scaled_dot_product_attention(x, x, x, self.mask)[:, 0].square()
+
+
+def test_an_exporters_constants_get_no_gradient_and_its_folding_a_warning(tmp_path):
+    torch.manual_seed(0)
+    model, x = Encoder().eval(), torch.randn(2, 4, 6)
+    np.save(tmp_path / "x.npy", x)
+    for optimize in (True, False):
+        torch.onnx.export(model, (x,), tmp_path / "model.onnx", optimize=optimize, verbose=False)
+        result = execute(TENURE, "run", tmp_path / "model.onnx", tmp_path / "x.npy", "--backward", "-o", tmp_path)
+        assert result.returncode == 0 and ("optimize=False" in result.stderr) == optimize, result.stderr
+    model(x).sum().backward()
+    got, expected = (
+        load_file(tmp_path / "gradients.safetensors"),
+        {name: it.grad for name, it in model.named_parameters()},
+    )
+    assert got.keys() == expected.keys() and relative_error(flat(got, expected), flat(expected, expected)) < 1e-4

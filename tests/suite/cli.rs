@@ -146,7 +146,7 @@ fn mistakes_get_their_cause_and_status() {
         ("plan resnet18 --dim seq=3", 1, "no dimension named `seq`"),
         ("plan resnet18 --batch 0", 2, "no whole number from 1"),
         ("plan resnet18 --batch 2000000000", 1, "above the limit"),
-        ("plan vgg16 --shape 1x3x8x8", 1, "features.23"),
+        ("plan vgg16 --shape 1x3x8x8", 1, "vgg16 cannot take an input of this size: features.23"),
         ("bench resnet18 --device nonesuch", 1, "no adapter matches"),
     ] {
         assert_fails(&mut command(arguments), status, complaint);

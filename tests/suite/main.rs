@@ -1,5 +1,6 @@
 //! One binary, so that wgpu is linked once and the tests share a device.
 
+mod artifacts;
 mod checker;
 mod cli;
 mod common;
@@ -11,6 +12,7 @@ mod kernels;
 mod memory;
 mod random_graphs;
 mod regions;
+mod rows;
 mod snapshots;
 mod train_command;
 mod training;

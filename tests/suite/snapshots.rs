@@ -45,6 +45,12 @@ fn wgsl_for_a_software_driver() {
 }
 
 #[test]
+fn plan_in_the_terminal() {
+    let output = crate::cli::command("plan tests/data/tiny/model.onnx --shape 8x3x16x16 --backward").output().unwrap();
+    assert_snapshot!(String::from_utf8(output.stdout).unwrap());
+}
+
+#[test]
 fn plan_with_backward() {
     let graph = small_network().backward(&Backward::default().wrt(["conv", "fc"])).unwrap();
     assert_snapshot!(tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap().plan());

@@ -61,6 +61,16 @@ fn a_run_learns_and_writes_its_files() {
     let evaluated = metrics.lines().filter(|line| !line.ends_with(",,")).map(|line| line.split(',').next().unwrap());
     assert_eq!(Vec::from_iter(evaluated), ["step", "25", "50", "60"]);
     assert!(std::fs::read_to_string(folder.path().join("loss.svg")).unwrap().contains("test loss"));
+    let x = folder.path().join("x.npy");
+    npy::write(&x, &floats(&[1, 3, 3, 3], &[[0.0; 9], [0.0; 9], [1.0; 9]].concat())).unwrap();
+    json_of(
+        command(&format!("run {MODEL} --weights"))
+            .args([&folder.path().join("model.safetensors"), &x])
+            .arg("-o")
+            .arg(folder.path()),
+    );
+    let scores = npy::read(folder.path().join("output.npy")).unwrap();
+    assert_eq!(scores.as_floats().unwrap().iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)).unwrap().0, 2);
     let model = Checkpoint::open(folder.path().join("model.safetensors")).unwrap();
     assert_eq!((model.names().count(), model.shape("conv.weight")), (4, Some(&[4, 3, 3, 3][..])));
 }

@@ -17,6 +17,9 @@ use crate::Scalar;
 use crate::ir::{Func, Graph, NodeId, Op};
 use crate::shape::with;
 
+/// The columns of packed weights that lie side by side.
+const PANEL: usize = 32;
+
 fn dimensions(graph: &Graph, id: NodeId) -> Option<Product> {
     let node = &graph[id];
     let (out, right) = (&node.ty.shape, &graph[*node.inputs.get(1)?].ty.shape);
@@ -64,21 +67,13 @@ impl Lowering<'_, '_> {
         let (panel, k) =
             (variable("panel", shape.columns.div_ceil(width)), variable("k", shape.depth.next_multiple_of(4)));
         let within = |lane: usize| variable("quad", width / 4) * 4 + lane as i64;
-        let rhs = if self.graph[node.inputs[1]].is_known {
-            let Product { batches, columns, depth, taps, .. } = shape;
-            let panels = Panels { batches, columns, depth, taps, width, is_filter: node.op != Op::MatMul };
-            let recipe = Recipe { node: node.inputs[1], form: Form::Panels(panels.clone()) };
-            let tensor = self.registry.tensor(Key::Arranged(recipe));
-            from_fn(|lane| {
-                let position = panels.position([batch.clone(), panel.clone(), tap.clone(), k.clone(), within(lane)]);
-                self.exprs.push(Expr::Load(tensor, position), node.ty.dtype)
-            })
-        } else {
-            from_fn(|lane| {
-                let at = self.coordinates(id, &batch, &Index::default(), panel.clone() * width as i64 + within(lane));
+        let rhs = from_fn(|lane| {
+            let column = panel.clone() * width as i64 + within(lane);
+            let at = self.coordinates(id, &batch, &Index::default(), column.clone());
+            self.packed(id, &batch, &column, &tap, &k).unwrap_or_else(|| {
                 self.guarded(&[(k.clone(), shape.depth)], zero, |this| this.right(id, &at, &tap, k.clone()))
             })
-        };
+        });
 
         let point = |lane: usize| {
             let column = variable("quad", shape.columns.div_ceil(4)) * 4 + lane as i64;
@@ -94,9 +89,29 @@ impl Lowering<'_, '_> {
     pub fn product_term(&mut self, id: NodeId, at: &[Index], position: Index) -> ExprId {
         let shape = dimensions(self.graph, id).expect("an anchor that is no reduction is a product");
         let (tap, k) = position.div_rem(shape.depth);
-        let group = at[1].div_rem(shape.columns).0;
-        let factors = vec![self.left(id, at, &group, &tap, k.clone()), self.right(id, at, &tap, k)];
+        let (batch, column) = match self.graph[id].op {
+            Op::MatMul => (ravel(&at[..at.len() - 2], &self.graph[id].ty.shape), at[at.len() - 1].clone()),
+            _ => at[1].div_rem(shape.columns),
+        };
+        let left = self.left(id, at, &batch, &tap, k.clone());
+        let factors =
+            vec![left, self.packed(id, &batch, &column, &tap, &k).unwrap_or_else(|| self.right(id, at, &tap, k))];
         self.apply(id, Func::Mul, factors)
+    }
+
+    /// An element of a known right operand. Its packing does not depend on the rows, so all batches share it.
+    fn packed(&mut self, id: NodeId, batch: &Index, column: &Index, tap: &Index, k: &Index) -> Option<ExprId> {
+        let node = &self.graph[id];
+        let Product { batches, columns, depth, taps, .. } = dimensions(self.graph, id)?;
+        if !self.graph[node.inputs[1]].is_known || columns < tiling::FEWEST_COLUMNS {
+            return None;
+        }
+        let width = PANEL.min(columns.next_power_of_two());
+        let panels = Panels { batches, columns, depth, taps, width, is_filter: node.op != Op::MatMul };
+        let (panel, within) = column.div_rem(width);
+        let position = panels.position([batch.clone(), panel, tap.clone(), k.clone(), within]);
+        let tensor = self.registry.tensor(Key::Arranged(Recipe { node: node.inputs[1], form: Form::Panels(panels) }));
+        Some(self.exprs.push(Expr::Load(tensor, position), node.ty.dtype))
     }
 
     fn coordinates(&self, id: NodeId, batch: &Index, row: &Index, column: Index) -> Vec<Index> {

@@ -7,10 +7,12 @@ use crate::{DeviceClass, Target};
 /// Every tile's column count divides this.
 pub(crate) const WIDEST_PANEL: usize = 128;
 
+pub(super) const FEWEST_COLUMNS: usize = 4;
+
 /// None where a plain sum per element is faster: for depthwise convolutions, and on a GPU for vectors.
 pub(super) fn tile(shape: &Product, target: &Target) -> Option<Tile> {
     match target.class {
-        _ if shape.columns < 4 => None,
+        _ if shape.columns < FEWEST_COLUMNS => None,
         DeviceClass::Gpu if shape.rows < 4 => None,
         DeviceClass::Gpu => Some(workgroup_tile(shape)),
         DeviceClass::Software => Some(register_tile(shape, target)),

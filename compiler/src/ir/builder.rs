@@ -63,11 +63,9 @@ impl Builder {
             (Op::Pad { .. }, _) if is_empty => self.spread(inputs[1], ty)?,
             (Op::Reduce { kind, .. }, _) if is_empty => self.filled(kind.identity(ty.dtype), ty)?,
             (Op::MatMul | Op::Conv(_), _) if is_empty => self.filled(Scalar::Float(0.0), ty)?,
-            (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad { .. } | Op::Concat { .. } | Op::Reduce { .. }, _)
-                if is_same =>
-            {
-                first
-            }
+            (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad { .. } | Op::Concat { .. }, _) if is_same => first,
+            // A reduction over an axis of size 1 stays, since it shows that rows interact at another batch.
+            (Op::Reduce { axes, .. }, _) if axes.is_empty() => first,
             (Op::Map(Func::Cast(_)), _) if is_same => first,
             (Op::Slice { steps, .. }, _) if is_same && steps.iter().all(|&step| step == 1) => first,
             (Op::Permute(order), _) if order.is_sorted() => first,

@@ -6,6 +6,7 @@
 
 mod builder;
 mod infer;
+mod numbering;
 mod op;
 mod print;
 mod verify;
@@ -13,7 +14,10 @@ mod verify;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use builder::Builder;
+pub(crate) use numbering::ValueNumbers;
 pub(crate) use op::FoldTerms;
 pub use op::{Conv, Func, Op, Reduction};
 pub use verify::InvalidGraph;
@@ -23,7 +27,7 @@ use crate::{Array, Type};
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $prefix:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub struct $name(pub usize);
 
         impl std::fmt::Display for $name {
@@ -69,7 +73,7 @@ impl Parameter {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Gets a gradient unless others are asked for.
     Trainable,
@@ -120,6 +124,18 @@ pub struct Graph {
     pub(crate) commits: Vec<Commit>,
     /// Inner tensors that [`Graph::select_outputs`] can return.
     pub(crate) layers: Vec<Named>,
+    pub(crate) batching: Batching,
+}
+
+/// Which inputs have the batch as their first axis.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Batching {
+    /// Those whose first axis is as long as the first input's.
+    #[default]
+    BySize,
+    Inputs(Vec<String>),
+    /// The graph holds for its own batch only, for this reason.
+    Refused(String),
 }
 
 #[derive(Debug, thiserror::Error)]

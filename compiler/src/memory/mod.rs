@@ -6,5 +6,6 @@ mod place;
 mod schedule;
 
 pub(crate) use liveness::Lifetimes;
+pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};
 pub(crate) use schedule::{Unit, schedule};

@@ -1,29 +1,34 @@
 //! Places blocks with fixed lifetimes in as little address space as it can.
 //!
-//! Given an order, each block takes the lowest offset that is free of those before it. A few sorted orders usually
-//! reach the lower bound. Otherwise a search moves blocks that stick out forward in the order; it is bounded in steps
-//! and seeded, so a build is reproducible.
+//! A few sorted orders, in which each block takes the lowest free offset, usually reach the lower bound. Otherwise a
+//! search anneals the priorities of another placement, which always places next the block that can lie lowest. The
+//! search is seeded and bounded in steps, so a build is reproducible.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use crate::plan::Span;
 
-/// The search looks at about this many pairs of blocks.
-const SEARCH_EFFORT: usize = 4_000_000;
-const MOST_ROUNDS: usize = 2_000;
+/// The search looks at about this many blocks and pairs of blocks.
+const EFFORT: usize = 320_000_000;
+const MOST_ROUNDS: usize = 24_000;
+/// Nearer to the bound than this share, the search is shorter, since a plan should be quick to make.
+const WIDE_GAP: f64 = 0.05;
+/// The worsening, as a share of the bound, that the search at first readily accepts.
+const TEMPERATURE: f64 = 0.0015;
 
 type Priority = fn(Span, u64) -> (u64, u64);
 
 /// The most bytes that are live at one step.
-pub(super) fn peak(blocks: impl Iterator<Item = (Span, u64)>) -> u64 {
+pub fn peak(blocks: impl Iterator<Item = (Span, u64)>) -> u64 {
     let mut changes: Vec<_> =
         blocks.flat_map(|(span, size)| [(span.first, size as i64), (span.last + 1, -(size as i64))]).collect();
     changes.sort_unstable();
     changes.into_iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as u64
 }
 
-/// An offset for each block. None crosses a multiple of `buffer_size`, which no block exceeds.
-pub(super) fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
+/// An offset for each block, given as its steps and its size. None crosses a multiple of `buffer_size`, which no block exceeds.
+pub fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
     let problem = Problem::new(blocks, buffer_size);
     let bound = peak(blocks.iter().copied());
     let keys: [Priority; 3] = [
@@ -36,27 +41,8 @@ pub(super) fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
         order.sort_by_key(|&block| Reverse(key(blocks[block].0, blocks[block].1)));
         problem.place(order)
     });
-    let mut best = sorted.into_iter().min_by_key(|packing| packing.height).expect("there are three orders");
-
-    let pairs: usize = problem.neighbours.iter().map(|neighbours| neighbours.len() + 1).sum();
-    let mut random = fastrand::Rng::with_seed(0);
-    for _ in 0..(SEARCH_EFFORT / pairs.max(1)).min(MOST_ROUNDS) {
-        if best.height <= bound {
-            break;
-        }
-        let is_above = |&position: &usize| problem.end(&best.offsets, best.order[position]) > bound;
-        let above: Vec<_> = (0..blocks.len()).filter(is_above).collect();
-        let mut order = best.order.clone();
-        let position = above[random.usize(..above.len())];
-        order[random.usize(..=position)..=position].rotate_right(1);
-        let tried = problem.place(order);
-        if (tried.height, problem.excess(&tried, bound)) <= (best.height, problem.excess(&best, bound))
-            || tried.height == best.height && random.bool()
-        {
-            best = tried;
-        }
-    }
-    best.offsets
+    let best = sorted.into_iter().min_by_key(|packing| packing.height).expect("there are three orders");
+    if best.height <= bound { best.offsets } else { problem.anneal(best, bound).offsets }
 }
 
 struct Problem<'a> {
@@ -66,8 +52,8 @@ struct Problem<'a> {
     buffer_size: u64,
 }
 
+#[derive(Clone)]
 struct Packing {
-    order: Vec<usize>,
     offsets: Vec<u64>,
     height: u64,
 }
@@ -90,8 +76,70 @@ impl<'a> Problem<'a> {
         offsets[block] + self.blocks[block].1
     }
 
-    fn excess(&self, packing: &Packing, bound: u64) -> u64 {
-        (0..self.blocks.len()).map(|block| self.end(&packing.offsets, block).saturating_sub(bound)).sum()
+    fn anneal(&self, mut best: Packing, bound: u64) -> Packing {
+        let count = self.blocks.len();
+        let work: usize = self.neighbours.iter().map(|neighbours| neighbours.len() + 32).sum();
+        let rounds = (EFFORT / work).min(MOST_ROUNDS);
+        let mut random = fastrand::Rng::with_seed(0);
+        // Long-lived blocks go first, since they are the hardest to fit in later.
+        let mut order = Vec::from_iter(0..count);
+        order.sort_by_key(|&block| Reverse((self.blocks[block].0.length(), self.blocks[block].1)));
+        let mut priorities = crate::shape::inverse(&order);
+        let mut current = self.stack(&priorities);
+        let mut cost = self.cost(&current, bound);
+        for round in 0..=rounds {
+            if current.height < best.height {
+                best = current.clone();
+            }
+            let (progress, gap) = (round as f64 / rounds.max(1) as f64, best.height as f64 / bound as f64 - 1.0);
+            if best.height <= bound || progress > (gap / WIDE_GAP) * (gap / WIDE_GAP) {
+                break;
+            }
+            let block = random.usize(..count);
+            let other = random.choice(&self.neighbours[block]).copied().unwrap_or(block);
+            priorities.swap(block, other);
+            let tried = self.stack(&priorities);
+            let tried_cost = self.cost(&tried, bound);
+            if tried_cost <= cost - TEMPERATURE * (1.0 - progress) * libm::log(random.f64()) {
+                (current, cost) = (tried, tried_cost);
+            } else {
+                priorities.swap(block, other);
+            }
+        }
+        best
+    }
+
+    /// The height, and so that the search has a slope to follow, how far the other blocks stick out.
+    fn cost(&self, packing: &Packing, bound: u64) -> f64 {
+        let excess = |block| self.end(&packing.offsets, block).saturating_sub(bound) as f64 / bound as f64;
+        let squares: f64 = (0..self.blocks.len()).map(|block| excess(block) * excess(block)).sum();
+        packing.height as f64 / bound as f64 + 0.4 * squares.sqrt()
+    }
+
+    /// Places next whichever block can lie lowest on those before it, and among equals the one of least priority.
+    fn stack(&self, priorities: &[usize]) -> Packing {
+        let (mut offsets, mut floors) = (vec![0; priorities.len()], vec![0; priorities.len()]);
+        // One number orders by offset and then by priority, which makes the heap quick.
+        let key = |offset: u64, block: usize| {
+            Reverse(u128::from(offset) << 64 | (priorities[block] as u128) << 32 | block as u128)
+        };
+        let mut waiting = BinaryHeap::from_iter((0..priorities.len()).map(|block| key(0, block)));
+        let mut height = 0;
+        while let Some(mut lowest) = waiting.peek_mut() {
+            let block = lowest.0 as u32 as usize;
+            offsets[block] = within_one_buffer(floors[block], self.blocks[block].1, self.buffer_size);
+            if *lowest != key(offsets[block], block) {
+                *lowest = key(offsets[block], block);
+                continue;
+            }
+            std::collections::binary_heap::PeekMut::pop(lowest);
+            let end = self.end(&offsets, block);
+            height = height.max(end);
+            for &other in &self.neighbours[block] {
+                floors[other] = floors[other].max(end);
+            }
+        }
+        Packing { offsets, height }
     }
 
     fn place(&self, order: Vec<usize>) -> Packing {
@@ -113,13 +161,17 @@ impl<'a> Problem<'a> {
             (offsets[block], is_placed[block]) = (offset, true);
         }
         let height = (0..order.len()).map(|block| self.end(&offsets, block)).max().unwrap_or(0);
-        Packing { order, offsets, height }
+        Packing { offsets, height }
     }
 }
 
 /// `offset`, or the start of the next buffer if `size` bytes from there would cross into it.
 pub(super) fn within_one_buffer(offset: u64, size: u64, buffer_size: u64) -> u64 {
-    if offset % buffer_size + size > buffer_size { offset.next_multiple_of(buffer_size) } else { offset }
+    if offset + size > buffer_size && offset % buffer_size + size > buffer_size {
+        offset.next_multiple_of(buffer_size)
+    } else {
+        offset
+    }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::pack::{pack, within_one_buffer};
 use crate::fuse::{Home, Recipe, TensorId};
-use crate::ir::{Graph, Op};
+use crate::ir::ValueNumbers;
 use crate::plan::{Buffer, Location, Space};
 use crate::program::Lowered;
 use crate::{Bytes, Target};
@@ -29,13 +29,14 @@ pub(crate) fn place(lowered: &[Lowered], target: &Target) -> Placement {
     let aligned = |bytes: Bytes| bytes.0.next_multiple_of(alignment);
 
     let mut addresses: Vec<(Space, usize, TensorId, u64)> = Vec::new();
-    let (mut residents, mut ends, mut placed, mut values) = (Vec::new(), [0, 0], HashMap::new(), HashMap::new());
+    let (mut residents, mut ends, mut placed, mut values) =
+        (Vec::new(), [0, 0], HashMap::new(), ValueNumbers::default());
     for (plan, Lowered { graph, kernels, lifetimes, .. }) in lowered.iter().enumerate() {
         let blocks: Vec<_> = lifetimes.blocks.iter().map(|&(_, span, bytes)| (span, aligned(bytes))).collect();
         let packed = lifetimes.blocks.iter().zip(pack(&blocks, buffer_size));
         addresses.extend(packed.map(|(block, address)| (Space::Arena, plan, block.0, address)));
 
-        let numbers = value_numbers(graph, &mut values);
+        let numbers = values.of(graph);
         for (id, tensor) in kernels.tensors() {
             let (space, end, recipe) = match &tensor.home {
                 Home::Weights(recipe) => (Space::Weights, &mut ends[0], recipe),
@@ -65,24 +66,4 @@ pub(crate) fn place(lowered: &[Lowered], target: &Target) -> Placement {
     }
     let of_owners = |(it, owned): (&Lowered, Vec<_>)| it.lifetimes.owners.iter().map(|owner| owned[owner.0]).collect();
     Placement { buffers, locations: lowered.iter().zip(owned).map(of_owners).collect(), residents }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Value<'a> {
-    Parameter(&'a str),
-    Computed(&'a Op, Vec<usize>),
-}
-
-/// A number for each node, which is the same in all graphs for the same function of the same parameters.
-fn value_numbers<'a>(graph: &'a Graph, values: &mut HashMap<Value<'a>, usize>) -> Vec<usize> {
-    let mut numbers: Vec<usize> = Vec::new();
-    for (id, node) in graph.nodes() {
-        let value = match graph.parameter_at(id) {
-            Some(parameter) => Value::Parameter(&parameter.name),
-            None => Value::Computed(&node.op, node.inputs.iter().map(|input| numbers[input.0]).collect()),
-        };
-        let next = values.len();
-        numbers.push(*values.entry(value).or_insert(next));
-    }
-    numbers
 }

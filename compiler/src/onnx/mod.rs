@@ -7,6 +7,7 @@ mod proto;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod trained;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -34,6 +35,11 @@ pub enum ImportError {
         join(.0, "\n  ")
     )]
     Unsupported(Vec<Unsupported>),
+    #[error(
+        "the model was exported for a batch of {exported} and cannot take {batch}: {cause}\n  \
+         export it again with dynamic_shapes=({{0: torch.export.Dim(\"batch\")}},)"
+    )]
+    FixedBatch { exported: usize, batch: usize, cause: crate::RowsInteract },
     #[error("{place}: {cause}")]
     Invalid { place: String, cause: String },
     #[error(transparent)]

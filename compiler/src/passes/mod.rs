@@ -2,17 +2,20 @@
 
 mod fold_affine;
 mod layout;
+mod rows;
 mod share;
 mod split;
 
 pub(crate) use layout::{Layout, choose_layouts};
+pub use rows::RowsInteract;
+pub(crate) use rows::with_smaller_batches;
 pub(crate) use share::share_state;
 
 use crate::ir::{Commit, Func, Graph, Named, NodeId, Op};
 use crate::{Target, Tensor, TraceError, Tracer};
 
 pub(crate) fn simplify(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
-    let graph = drop_detaches(graph)?;
+    let graph = drop_markers(graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
     let graph = split::split_to_limits(&graph, target)?;
     copy_returned_slots(prune(&graph)?)
@@ -31,10 +34,14 @@ fn copy_returned_slots(graph: Graph) -> Result<Graph, TraceError> {
     tracer.finish()
 }
 
-/// Gradients are taken by now, so a detach matters only where it keeps work from being done ahead of time.
-fn drop_detaches(graph: &Graph) -> Result<Graph, TraceError> {
+/// Drops what only the earlier stages need. A detach stays where it keeps work from being done ahead of time.
+fn drop_markers(graph: &Graph) -> Result<Graph, TraceError> {
     rewrite(graph, |id, operands| {
-        let is_idle = graph[id].op == Op::Map(Func::Detach) && !graph[graph[id].inputs[0]].is_known;
+        let is_idle = match graph[id].op {
+            Op::Map(Func::Detach) => !graph[graph[id].inputs[0]].is_known,
+            Op::Reduce { .. } => graph[id].ty == operands[0].ty(),
+            _ => false,
+        };
         is_idle.then(|| operands[0])
     })
 }
@@ -57,6 +64,7 @@ fn rewrite(
         tracer.set_backward(node.is_backward);
         let operands: Vec<_> = node.inputs.iter().map(|input| tracer.tensor(new[input.0])).collect();
         new[id.0] = rule(id, &operands).unwrap_or_else(|| tracer.push(node.op.clone(), &operands)).id;
+        tracer.status()?;
     }
     let renamed = |list: &[Named]| list.iter().map(|old| Named { node: new[old.node.0], ..old.clone() }).collect();
     tracer.edit(|rebuilt| {

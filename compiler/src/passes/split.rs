@@ -66,7 +66,12 @@ fn matmul_by_columns<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tenso
 /// A deep product with few results, as a weight's gradient is, is split too, so that it gives the device enough to do.
 fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
     let (rank, depth) = (a.rank(), a.dim(-1));
-    let enough_results = if target.class == DeviceClass::Gpu { 1 << 19 } else { 1 << 14 };
+    let enough_results = match target.class {
+        // Frozen weights are cut alike for every batch, so that plans share them.
+        _ if b.tracer().graph()[b.id].is_known => 0,
+        DeviceClass::Gpu => 1 << 19,
+        DeviceClass::Software => 1 << 14,
+    };
     let wanted_parts = enough_results / (a.ty().elements() / depth).saturating_mul(b.dim(-1));
     let longest = match wanted_parts.min(depth / SHORTEST_PART) {
         parts @ 2.. if a.dim(-2) > 1 => depth.div_ceil(parts).min(LONGEST_MATMUL),

@@ -41,13 +41,16 @@ impl Replay<'_> {
         if plan.buffers.iter().any(|buffer| buffer.bytes > target.max_buffer) {
             return Err("a buffer is above the target's limit".into());
         }
+        if [plan.staging.upload_slot, plan.staging.download_slot].iter().any(|slot| slot.0 == 0 || slot.0 % 4 != 0) {
+            return Err("a staging slot holds no whole number of words".into());
+        }
         for tensor in &plan.tensors {
             let (location, bytes) = (tensor.location, tensor.bytes);
             let room =
                 plan.buffers.get(location.buffer).and_then(|buffer| buffer.bytes.0.checked_sub(location.offset.0));
             let fault = if room.is_none_or(|room| room < bytes.0) {
                 "lies outside its buffer"
-            } else if location.offset.0 % target.offset_alignment.0 != 0 {
+            } else if !location.offset.0.is_multiple_of(target.offset_alignment.0) {
                 "is not aligned"
             } else if bytes > target.max_binding {
                 "is above the target's binding limit"

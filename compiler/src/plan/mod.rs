@@ -3,14 +3,19 @@
 mod assemble;
 mod check;
 mod print;
+mod timeline;
+
+use serde::{Deserialize, Serialize};
 
 pub(crate) use assemble::assemble;
 pub use check::InvalidPlan;
+pub use timeline::{Event, Timeline};
 
 pub use crate::fuse::TensorId;
+pub use crate::memory::{pack, peak};
 use crate::{Bytes, Target, Type};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub target: Target,
     pub buffers: Vec<Buffer>,
@@ -27,10 +32,11 @@ pub struct Plan {
     /// The state that each run leaves for the next.
     pub handovers: Vec<Handover>,
     /// The peak of live arena bytes.
+    #[serde(with = "crate::artifact::byte_count")]
     pub lower_bound: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Space {
     /// Bound read-only. The others are always bound writable, since wgpu refuses one buffer bound both ways.
     Weights,
@@ -38,16 +44,19 @@ pub enum Space {
     Arena,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Buffer {
     pub space: Space,
+    #[serde(with = "crate::artifact::byte_count")]
     pub bytes: Bytes,
 }
 
 /// The mapped buffers that every transfer goes through: [`Staging::SLOTS`] for each direction, used in turn.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Staging {
+    #[serde(with = "crate::artifact::byte_count")]
     pub upload_slot: Bytes,
+    #[serde(with = "crate::artifact::byte_count")]
     pub download_slot: Bytes,
 }
 
@@ -56,7 +65,7 @@ impl Staging {
     pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Role {
     Input,
@@ -70,24 +79,26 @@ pub enum Role {
     Optimizer,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlacedTensor {
     pub name: String,
     pub role: Role,
     pub ty: Type,
+    #[serde(with = "crate::artifact::byte_count")]
     pub bytes: Bytes,
     pub location: Location,
     pub span: Span,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
     pub buffer: usize,
+    #[serde(with = "crate::artifact::byte_count")]
     pub offset: Bytes,
 }
 
 /// The steps from `first` to `last`, both included. Each upload, dispatch and download has one number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: usize,
     pub last: usize,
@@ -107,19 +118,19 @@ impl Span {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
     pub tensor: TensorId,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     Dispatch(Dispatch),
     Repeat { count: usize, body: Vec<Step>, handovers: Vec<Handover> },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dispatch {
     pub layer: String,
     pub shader: usize,
@@ -136,7 +147,7 @@ pub struct Dispatch {
 }
 
 /// `length` positions from `start`, of the `total` along one axis.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Part {
     pub start: usize,
     pub length: usize,
@@ -146,7 +157,7 @@ pub struct Part {
 }
 
 /// What one run or iteration wrote as `next`, the following one reads as `present`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Handover {
     pub next: TensorId,
     pub present: TensorId,
@@ -155,6 +166,11 @@ pub struct Handover {
 impl Plan {
     pub fn bytes_in(&self, space: Space) -> Bytes {
         Bytes(self.buffers.iter().filter(|buffer| buffer.space == space).map(|buffer| buffer.bytes.0).sum())
+    }
+
+    /// The resident bytes that are not an optimiser's.
+    pub fn weight_bytes(&self) -> Bytes {
+        self.bytes_in(Space::Weights) + self.bytes_in(Space::State) - self.bytes_of(Role::Optimizer)
     }
 
     pub fn staging_bytes(&self) -> Bytes {

@@ -5,7 +5,7 @@ mod optimizer;
 pub use optimizer::Optimizer;
 
 use self::optimizer::Update;
-use crate::ir::{Commit, Graph, Kind, NodeId, Op, Parameter};
+use crate::ir::{Batching, Commit, Graph, Kind, NodeId, Op, Parameter};
 use crate::{DType, Tensor, TraceError, Tracer, Type};
 
 /// The input that [`Loss::CrossEntropy`] and [`Loss::Mse`] add.
@@ -63,6 +63,7 @@ impl Graph {
         if request.optimizer.is_some() {
             self.make_trainable(&wrt);
         }
+        self.batching = Batching::Refused("a gradient is of the whole batch".into());
         let tracer = Tracer::resume(self);
         let outputs = Vec::from_iter(tracer.graph().outputs.iter().map(|output| tracer.tensor(output.node)));
         let mut losses = Vec::from_iter(outputs.into_iter().filter(|output| output.dtype().is_float()));
@@ -111,7 +112,7 @@ impl Graph {
         let leaves = Vec::from_iter(self.nodes().filter(|(_, node)| node.inputs.is_empty()).map(|(id, _)| id));
         if let Some(unknown) = names.iter().find(|name| !leaves.iter().any(|&id| is_named(id, name))) {
             return Err(format!(
-                "the model has no weight, input or layer named `{unknown}`; the names are those of the state_dict"
+                "the model has no weight, input or layer named `{unknown}`; `tenure inspect` lists them"
             ));
         }
         let is_wanted =

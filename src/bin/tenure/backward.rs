@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use tenure::training::{GRADIENT_PREFIX, LEARNING_RATE, TARGET};
 use tenure::{Array, Backward, DType, Graph, Loss, Mode, Optimizer, Scalar, Shapes};
 
-use crate::model::Model;
+use crate::model::{Model, Network};
 use crate::report::Usage;
 
 pub const GRADIENTS: &str = "gradients.safetensors";
@@ -104,7 +104,25 @@ impl BackwardArgs {
     }
 
     pub fn graph(&self, model: &Model, shapes: &Shapes) -> Result<Graph> {
+        self.warn_about(model)?;
         self.append_to(model.graph_in(self.mode(0), shapes)?)
+    }
+
+    /// Says where the gradients of an ONNX file may not be those of the model that it was exported from.
+    pub fn warn_about(&self, model: &Model) -> Result<()> {
+        let (Network::Onnx(onnx), Some(_)) = (&model.network, self.request()?) else { return Ok(()) };
+        ensure!(
+            self.optimizer.is_none() || !onnx.has_batch_statistics(),
+            "the file's batch norm is in training mode, and ONNX cannot update its running statistics; \
+             export it after model.eval(), which keeps them as they are"
+        );
+        if let Some(name) = onnx.rewritten_weight().filter(|_| self.wrt.is_empty()) {
+            eprintln!(
+                "warning: the exporter seems to have folded or merged weights, such as `{name}`, so these are the \
+                 gradients of another model\n  export it with torch.onnx.export(..., optimize=False)"
+            );
+        }
+        Ok(())
     }
 
     pub fn has_target(&self) -> bool {

@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use tenure::{Adapter, Device, DeviceClass, Executor, Graph, Options, Target, Weights};
-
-use crate::terminal;
+use tenure::{Adapter, Device, DeviceClass, Target};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum TargetKind {
@@ -20,7 +18,7 @@ pub struct DeviceArgs {
     /// The adapter, by a part of its name or its index in `tenure devices` [default: the best]
     #[arg(long, value_name = "NAME|INDEX")]
     device: Option<String>,
-    /// What to compile for [default: portable for `plan`, else device]
+    /// What to compile for [default: portable for `plan` and `compile`, else device]
     #[arg(long)]
     target: Option<TargetKind>,
 }
@@ -28,7 +26,7 @@ pub struct DeviceArgs {
 /// An open device, and the target that its programs are compiled for.
 pub struct Session {
     pub device: Device,
-    target: Target,
+    pub target: Target,
 }
 
 impl DeviceArgs {
@@ -52,21 +50,5 @@ impl DeviceArgs {
 
     fn adapter(&self) -> Result<Adapter, tenure::Error> {
         self.device.as_deref().map_or_else(Adapter::best, Adapter::select)
-    }
-}
-
-impl Session {
-    pub fn load(&self, graph: &Graph, weights: &dyn Weights) -> Result<Executor> {
-        self.load_all(std::slice::from_ref(graph), weights)
-    }
-
-    pub fn load_all(&self, graphs: &[Graph], weights: &dyn Weights) -> Result<Executor> {
-        let bar = terminal::counter("compiling and loading", 0);
-        let program = tenure::compile_all(graphs, &Options::default(), &self.target)?;
-        let progress = |done: usize, total: usize| {
-            bar.set_length(total as u64);
-            bar.set_position(done as u64);
-        };
-        Ok(Executor::load_with_progress(&program, weights, &self.device, progress)?)
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use tenure::data::npy;
-use tenure::{Array, Graph, InputError, InputSpec, Shapes};
+use tenure::{Array, InputError};
 
 use crate::report::Usage;
 
@@ -47,20 +47,6 @@ impl Inputs {
     pub fn has(&self, name: &str) -> bool {
         self.arrays.iter().any(|given| given.0 == name) || self.photos.as_ref().is_some_and(|given| given.0 == name)
     }
-}
-
-/// `shapes`, with those of the arrays that are for the model itself.
-pub fn with_examples(shapes: Shapes, specs: &[InputSpec], arrays: &[(String, Array)]) -> Shapes {
-    arrays
-        .iter()
-        .filter(|(name, _)| specs.iter().any(|spec| spec.name == *name))
-        .fold(shapes, |shapes, (name, array)| shapes.example(name, array))
-}
-
-/// The arrays that were not compiled in as shapes or axes.
-pub fn taken_by(graph: &Graph, mut arrays: Vec<(String, Array)>) -> Vec<(String, Array)> {
-    arrays.retain(|(name, _)| graph.inputs().iter().any(|input| input.name == *name));
-    arrays
 }
 
 /// A file's own name may hold an equals sign.

@@ -2,6 +2,7 @@
 
 mod backward;
 mod commands;
+mod compiled;
 mod device;
 mod images;
 mod inputs;
@@ -11,6 +12,8 @@ mod report;
 mod shapes;
 mod terminal;
 mod training;
+mod view;
+mod weights;
 
 use std::process::ExitCode;
 
@@ -28,6 +31,11 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+            println!("{}", serde_json::json!({ "error": error.to_string() }));
+        }
+        error.exit()
+    });
     report::finish(cli.command.execute(), cli.json)
 }

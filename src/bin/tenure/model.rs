@@ -1,179 +1,113 @@
-//! The `MODEL` argument: an ONNX file, or a built-in name with its weights.
+//! The `MODEL` argument: a built-in name, an ONNX file or an artifact.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use tenure::data::hub::{Hub, HubError};
+use serde_json::from_str;
+use tenure::data::hub::HubError;
 use tenure::data::{Interpolation, Preprocess};
-use tenure::ir::Parameter;
-use tenure::{
-    Array, BUILTINS, Builtin, Checkpoint, Graph, InputSpec, Mode, OwnWeights, RandomWeights, Shapes, WeightError,
-    Weights, onnx,
-};
+use tenure::{Artifact, ArtifactError, BUILTINS, Builtin, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
 
 use crate::report::Usage;
-use crate::terminal;
+use crate::weights::{ChosenWeights, WeightArgs, WeightUse, fetch};
 
-/// The metadata in which a trained model keeps how its photos were prepared, and the names of its classes.
+/// The notes in which trained weights and artifacts keep, as JSON, how photos are prepared and what the classes are
+/// called; and in which an artifact keeps the names of its dimensions, and whether it may be a classifier.
 pub const PREPROCESS_NOTE: &str = "tenure_preprocess_v1";
 pub const LABELS_NOTE: &str = "tenure_labels_v1";
+pub const INPUTS_NOTE: &str = "tenure_inputs_v1";
+pub const CLASSIFIER_NOTE: &str = "tenure_classifier_v1";
 
 #[derive(Args)]
 pub struct ModelArgs {
-    #[arg(help = format!("An .onnx file, or one of {}", builtin_names()))]
+    #[arg(help = format!("An .onnx file, a .tenure artifact, or one of {}", builtin_names()))]
     pub model: String,
-    /// A built-in's weights: FILE.safetensors, hf:OWNER/REPO or random
-    #[arg(long, value_name = "SOURCE")]
-    weights: Option<String>,
-    /// The width of a built-in's last layer [default: that of the weights]
-    #[arg(long, value_name = "N", value_parser = crate::shapes::size)]
-    classes: Option<usize>,
+    #[command(flatten)]
+    weights: WeightArgs,
     /// Return this inner tensor, and drop all that follows it; `tenure inspect` lists the names
     #[arg(long = "output", value_name = "LAYER")]
-    pub outputs: Vec<String>,
-}
-
-/// What a command does about a built-in's weights.
-#[derive(Clone, Copy, PartialEq)]
-pub enum WeightUse {
-    /// Shapes are enough, so nothing is downloaded.
-    Unused,
-    RandomByDefault,
-    PretrainedByDefault,
-    /// Random by default. The last layer gets the data's `width`, and is replaced if the weights have another.
-    Training {
-        width: Option<usize>,
-        seed: u64,
-    },
+    outputs: Vec<String>,
 }
 
 pub struct Model {
     pub network: Network,
+    pub weights: ChosenWeights,
     outputs: Vec<String>,
 }
 
 pub enum Network {
+    Builtin(&'static Builtin),
     Onnx(onnx::Model),
-    Builtin {
-        builtin: &'static Builtin,
-        classes: usize,
-        classes_from_data: bool,
-        weights: BuiltinWeights,
-        repository: Option<String>,
-    },
-}
-
-pub struct BuiltinWeights {
-    checkpoint: Option<Checkpoint>,
-    random: RandomWeights,
-    /// What the names start with that are random although there is a checkpoint.
-    new_head: Option<&'static str>,
-}
-
-impl Weights for BuiltinWeights {
-    fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
-        match &self.checkpoint {
-            Some(checkpoint) if self.new_head.is_none_or(|head| !parameter.name.starts_with(head)) => {
-                checkpoint.get(parameter)
-            }
-            _ => self.random.get(parameter),
-        }
-    }
+    Artifact(Artifact),
 }
 
 impl ModelArgs {
     pub fn open(&self, weight_use: WeightUse) -> Result<Model> {
-        let network = match Builtin::named(&self.model) {
-            Some(builtin) => self.builtin(builtin, weight_use)?,
-            None if !Path::new(&self.model).exists() => {
-                bail!("`{}` is neither a file nor one of {}", self.model, builtin_names())
-            }
-            None if self.weights.is_some() || self.classes.is_some() => {
-                bail!(Usage("--weights and --classes are for built-in models; an ONNX file holds its own".into()))
-            }
-            None => Network::Onnx(onnx::Model::open(&self.model)?),
+        let (network, weights) = match Builtin::named(&self.model) {
+            Some(builtin) => (Network::Builtin(builtin), self.weights.for_builtin(builtin, weight_use)?),
+            None => self.open_file(Path::new(&self.model))?,
         };
-        Ok(Model { network, outputs: self.outputs.clone() })
+        Ok(Model { network, weights, outputs: self.outputs.clone() })
     }
 
-    fn builtin(&self, builtin: &'static Builtin, weight_use: WeightUse) -> Result<Network> {
-        if self.classes.is_some() && builtin.default_classes().is_none() {
-            bail!(Usage(format!("{} has no classes; leave out --classes", builtin.name)));
-        }
-        let wants_pretrained = self.weights.is_none() && weight_use == WeightUse::PretrainedByDefault;
-        let repository = match self.weights.as_deref() {
-            Some(source) => source.strip_prefix("hf:"),
-            None => builtin.pretrained.filter(|_| wants_pretrained),
-        };
-        let path = match (repository, self.weights.as_deref()) {
-            (Some(_), _) if weight_use == WeightUse::Unused => None,
-            (Some(repository), _) => {
-                eprintln!("weights: hf:{repository}");
-                Some(fetch(repository, "model.safetensors")?)
+    fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {
+        ensure!(path.is_file(), "`{}` is neither a file nor one of {}", self.model, builtin_names());
+        match Artifact::open(path) {
+            Err(ArtifactError::Foreign | ArtifactError::Io(_)) if path.extension().is_none_or(|it| it != "tenure") => {
+                let model = onnx::Model::open(path)?;
+                let weights = self.weights.for_onnx(&model)?;
+                Ok((Network::Onnx(model), weights))
             }
-            (None, file) => file.filter(|&file| file != "random").map(PathBuf::from),
-        };
-        if wants_pretrained && path.is_none() {
-            eprintln!("warning: {} has no pretrained weights, so these are random; give --weights", builtin.name);
-        }
-        let checkpoint = path.map(|path| builtin.open_checkpoint(path)).transpose()?;
-        let stored = checkpoint.as_ref().and_then(|checkpoint| builtin.classes_in(checkpoint));
-        let (width, seed) =
-            if let WeightUse::Training { width, seed } = weight_use { (width, seed) } else { (None, 0) };
-        let classes = self.classes.or(width).or(stored).or(builtin.default_classes()).unwrap_or(0);
-        let replaced = stored.filter(|&stored| stored != classes);
-        match (replaced, weight_use) {
-            (Some(stored), WeightUse::PretrainedByDefault) => {
-                bail!("the weights have {stored} classes, not {classes}; leave out --classes, or give other --weights")
+            _ if self.weights.is_any_given() || !self.outputs.is_empty() => {
+                bail!(Usage(
+                    "an artifact's weights, classes and outputs are fixed; give these to `tenure compile`".into()
+                ))
             }
-            (Some(stored), _) => {
-                eprintln!("note: the weights have {stored} classes, so the head is replaced by a new one of {classes}")
-            }
-            (None, _) => {}
+            opened => Ok((
+                Network::Artifact(opened.with_context(|| format!("cannot read `{}`", self.model))?),
+                Default::default(),
+            )),
         }
-        let weights = BuiltinWeights {
-            checkpoint,
-            random: RandomWeights { seed },
-            new_head: replaced.and(builtin.head_prefix()),
-        };
-        let classes_from_data = self.classes.is_none() && stored != Some(classes);
-        Ok(Network::Builtin { builtin, classes, classes_from_data, weights, repository: repository.map(String::from) })
     }
 }
 
 impl Model {
     pub fn inputs(&self) -> Vec<InputSpec> {
         match &self.network {
+            Network::Builtin(builtin) => vec![builtin.input()],
             Network::Onnx(model) => model.inputs().to_vec(),
-            Network::Builtin { builtin, .. } => vec![builtin.input()],
+            Network::Artifact(artifact) => artifact_inputs(artifact),
         }
     }
 
     pub fn graph_in(&self, mode: Mode, shapes: &Shapes) -> Result<Graph> {
         match &self.network {
-            Network::Onnx(model) => Ok(model.import(shapes, &Vec::from_iter(self.outputs.iter().map(String::as_str)))?),
-            Network::Builtin { builtin, classes, .. } => {
-                let graph = builtin.graph_in(mode, shapes.resolve(&self.inputs())?.remove(0).shape, *classes)?;
+            Network::Builtin(builtin) => {
+                let graph =
+                    builtin.graph_in(mode, shapes.resolve(&self.inputs())?.remove(0).shape, self.weights.classes);
+                let graph = graph.with_context(|| format!("{} cannot take an input of this size", builtin.name))?;
                 Ok(if self.outputs.is_empty() { graph } else { graph.select_outputs(&self.outputs)? })
+            }
+            Network::Onnx(model) => Ok(model.import(shapes, &self.output_names())?),
+            Network::Artifact(_) => {
+                bail!(Usage("an artifact is compiled already; give the model that it was made from".into()))
             }
         }
     }
 
-    pub fn weights(&self) -> &dyn Weights {
+    pub fn graph_for_any_batch(&self, shapes: &Shapes) -> Result<Graph> {
         match &self.network {
-            Network::Onnx(_) => &OwnWeights,
-            Network::Builtin { weights, .. } => weights,
+            Network::Onnx(model) => Ok(model.import_for_any_batch(shapes, &self.output_names())?),
+            _ => self.graph_in(Mode::EVALUATION, shapes),
         }
     }
 
     /// How the model's photos were prepared, where that is known.
     pub fn preprocess(&self) -> Result<Option<Preprocess>> {
-        let Network::Builtin { builtin, repository, .. } = &self.network else { return Ok(None) };
-        if let Some(trained_with) = self.note(PREPROCESS_NOTE).and_then(|json| serde_json::from_str(json).ok()) {
-            return Ok(Some(trained_with));
-        }
-        let other_recipe = repository.as_deref().filter(|&repository| Some(repository) != builtin.pretrained);
+        let noted = self.note(PREPROCESS_NOTE).and_then(|json| from_str(json).ok());
+        let (Network::Builtin(builtin), None) = (&self.network, &noted) else { return Ok(noted) };
+        let other_recipe = self.weights.repository.as_deref().filter(|&it| Some(it) != builtin.pretrained);
         match other_recipe.map(|repository| fetch(repository, "config.json")) {
             None | Some(Err(HubError::Refused { status: 404, .. })) => {
                 let interpolation =
@@ -184,32 +118,66 @@ impl Model {
         }
     }
 
-    /// The names that it was trained with, or else ImageNet's for 1,000 classes.
-    pub fn labels(&self, classes: usize) -> Vec<String> {
-        let own: Option<Vec<String>> = self.note(LABELS_NOTE).and_then(|json| serde_json::from_str(json).ok());
-        let named = own.unwrap_or_else(|| tenure::imagenet_labels().into_iter().map(String::from).collect());
-        if named.len() == classes { named } else { (0..classes).map(|index| format!("class {index}")).collect() }
+    /// The names of the classes, if it was trained with some.
+    pub fn own_labels(&self) -> Option<Vec<String>> {
+        self.note(LABELS_NOTE).and_then(|json| from_str(json).ok())
     }
 
-    fn note(&self, key: &str) -> Option<&str> {
-        let Network::Builtin { weights, .. } = &self.network else { return None };
-        weights.checkpoint.as_ref()?.note(key)
+    /// Its own, or else ImageNet's for 1,000 classes.
+    pub fn labels(&self, classes: usize) -> Vec<String> {
+        let named =
+            self.own_labels().unwrap_or_else(|| tenure::imagenet_labels().into_iter().map(String::from).collect());
+        if named.len() == classes { named } else { (0..classes).map(|index| format!("class {index}")).collect() }
     }
 
     /// Whether a result with one row for each photo is a row of class scores.
     pub fn may_classify(&self) -> bool {
-        self.outputs.is_empty() && !matches!(self.network, Network::Builtin { builtin, .. } if !builtin.is_classifier())
+        match &self.network {
+            Network::Builtin(builtin) => builtin.is_classifier() && self.outputs.is_empty(),
+            Network::Onnx(_) => self.outputs.is_empty(),
+            Network::Artifact(_) => self.note(CLASSIFIER_NOTE) != Some("false"),
+        }
     }
+
+    fn note(&self, key: &str) -> Option<&str> {
+        match &self.network {
+            Network::Artifact(artifact) => artifact.note(key),
+            _ => self.weights.checkpoint.as_ref()?.note(key),
+        }
+    }
+
+    fn output_names(&self) -> Vec<&str> {
+        self.outputs.iter().map(String::as_str).collect()
+    }
+}
+
+/// The first plan's inputs. An axis that may have another size is named as in the source model.
+fn artifact_inputs(artifact: &Artifact) -> Vec<InputSpec> {
+    let sources: Vec<InputSpec> = artifact.note(INPUTS_NOTE).and_then(|json| from_str(json).ok()).unwrap_or_default();
+    let (manifest, first) = (artifact.manifest(), artifact.plan());
+    let mut specs =
+        Vec::from_iter(first.inputs.iter().map(|port| InputSpec::fixed(&port.name, &first[port.tensor].ty)));
+    for InputSpec { name: input, dims, .. } in &mut specs {
+        let shapes = manifest
+            .plans
+            .iter()
+            .flat_map(|plan| plan.inputs.iter().filter(|it| it.name == *input).map(|it| &plan[it.tensor].ty.shape));
+        let shapes = Vec::from_iter(shapes);
+        for (axis, dim) in dims.iter_mut().enumerate() {
+            let is_batch =
+                axis == 0 && matches!(&manifest.rows, Rows::Independent { inputs } if inputs.contains(input));
+            let name = match sources.iter().find(|it| it.name == *input).and_then(|it| it.dims.get(axis)) {
+                _ if !is_batch && shapes.iter().all(|shape| shape.get(axis) == shapes[0].get(axis)) => continue,
+                Some(Dim::Named { name, .. }) => name.clone(),
+                _ if is_batch => "batch".into(),
+                _ => format!("{input}_{axis}"),
+            };
+            *dim = Dim::Named { name, default: Some(shapes[0][axis]) };
+        }
+    }
+    specs
 }
 
 fn builtin_names() -> String {
     tenure::shape::join(BUILTINS.iter().map(|builtin| builtin.name), ", ")
-}
-
-fn fetch(repository: &str, file: &str) -> Result<PathBuf, HubError> {
-    let bar = terminal::download(&format!("fetching {file}"));
-    Hub::from_env().fetch(repository, file, |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    })
 }

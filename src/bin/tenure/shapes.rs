@@ -1,33 +1,77 @@
 //! The options that bind a model's shapes.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use clap::Args;
-use tenure::{InputSpec, Shapes};
+use tenure::{Array, Dim, InputSpec, Shapes};
 
 use crate::report::Usage;
 
-#[derive(Args)]
+const MOST_VARIANTS: usize = 64;
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Shapes")]
 pub struct ShapeArgs {
     /// The size of the first axis; for photos, how many run at once [default: 1]
     #[arg(long, value_name = "N", value_parser = size)]
     pub batch: Option<usize>,
-    /// The size of a named dimension
+    /// The size of a named dimension; several sizes, as in seq=32,128, give several plans over one arena
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
-    dims: Vec<(String, usize)>,
+    dims: Vec<(String, Vec<usize>)>,
     /// An input's whole shape, such as 8x3x32x32
     #[arg(long = "shape", value_name = "[INPUT=]SHAPE", value_parser = shape)]
     shapes: Vec<(Option<String>, Vec<usize>)>,
 }
 
 impl ShapeArgs {
-    pub fn shapes(&self, inputs: &[InputSpec]) -> Result<Shapes> {
-        Ok(self.batch.into_iter().fold(self.without_batch(inputs)?, Shapes::batch))
+    /// One for each combination of the dimensions' sizes, the largest first.
+    pub fn variants(&self, inputs: &[InputSpec]) -> Result<Vec<Shapes>> {
+        let mut variants = vec![self.batch.into_iter().fold(self.whole_shapes(inputs)?, Shapes::batch)];
+        for (name, sizes) in &self.dims {
+            variants =
+                variants.iter().flat_map(|shapes| sizes.iter().map(|&size| shapes.clone().dim(name, size))).collect();
+            ensure!(
+                variants.len() <= MOST_VARIANTS,
+                Usage(format!("--dim asks for more than {MOST_VARIANTS} combinations"))
+            );
+        }
+        Ok(variants)
+    }
+
+    /// As [`variants`](Self::variants), but where no option sizes the image, it has the size that photos are given.
+    pub fn variants_or_photo(&self, inputs: &[InputSpec], photo: Option<[usize; 2]>) -> Result<Vec<Shapes>> {
+        let mut args = self.clone();
+        let image = inputs.first().filter(|spec| spec.dims.len() == 4 && self.shapes.is_empty());
+        for (dim, size) in image.into_iter().flat_map(|spec| &spec.dims[2..]).zip(photo.into_iter().flatten()) {
+            match dim {
+                Dim::Named { name, .. } if args.dims.iter().all(|it| it.0 != *name) => {
+                    args.dims.push((name.clone(), vec![size]))
+                }
+                _ => {}
+            }
+        }
+        args.variants(inputs)
+    }
+
+    /// For running on these arrays: their own shapes, or where `--dim` lists several, those at their batch.
+    pub fn variants_for(&self, inputs: &[InputSpec], arrays: &[(String, Array)]) -> Result<Vec<Shapes>> {
+        let mut own = arrays.iter().filter(|(name, _)| inputs.iter().any(|spec| spec.name == *name));
+        match &self.variants(inputs)?[..] {
+            [shapes] => Ok(vec![own.fold(shapes.clone(), |shapes, (name, array)| shapes.example(name, array))]),
+            several => {
+                let rows = own.find(|it| it.0 == inputs[0].name).and_then(|it| it.1.shape().first().copied());
+                Ok(several
+                    .iter()
+                    .map(|shapes| self.batch.or(rows).into_iter().fold(shapes.clone(), Shapes::batch))
+                    .collect())
+            }
+        }
     }
 
     /// Shapes without a name go to the inputs in order.
-    pub fn without_batch(&self, inputs: &[InputSpec]) -> Result<Shapes> {
-        let mut shapes = self.dims.iter().fold(Shapes::default(), |shapes, (name, size)| shapes.dim(name, *size));
+    fn whole_shapes(&self, inputs: &[InputSpec]) -> Result<Shapes> {
+        let mut shapes = Shapes::default();
         for (position, (name, shape)) in self.shapes.iter().enumerate() {
             let name = name.as_ref().or(inputs.get(position).map(|input| &input.name));
             let surplus = || Usage(format!("there are more --shape options than the model's {} inputs", inputs.len()));
@@ -46,9 +90,11 @@ pub fn sizes(text: &str) -> Result<Vec<usize>, String> {
     text.split(['x', ',']).map(size).collect()
 }
 
-fn dim(text: &str) -> Result<(String, usize), String> {
+fn dim(text: &str) -> Result<(String, Vec<usize>), String> {
     let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
-    Ok((name.into(), size(value)?))
+    let largest_first =
+        BTreeSet::from_iter(value.split(',').map(size).collect::<Result<Vec<_>, _>>()?).into_iter().rev();
+    Ok((name.into(), largest_first.collect()))
 }
 
 fn shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {

@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 use tenure::{Array, Executor, Type};
 
 use crate::backward::BackwardArgs;
+use crate::compiled::Compiled;
 use crate::device::DeviceArgs;
-use crate::inputs::{Inputs, taken_by, with_examples};
-use crate::model::{ModelArgs, WeightUse};
+use crate::inputs::Inputs;
+use crate::model::ModelArgs;
 use crate::report::{Report, Usage};
 use crate::shapes::ShapeArgs;
 use crate::terminal::{self, table};
+use crate::weights::WeightUse;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,15 +43,20 @@ pub fn execute(args: Args) -> Result<Report> {
     let mut given = Inputs::read(&args.files, &args.backward.input_names(&model))?;
     ensure!(given.photos.is_none(), Usage("bench takes .npy files, or none".into()));
     given.arrays.extend(args.backward.learning_rate());
-    let specs = model.inputs();
-    let graph = args.backward.graph(&model, &with_examples(args.shapes.shapes(&specs)?, &specs, &given.arrays))?;
-    let session = args.device.open()?;
-    let mut executor = session.load(&graph, model.weights())?;
-    let mut inputs = taken_by(&graph, given.arrays.clone());
-    for input in graph.inputs().iter().filter(|input| !given.has(&input.name)) {
-        inputs.push((input.name.clone(), filler(&graph[input.node].ty)?));
+    let (session, specs) = (args.device.open()?, model.inputs());
+    let variants = args.shapes.variants_for(&specs, &given.arrays)?;
+    let compiled = Compiled::of(&model, &args.backward, &variants, &session.target)?;
+    let (mut executor, mut inputs) = (compiled.load(&session)?, compiled.taken(given.arrays.clone()));
+    let plan = executor.plan();
+    let types = match compiled {
+        Compiled::Earlier(_) => variants[0].resolve(&specs)?,
+        Compiled::Now { .. } => plan.inputs.iter().map(|port| plan[port.tensor].ty.clone()).collect(),
+    };
+    for (port, ty) in plan.inputs.iter().zip(types).filter(|(port, _)| !given.has(&port.name)) {
+        inputs.push((port.name.clone(), filler(&ty)?));
     }
 
+    let flops = executor.plans_for(&inputs)?.iter().map(|plan| plan.flops()).sum();
     let bar = terminal::counter("timing", args.runs);
     executor.run(&inputs)?;
     let first_result = start.elapsed().as_secs_f64();
@@ -60,7 +67,7 @@ pub fn execute(args: Args) -> Result<Report> {
     let times = (0..args.runs).map(timed).inspect(|_| bar.inc(1)).collect::<Result<Vec<_>, _>>()?;
     let (fastest, median) = (times.iter().copied().min().unwrap_or_default(), median(times));
 
-    let (planned, rate) = (executor.plan().total_bytes(), gigaflops(executor.plan().flops(), median));
+    let (planned, rate) = (executor.plan().total_bytes(), gigaflops(flops, median));
     let lines = vec![
         format!("{} on {}", args.model.model, session.device),
         format!(
@@ -89,7 +96,7 @@ pub fn execute(args: Args) -> Result<Report> {
 fn add_profile(report: &mut Report, executor: &mut Executor, inputs: &[(String, Array)], runs: usize) -> Result<()> {
     let bar = terminal::counter("timing kernels", runs);
     let samples = (0..runs).map(|_| executor.profile(inputs)).inspect(|_| bar.inc(1)).collect::<Result<Vec<_>, _>>()?;
-    let plan = executor.plan();
+    let plan = executor.plans_for(inputs)?[0];
     let timed = plan.dispatches().into_iter().enumerate().map(|(position, (dispatch, times))| {
         (dispatch, dispatch.flops * times, median(samples.iter().map(|sample| sample[position]).collect()))
     });

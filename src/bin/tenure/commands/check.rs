@@ -6,8 +6,8 @@ use tenure::training::TARGET;
 use tenure::{Array, Checkpoint, DType, OwnWeights, Scalar, Shapes, onnx};
 
 use crate::backward::{BackwardArgs, GRADIENTS, apart};
+use crate::compiled::Compiled;
 use crate::device::{DeviceArgs, Session};
-use crate::inputs::{taken_by, with_examples};
 use crate::report::Report;
 use crate::terminal;
 
@@ -79,13 +79,17 @@ fn check(case: &Path, session: &Session, backward: &BackwardArgs, dispatches: &m
             model.inputs().iter().map(|spec| spec.name.clone()).chain(backward.has_target().then(|| TARGET.into()));
         let inputs = names.enumerate().map(|(at, name)| Ok((name, onnx::read_tensor(file("input", at))?)));
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let shapes = inputs
+            .iter()
+            .take(model.inputs().len())
+            .fold(Shapes::default(), |it, (name, array)| it.example(name, array));
         inputs.extend(backward.learning_rate());
-        let graph =
-            backward.append_to(model.import(&with_examples(Shapes::default(), model.inputs(), &inputs), &[])?)?;
-        let mut executor = session.load(&graph, &OwnWeights)?;
+        let compiled =
+            Compiled::of_graphs(&[backward.append_to(model.import(&shapes, &[])?)?], &OwnWeights, &session.target)?;
+        let mut executor = compiled.load(session)?;
         *dispatches = executor.plan().dispatch_count();
         executor.poison_arena()?;
-        let (outputs, gradients) = apart(executor.run(&taken_by(&graph, inputs))?);
+        let (outputs, gradients) = apart(executor.run(&compiled.taken(inputs))?);
         // An appended loss is compared only where the data set has it.
         let is_expected = |&(at, _): &(usize, _)| at < model.outputs().count() || file("output", at).exists();
         for (position, (name, got)) in outputs.iter().enumerate().filter(is_expected) {

@@ -2,9 +2,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tenure::{Dim, InputSpec, Mode, Shapes};
 
-use crate::model::{ModelArgs, Network, WeightUse};
+use crate::model::{ModelArgs, Network};
 use crate::report::Report;
 use crate::terminal::table;
+use crate::weights::WeightUse;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,27 +15,40 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::Unused)?;
-    let (outputs, layers, unsupported): (Vec<String>, Vec<[String; 2]>, _) = match &model.network {
+    let (mut layers, mut weights, mut unsupported) = (Vec::<[String; 2]>::new(), Vec::<String>::new(), Vec::new());
+    let outputs: Vec<String> = match &model.network {
         Network::Onnx(onnx) => {
-            let layers = onnx.layers().map(|(name, operator)| [name.into(), operator.into()]);
-            (onnx.outputs().map(String::from).collect(), layers.collect(), onnx.unsupported())
+            layers.extend(onnx.layers().map(|(name, operator)| [name.into(), operator.into()]));
+            (weights, unsupported) = (onnx.weights().map(String::from).collect(), onnx.unsupported());
+            onnx.outputs().map(String::from).collect()
         }
-        Network::Builtin { .. } => {
+        Network::Builtin(_) => {
             let graph = model.graph_in(Mode::EVALUATION, &Shapes::default())?;
-            let layers = graph.layers().iter().map(|layer| [layer.name.clone(), graph[layer.node].ty.to_string()]);
-            (graph.outputs().iter().map(|output| output.name.clone()).collect(), layers.collect(), Vec::new())
+            layers.extend(graph.layers().iter().map(|layer| [layer.name.clone(), graph[layer.node].ty.to_string()]));
+            weights.extend(graph.parameters().iter().map(|parameter| parameter.name.clone()));
+            graph.outputs().iter().map(|output| output.name.clone()).collect()
         }
+        Network::Artifact(artifact) => artifact.plan().outputs.iter().map(|port| port.name.clone()).collect(),
     };
     let inputs = model.inputs();
 
-    let mut lines = vec!["Layers, for --output".to_owned()];
-    lines.extend(table(layers.clone(), [false; 2]));
-    lines.push("Inputs".into());
-    lines.extend(table(inputs.iter().map(|input| [input.name.clone(), input.describe()]), [false; 2]));
-    lines.push("Outputs".into());
-    lines.extend(outputs.iter().map(|name| format!("  {name}")));
-    lines.push(if unsupported.is_empty() { "Every operator is supported" } else { "Unsupported operators" }.into());
-    lines.extend(unsupported.iter().map(|operator| format!("  {operator}")));
+    let listed = |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("  {name}")));
+    let sections = [
+        ("Weights, for --wrt", listed(&weights)),
+        ("Layers, for --output", table(layers.clone(), [false; 2])),
+        ("Inputs", table(inputs.iter().map(|input| [input.name.clone(), input.describe()]), [false; 2])),
+        ("Outputs", listed(&outputs)),
+        ("Unsupported operators", unsupported.iter().map(|operator| format!("  {operator}")).collect()),
+    ];
+    let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
+    let mut lines = Vec::from_iter(filled.flat_map(|(title, lines)| [vec![title.into()], lines].concat()));
+    match &model.network {
+        Network::Artifact(artifact) => lines.extend(crate::view::text::served(artifact.manifest())),
+        Network::Onnx(_) if unsupported.is_empty() => {
+            lines.push("All operators are known; `tenure plan` also checks their attributes".into())
+        }
+        _ => {}
+    }
 
     let unsupported =
         unsupported.iter().map(|it| json!({ "operator": it.operator, "uses": it.uses, "first_layer": it.first_layer }));
@@ -42,6 +56,7 @@ pub fn execute(args: Args) -> Result<Report> {
         "inputs": Value::from_iter(inputs.iter().map(input_json)),
         "outputs": outputs,
         "layers": Value::from_iter(layers.iter().map(|[name, _]| name.as_str())),
+        "weights": weights,
         "unsupported": Value::from_iter(unsupported),
     });
     Ok(Report::new(lines, json))

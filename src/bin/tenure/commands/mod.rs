@@ -1,5 +1,6 @@
 mod bench;
 mod check;
+mod compile;
 mod devices;
 mod inspect;
 mod plan;
@@ -16,6 +17,8 @@ pub enum Command {
     Train(train::Args),
     /// Show the memory that a model will take; needs no device and no download
     Plan(plan::Args),
+    /// Write a model with its plans and weights into one file; needs no device
+    Compile(compile::Args),
     /// List a model's inputs, layers and unsupported operators
     Inspect(inspect::Args),
     /// Run ONNX test directories, and compare the results
@@ -32,6 +35,7 @@ impl Command {
             Self::Run(args) => run::execute(args),
             Self::Train(args) => train::execute(args),
             Self::Plan(args) => plan::execute(args),
+            Self::Compile(args) => compile::execute(args),
             Self::Inspect(args) => inspect::execute(args),
             Self::Check(args) => check::execute(args),
             Self::Bench(args) => bench::execute(args),

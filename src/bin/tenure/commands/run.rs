@@ -4,18 +4,20 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use tenure::data::{Preprocess, npy};
 use tenure::interp::concat;
-use tenure::{Array, Bytes, InputError, Shapes};
+use tenure::{Array, Bytes, InputError};
 
 use crate::backward::{BackwardArgs, GRADIENTS, apart, write_gradients};
+use crate::compiled::Compiled;
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
-use crate::inputs::{Inputs, taken_by, with_examples};
-use crate::model::{Model, ModelArgs, WeightUse};
+use crate::inputs::Inputs;
+use crate::model::{Model, ModelArgs};
 use crate::predictions::{Prediction, likeliest};
 use crate::report::Report;
 use crate::shapes::ShapeArgs;
 use crate::terminal::{self, table};
 use crate::training::state::State;
+use crate::weights::WeightUse;
 
 const VALUES_SHOWN: usize = 6;
 
@@ -92,14 +94,14 @@ pub fn execute(args: Args) -> Result<Report> {
 }
 
 fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Result<Results> {
-    let specs = model.inputs();
-    let graph = args.backward.graph(model, &with_examples(args.shapes.shapes(&specs)?, &specs, &arrays))?;
-    let mut executor = args.device.open()?.load(&graph, model.weights())?;
+    let (session, variants) = (args.device.open()?, args.shapes.variants_for(&model.inputs(), &arrays)?);
+    let compiled = Compiled::of(model, &args.backward, &variants, &session.target)?;
+    let mut executor = compiled.load(&session)?;
     let _spinner = terminal::spinner("running");
-    let outputs = executor.run(&taken_by(&graph, arrays))?;
+    let outputs = executor.run(&compiled.taken(arrays))?;
     let updated = args.backward.optimizer.and(args.out.as_ref()).map(|folder| folder.join(super::train::MODEL));
     if let Some(path) = &updated {
-        let mut state = State { executor: &mut executor, parameters: graph.parameters(), weights: model.weights() };
+        let mut state = State { executor: &mut executor, parameters: compiled.parameters(), weights: &model.weights };
         state.write(path, false, &[], &state.advanced(&state.batch_counts(), 1))?;
     }
     Ok(Results { outputs: outputs.into_iter().collect(), planned: executor.plan().total_bytes(), updated })
@@ -109,9 +111,9 @@ fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Resul
 fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[PathBuf]) -> Result<Results> {
     let preprocess = args.images.preprocess(model)?;
     eprintln!("photos: {preprocess}");
-    let shapes: Shapes = args.shapes.without_batch(&model.inputs())?;
+    let mut shapes = args.shapes.clone();
     let session = args.device.open()?;
-    let size = args.shapes.batch.unwrap_or(1);
+    let size = shapes.batch.take().unwrap_or(1);
     let (full, short) = files.split_at(files.len() / size * size);
     let (mut groups, mut planned) = (Vec::new(), Bytes(0));
     for files in [full, short].into_iter().filter(|files| !files.is_empty()) {
@@ -119,12 +121,13 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
             Ok([vec![(name.to_owned(), batch_of(group, &preprocess)?)], inputs.arrays.clone()].concat())
         };
         let first = arrays(&files[..size.min(files.len())])?;
-        let graph = args.backward.graph(model, &with_examples(shapes.clone(), &model.inputs(), &first))?;
-        let mut executor = session.load(&graph, model.weights())?;
+        let compiled =
+            Compiled::of(model, &args.backward, &shapes.variants_for(&model.inputs(), &first)?, &session.target)?;
+        let mut executor = compiled.load(&session)?;
         planned = planned.max(executor.plan().total_bytes());
         let bar = terminal::counter("running", files.len());
         for group in files.chunks(size) {
-            groups.push(executor.run(&taken_by(&graph, arrays(group)?))?);
+            groups.push(executor.run(&compiled.taken(arrays(group)?))?);
             bar.inc(group.len() as u64);
         }
     }

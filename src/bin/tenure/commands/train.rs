@@ -7,6 +7,7 @@ use tenure::training::LOSS;
 use tenure::{Error, Weights};
 
 use crate::backward::{BackwardArgs, LossKind, OptimizerKind};
+use crate::compiled::Compiled;
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
 use crate::model::{LABELS_NOTE, ModelArgs, PREPROCESS_NOTE};
@@ -90,11 +91,12 @@ pub fn execute(mut args: Args) -> Result<Report> {
     let (settings, parameters) = (setup.settings(&batches)?, steps[0].parameters().to_vec());
     let resumed = earlier.map(|_| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
     let (stored, mut history) = resumed.map_or((None, History::default()), |(file, history)| (Some(file), history));
-    let weights = stored.as_ref().map_or(setup.model.weights(), |file| file as &dyn Weights);
+    let weights = stored.as_ref().map_or(&setup.model.weights as &dyn Weights, |file| file);
     prepare_folder(&args.out)?;
     setup.preprocess.iter().for_each(|preprocess| eprintln!("photos: {preprocess}"));
 
-    let mut executor = args.device.open()?.load_all(&[steps, evaluations].concat(), weights)?;
+    let session = args.device.open()?;
+    let mut executor = Compiled::of_graphs(&[steps, evaluations].concat(), weights, &session.target)?.load(&session)?;
     let planned = executor.plan().total_bytes();
     let (first, per_epoch) = (history.losses.len(), batches.per_epoch());
     let by_epochs = args.epochs.or(args.steps.is_none().then_some(1)).map(|epochs| epochs * per_epoch);
@@ -130,6 +132,9 @@ pub fn execute(mut args: Args) -> Result<Report> {
         if is_due(eval_every) {
             let evaluation = test.as_ref().map(|test| evaluate(state.executor, test, step)).transpose()?;
             history.evaluations.extend(evaluation);
+            if evaluation.is_some_and(|it| !it.loss.is_finite()) {
+                bar.suspend(|| eprintln!("warning: the test loss is NaN or infinite; look for NaN in the test data"));
+            }
             bar.suspend(|| eprintln!("step {step}: loss {loss:.4}{}", described(evaluation.as_ref())));
         }
         if is_due(args.checkpoint_every.unwrap_or(eval_every)) {

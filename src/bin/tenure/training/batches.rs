@@ -82,7 +82,9 @@ impl Batches<'_> {
             return Ok(input.clone());
         }
         let black = |channel: usize| self.preprocess.map_or(0.0, |it| -it.mean[channel] / it.std[channel]);
-        self.augment.apply(input, black, seed).with_context(|| format!("--augment needs images, not {}", input.ty()))
+        self.augment
+            .apply(input, black, seed)
+            .with_context(|| format!("augmenting, as --augment and info-nce do, needs images, not {}", input.ty()))
     }
 
     fn random(&self, purpose: u64, number: usize) -> fastrand::Rng {

@@ -1,6 +1,6 @@
 //! From the options and the data to the batches and graphs of a run.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tenure::data::Preprocess;
 use tenure::data::dataset::{Augment, Content, Dataset, Samples};
@@ -9,8 +9,9 @@ use tenure::{Graph, Loss, Mode, Optimizer, Shapes};
 use super::batches::Batches;
 use crate::backward::LossKind;
 use crate::commands::train::{Args, Augmentation};
-use crate::model::{Model, Network, WeightUse};
+use crate::model::{Model, Network};
 use crate::report::Usage;
+use crate::weights::WeightUse;
 
 const DEFAULT_BATCH: usize = 32;
 
@@ -37,6 +38,7 @@ impl<'a> Setup<'a> {
         }
         let width = args.backward.has_target().then(|| data.width());
         let model = args.model.open(WeightUse::Training { width, seed: args.seed })?;
+        args.backward.warn_about(&model)?;
         let [input] = &model.inputs()[..] else { bail!("train needs a model with one input") };
         let preprocess = match data.train.content() {
             Content::Arrays if args.images.is_any_given() => {
@@ -89,14 +91,16 @@ impl<'a> Setup<'a> {
     /// spellings are part of that format.
     pub fn settings(&self, batches: &Batches<'_>) -> Result<Value> {
         let request = self.args.backward.request()?.unwrap_or_default();
-        let labels = self.data.train.targets.scalars();
+        let (samples, last) = (batches.samples, batches.samples.len() - 1);
+        let ends = [samples.input(0, batches.preprocess)?, samples.input(last, batches.preprocess)?];
+        let values = ends.iter().chain([&samples.targets]).flat_map(|array| array.scalars());
         let checksum =
-            labels.fold(0u32, |sum, label| sum.wrapping_mul(31).wrapping_add((label.to_f64() as f32).to_bits()));
+            values.fold(0u32, |sum, value| sum.wrapping_mul(31).wrapping_add((value.to_f64() as f32).to_bits()));
         let numbers = |values: &[f32]| tenure::shape::join(values, " ");
         Ok(json!({
             "samples": batches.samples.len(),
-            "targets": format!("{checksum:08x}"),
-            "input": batches.samples.input(0, batches.preprocess)?.ty().to_string(),
+            "data checksum": format!("{checksum:08x}"),
+            "input": ends[0].ty().to_string(),
             "preprocessing": self.preprocess.as_ref().map(Preprocess::to_string),
             "batch": batches.size,
             "seed": batches.seed,
@@ -135,14 +139,13 @@ impl<'a> Setup<'a> {
     fn graph(&self, samples: &Samples, mode: Mode, rows: usize) -> Result<Graph> {
         let mut shape = samples.input(0, self.preprocess.as_ref())?.shape().to_vec();
         shape[0] = rows;
-        let graph = self.model.graph_in(mode, &Shapes::default().input(&self.input_name, shape));
-        graph.with_context(|| format!("a batch of {rows} does not suit the model"))
+        self.model.graph_in(mode, &Shapes::default().input(&self.input_name, shape))
     }
 
     fn check_classes(&self, classes: usize) -> Result<()> {
         self.data.check_labels(classes)?;
         // Where only the labels say how many classes there are, a gap is likelier a mistake than a rare class.
-        let is_guessed = matches!(self.model.network, Network::Builtin { classes_from_data: true, .. });
+        let is_guessed = matches!(self.model.network, Network::Builtin(_)) && self.model.weights.are_classes_guessed;
         match self.data.empty_class().filter(|_| is_guessed) {
             Some(class) => bail!(
                 "class {class} has no training sample, although the labels go up to {}; \

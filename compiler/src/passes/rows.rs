@@ -1,0 +1,183 @@
+//! Proves that a graph treats the rows of its batch apart, by rebuilding it for another batch.
+//!
+//! A tensor that depends on the rows has one axis whose outermost factor is the batch. Each primitive either carries
+//! that axis through untouched or mixes rows, and then there is no proof.
+
+use super::rewrite;
+use crate::ir::{Batching, Graph, NodeId, Op};
+use crate::shape::with;
+use crate::{Options, Rows, Tensor};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct RowsInteract(pub String);
+
+/// The graphs and, where every batch is asked for and possible, each one's for the powers of two below its batch.
+/// Any batch is a sum of those sizes, so no row is ever padded.
+pub(crate) fn with_smaller_batches(graphs: &[Graph], options: &Options) -> (Vec<Graph>, Rows) {
+    let ladders = || {
+        let (mut all, mut inputs) = (graphs.to_vec(), Vec::new());
+        for graph in graphs {
+            let (batched, batch) = graph.batched_inputs()?;
+            inputs.extend(
+                graph.inputs.iter().filter(|input| batched.contains(&input.node)).map(|input| input.name.clone()),
+            );
+            graph.with_batch(batch)?;
+            for size in (0..usize::BITS).rev().map(|power| 1 << power).filter(|&size| size < batch) {
+                all.push(graph.with_batch(size)?);
+            }
+        }
+        inputs.sort();
+        inputs.dedup();
+        Ok((all, Rows::Independent { inputs }))
+    };
+    let made = if options.any_batch { ladders() } else { Err(RowsInteract("no other batch was asked for".into())) };
+    made.unwrap_or_else(|RowsInteract(reason)| (graphs.to_vec(), Rows::Fixed { reason }))
+}
+
+impl Graph {
+    /// The same function of each row, for another number of rows.
+    pub fn with_batch(&self, batch: usize) -> Result<Self, RowsInteract> {
+        let (batched, old) = self.batched_inputs()?;
+        let (mut source, mut axes) = (self.clone(), vec![None; self.nodes.len()]);
+        for id in batched {
+            if let Op::Input { ty, .. } = &mut source.nodes[id.0].op {
+                (ty.shape[0], axes[id.0]) = (batch, Some(0));
+            }
+        }
+        let for_outputs = self.ancestors(self.outputs.iter().map(|output| output.node));
+        let mut rebatch = Rebatch { graph: self, old, new: batch, axes };
+        let rebuilt = rewrite(&source, |id, operands| {
+            let (operand, axis) =
+                self[id].inputs.iter().enumerate().find_map(|(at, id)| Some((at, rebatch.axes[id.0]?)))?;
+            let rebuilt = match &self[id].op {
+                // A check may look at all rows, since it fails for the batch if it fails for a part.
+                Op::Reshape(shape) if shape.len() == 1 && !for_outputs.contains(&id) => {
+                    Some((operands[0].flatten(0), 0))
+                }
+                Op::Reduce { .. } if !for_outputs.contains(&id) => return None,
+                _ => rebatch.node(id, operands, operand, axis),
+            };
+            rebatch.axes[id.0] = rebuilt.map(|(_, axis)| axis);
+            Some(rebuilt.map_or_else(
+                || operands[0].tracer().fail(format!("{} mixes the rows of the batch", self[id].op)),
+                |it| it.0,
+            ))
+        });
+        let rebuilt = rebuilt.map_err(|error| RowsInteract(error.to_string()))?;
+        match self.outputs.iter().find(|it| rebatch.axes[it.node.0] != Some(0) || self[it.node].ty.shape[0] != old) {
+            Some(output) => {
+                Err(RowsInteract(format!("the first axis of the output `{}` is not the batch", output.name)))
+            }
+            None => Ok(Self { batching: self.batching.clone(), ..rebuilt }),
+        }
+    }
+
+    /// The inputs that have rows, and how many.
+    fn batched_inputs(&self) -> Result<(Vec<NodeId>, usize), RowsInteract> {
+        let rows = |id: NodeId| self[id].ty.shape.first().copied().filter(|&rows| rows > 0);
+        let refusal = |reason: &str| Err(RowsInteract(reason.into()));
+        let Some(batch) = self.inputs.first().and_then(|input| rows(input.node)) else {
+            return refusal("the first input has no rows");
+        };
+        let inputs = self.inputs.iter().filter(|input| rows(input.node) == Some(batch));
+        match &self.batching {
+            Batching::Refused(reason) => refusal(reason),
+            _ if !self.commits.is_empty() => refusal("each run changes the model's state"),
+            Batching::BySize => Ok((inputs.map(|input| input.node).collect(), batch)),
+            Batching::Inputs(names) => {
+                Ok((inputs.filter(|it| names.contains(&it.name)).map(|it| it.node).collect(), batch))
+            }
+        }
+    }
+}
+
+struct Rebatch<'g> {
+    graph: &'g Graph,
+    old: usize,
+    new: usize,
+    /// For each old node that depends on the rows, the axis that holds them.
+    axes: Vec<Option<usize>>,
+}
+
+impl Rebatch<'_> {
+    /// The new node and its axis of rows. `operand` is the first that has rows, along `axis`.
+    fn node<'t>(
+        &self,
+        id: NodeId,
+        operands: &[Tensor<'t>],
+        operand: usize,
+        axis: usize,
+    ) -> Option<(Tensor<'t>, usize)> {
+        let (node, tracer) = (&self.graph[id], operands[0].tracer());
+        let from = &self.graph[node.inputs[operand]].ty.shape;
+        let is_alone = node.inputs.iter().filter(|input| self.axes[input.0].is_some()).count() == 1;
+        let is_untouched = node.ty.shape.get(axis) == Some(&from[axis]);
+        let unchanged = |axis| Some((tracer.push(node.op.clone(), operands), axis));
+        let resized = |op: &dyn Fn(Vec<usize>) -> Op, axis| {
+            Some((tracer.push(op(self.scaled(&node.ty.shape, axis)), operands), axis))
+        };
+        let all_with_rows = || {
+            let operands = node.inputs.iter().zip(operands).map(|(&old, &new)| self.with_rows(old, new, axis));
+            Some((tracer.push(node.op.clone(), &operands.collect::<Option<Vec<_>>>()?), axis))
+        };
+        match &node.op {
+            Op::Map(_) => all_with_rows(),
+            Op::Concat { axis: joined } if *joined != axis => all_with_rows(),
+            Op::MatMul if axis + 2 < from.len() => all_with_rows(),
+            Op::MatMul if is_alone && axis + 2 == from.len() + operand => unchanged(axis),
+            Op::Conv(_) if is_alone && operand == 0 && axis == 0 => unchanged(0),
+            Op::Reshape(to) => {
+                let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
+                resized(
+                    &Op::Reshape,
+                    (0..to.len()).find(|&at| before(to, at) == before(from, axis) && to[at] % self.old == 0)?,
+                )
+            }
+            Op::Permute(order) => unchanged(order.iter().position(|&source| source == axis)?),
+            Op::Broadcast(_) if is_untouched => resized(&Op::Broadcast, axis),
+            Op::Slice { starts, steps, .. } if is_untouched && steps[axis] == 1 => {
+                resized(&|shape| Op::Slice { starts: starts.clone(), steps: steps.clone(), shape }, axis)
+            }
+            Op::Pad { .. } if is_untouched => unchanged(axis),
+            Op::Unfold { axis: along, .. } | Op::Fold { axis: along, .. } if *along != axis && is_untouched => {
+                unchanged(axis)
+            }
+            Op::Reduce { axes, .. } if !axes.contains(&axis) => unchanged(axis),
+            &Op::Gather { axis: along } if is_alone => match (operand, axis.cmp(&along)) {
+                (1, _) => unchanged(along + axis),
+                (_, std::cmp::Ordering::Less) => unchanged(axis),
+                (_, std::cmp::Ordering::Greater) => unchanged(axis + operands[1].rank() - 1),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// An operand with the new batch along `axis`. One that does not depend on the rows must be alike for all of them.
+    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, axis: usize) -> Option<Tensor<'t>> {
+        if let Some(own) = self.axes[old.0] {
+            return (own == axis).then_some(x);
+        }
+        let (tracer, shape) = (x.tracer(), x.shape());
+        let node = tracer.graph()[x.id].clone();
+        let source = node.inputs.first().map(|&source| tracer.tensor(source));
+        if let Some(source) = source.filter(|source| matches!(node.op, Op::Broadcast(_)) && source.shape()[axis] == 1) {
+            return Some(source.broadcast_to(self.scaled(&shape, axis)));
+        }
+        let first = x.narrow(axis as isize, 0, shape[axis] / self.old);
+        let repeated = |count: usize| {
+            let spaced = first.unsqueeze(axis as isize);
+            spaced.broadcast_to(with(&spaced.shape(), axis, count)).reshape(with(
+                &shape,
+                axis,
+                shape[axis] / self.old * count,
+            ))
+        };
+        (self.old == 1 || x.value()? == repeated(self.old).value()?).then(|| repeated(self.new))
+    }
+
+    fn scaled(&self, shape: &[usize], axis: usize) -> Vec<usize> {
+        with(shape, axis, (shape[axis] / self.old).saturating_mul(self.new))
+    }
+}

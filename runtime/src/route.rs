@@ -1,0 +1,99 @@
+//! Chooses the plans for a run's inputs, or says what is wrong with them.
+
+use std::ops::Range;
+
+use tenure_compiler::shape::join;
+use tenure_compiler::{Array, InputError, InputSpec, Manifest, Plan, Rows};
+
+type Given<'a> = [(&'a str, &'a Array)];
+
+/// One run of one plan, on all rows or on these.
+pub(crate) struct Part {
+    pub plan: usize,
+    rows: Option<Range<usize>>,
+}
+
+impl Part {
+    /// The plan's inputs in its order and its types, out of those that [`route`] accepted.
+    pub fn inputs(&self, manifest: &Manifest, given: &Given<'_>) -> Vec<Array> {
+        let plan = &manifest.plans[self.plan];
+        let input = |name: &str| {
+            let array = given.iter().find(|it| it.0 == name)?.1;
+            self.rows.clone().filter(|_| has_rows(manifest, name)).map_or(Some(array.clone()), |rows| array.rows(rows))
+        };
+        plan.inputs.iter().filter_map(|port| Some(input(&port.name)?.cast(plan[port.tensor].ty.dtype))).collect()
+    }
+}
+
+/// At least one part. The largest plan that fits goes first, so a batch of 100 may run as 64, 32 and 4.
+pub(crate) fn route(manifest: &Manifest, given: &Given<'_>) -> Result<Vec<Part>, InputError> {
+    let plans = &manifest.plans;
+    if let Some(plan) = plans.iter().position(|plan| check(plan, given, |_| None).is_ok()) {
+        return Ok(vec![Part { plan, rows: None }]);
+    }
+    let batch = given.iter().find(|it| has_rows(manifest, it.0)).and_then(|it| it.1.shape().first().copied());
+    let batch = batch.filter(|&rows| rows > 0);
+    let rows_of = |name: &str| batch.filter(|_| has_rows(manifest, name));
+    let size = |plan: &Plan| {
+        let port = plan.inputs.iter().find(|port| rows_of(&port.name).is_some())?;
+        check(plan, given, rows_of).ok().map(|()| plan[port.tensor].ty.shape[0])
+    };
+    let sizes = Vec::from_iter(plans.iter().enumerate().filter_map(|(position, plan)| Some((size(plan)?, position))));
+    let (mut parts, mut done) = (Vec::new(), 0);
+    while let Some(&(size, plan)) = sizes.iter().filter(|it| Some(done + it.0) <= batch).max() {
+        parts.push(Part { plan, rows: Some(done..done + size) });
+        done += size;
+    }
+    if Some(done) == batch { Ok(parts) } else { Err(refusal(manifest, given, rows_of)) }
+}
+
+fn has_rows(manifest: &Manifest, name: &str) -> bool {
+    matches!(&manifest.rows, Rows::Independent { inputs } if inputs.iter().any(|input| input == name))
+}
+
+/// Whether the plan takes these inputs, if those for which `rows_of` gives a number had that many rows.
+fn check(plan: &Plan, given: &Given<'_>, rows_of: impl Fn(&str) -> Option<usize>) -> Result<(), InputError> {
+    if let Some((name, _)) = given.iter().find(|it| plan.inputs.iter().all(|port| port.name != it.0)) {
+        let known = plan.inputs.iter().map(|port| port.name.clone()).collect();
+        return Err(InputError::Unknown { kind: "input", name: name.to_string(), known });
+    }
+    plan.inputs.iter().try_for_each(|port| {
+        let mut ty = plan[port.tensor].ty.clone();
+        ty.shape.iter_mut().zip(rows_of(&port.name)).for_each(|(size, rows)| *size = rows);
+        let (spec, mut matching) = (InputSpec::fixed(&port.name, &ty), given.iter().filter(|it| it.0 == port.name));
+        match (matching.next(), matching.next()) {
+            (Some((_, array)), None) => spec.check(array.ty()),
+            (Some(_), Some(_)) => Err(InputError::Repeated(spec.name)),
+            (None, _) => Err(InputError::Missing { expected: spec.describe(), name: spec.name }),
+        }
+    })
+}
+
+/// The nearest plan's complaint, with what else there is.
+fn refusal(manifest: &Manifest, given: &Given<'_>, rows_of: impl Fn(&str) -> Option<usize>) -> InputError {
+    let distance = |plan: &&Plan| {
+        let known = given.iter().filter(|it| plan.inputs.iter().any(|port| port.name == it.0)).count();
+        (given.len() - known, plan.inputs.len().abs_diff(known))
+    };
+    let nearest = manifest.plans.iter().min_by_key(distance).expect("there is a plan");
+    let mut error = check(nearest, given, rows_of).and(check(nearest, given, |_| None)).expect_err("no plan fits");
+    if let InputError::Mismatch { name, found, advice, .. } = &mut error {
+        let ports =
+            manifest.plans.iter().flat_map(|plan| plan.inputs.iter().map(move |port| (port, &plan[port.tensor].ty)));
+        let shapes = Vec::from_iter(ports.filter(|it| it.0.name == *name).map(|it| &it.1.shape[..]));
+        let skipped = usize::from(has_rows(manifest, name));
+        let mut spelled =
+            Vec::from_iter(shapes.iter().map(|shape| "Nx".repeat(skipped) + &join(&shape[skipped..], "x")));
+        spelled.sort();
+        spelled.dedup();
+        if spelled.len() > 1 {
+            *advice += &format!("\n  there are plans for {}", spelled.join(", "));
+        }
+        let is_other_batch = shapes.iter().all(|shape| *shape != found.shape)
+            && shapes.iter().any(|shape| shape.get(1..) == found.shape.get(1..));
+        if let (Rows::Fixed { reason }, true) = (&manifest.rows, is_other_batch) {
+            *advice += &format!("\n  it cannot run in parts: {reason}");
+        }
+    }
+    error
+}

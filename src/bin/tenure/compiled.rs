@@ -1,0 +1,62 @@
+//! A model's plans, compiled now or read from its artifact.
+
+use anyhow::Result;
+use tenure::ir::Parameter;
+use tenure::{Array, Artifact, Executor, Graph, Manifest, Options, Program, Shapes, Target, Weights};
+
+use crate::backward::BackwardArgs;
+use crate::device::Session;
+use crate::model::{Model, Network};
+use crate::terminal;
+
+pub enum Compiled<'a> {
+    Now { program: Program, weights: &'a dyn Weights },
+    Earlier(&'a Artifact),
+}
+
+impl<'a> Compiled<'a> {
+    /// With one plan for each of `variants`; an artifact has those that it has.
+    pub fn of(model: &'a Model, backward: &BackwardArgs, variants: &[Shapes], target: &Target) -> Result<Self> {
+        if let (Network::Artifact(artifact), None) = (&model.network, backward.request()?) {
+            return Ok(Self::Earlier(artifact));
+        }
+        let graphs = variants.iter().map(|shapes| backward.graph(model, shapes)).collect::<Result<Vec<_>>>()?;
+        Self::of_graphs(&graphs, &model.weights, target)
+    }
+
+    pub fn of_graphs(graphs: &[Graph], weights: &'a dyn Weights, target: &Target) -> Result<Self> {
+        let _spinner = terminal::spinner("compiling");
+        Ok(Self::Now { program: tenure::compile_all(graphs, &Options::default(), target)?, weights })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        match self {
+            Self::Now { program, .. } => program.manifest(),
+            Self::Earlier(artifact) => artifact.manifest(),
+        }
+    }
+
+    pub fn parameters(&self) -> &[Parameter] {
+        if let Self::Now { program, .. } = self { program.graph().parameters() } else { &[] }
+    }
+
+    /// The arrays that were not compiled in as shapes or axes.
+    pub fn taken(&self, mut arrays: Vec<(String, Array)>) -> Vec<(String, Array)> {
+        arrays.retain(|(name, _)| self.manifest().plans[0].inputs.iter().any(|port| port.name == *name));
+        arrays
+    }
+
+    pub fn load(&self, session: &Session) -> Result<Executor> {
+        let bar = terminal::counter("loading", 0);
+        let progress = |done: usize, total: usize| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        };
+        Ok(match self {
+            Self::Now { program, weights } => {
+                Executor::load_with_progress(program, *weights, &session.device, progress)
+            }
+            Self::Earlier(artifact) => Executor::new_with_progress(artifact, &session.device, progress),
+        }?)
+    }
+}

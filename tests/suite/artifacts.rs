@@ -1,0 +1,130 @@
+//! Compiling to a file, and running from it.
+
+use std::path::Path;
+
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use serde_json::json;
+use tenure::data::npy;
+use tenure::interp::Interpreter;
+use tenure::{Artifact, ArtifactError, Backward, Device, Executor, Options, OwnWeights, Shapes, Target, onnx};
+
+use crate::cli::{assert_fails, command, json_of};
+use crate::common::*;
+
+const MODEL: &str = "tests/data/tiny/model.onnx";
+/// `tenure compile tests/data/tiny/model.onnx --shape 2x3x4x4`, in format version 1.
+const VERSION_1: &[u8] = include_bytes!("../data/tiny/artifact_v1.tenure");
+
+fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
+    let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
+    let mut inputs = random_inputs(&graph, 0);
+    let expected = Interpreter::new(&graph, &OwnWeights).run(&inputs).unwrap().remove(0);
+    (inputs.remove(0), expected)
+}
+
+fn compile(model: &Path, options: &str, out: &Path) -> Vec<u8> {
+    json_of(command(&format!("compile {options} -o")).args([out, model]).env("WGPU_BACKEND", "noop"));
+    std::fs::read(out).unwrap()
+}
+
+#[test]
+fn compiling_needs_no_device_is_reproducible_and_outlives_the_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, artifact, x] = ["model.onnx", "model.tenure", "x.npy"].map(|name| folder.path().join(name));
+    std::fs::copy(MODEL, &model).unwrap();
+    let options = "--batch 4 --dim height=5,9 --dim width=6";
+    assert!(compile(&model, options, &artifact) == compile(&model, options, &artifact));
+    std::fs::remove_file(model).unwrap();
+
+    let planned = json_of(command("plan").arg(&artifact))["total_bytes"].clone();
+    for shape in [[1, 3, 5, 6], [4, 3, 9, 6], [11, 3, 5, 6]] {
+        let (input, expected) = reference(shape);
+        npy::write(&x, &input).unwrap();
+        assert_eq!(
+            json_of(command("run").args([&artifact, &x]).arg("-o").arg(folder.path()))["planned_bytes"],
+            planned
+        );
+        assert_close(&npy::read(folder.path().join("output.npy")).unwrap(), &expected, 1e-5);
+    }
+    assert_eq!(json_of(command("inspect").arg(&artifact))["inputs"][0]["shape"], json!(["batch", 3, "height", 6]));
+    assert_eq!(json_of(command("bench --batch 7 --dim height=5 --runs 1").arg(&artifact))["planned_bytes"], planned);
+    npy::write(&x, &reference([2, 3, 7, 6]).0).unwrap();
+    assert_fails(command("run").args([&artifact, &x]), 1, "there are plans for Nx3x5x6, Nx3x9x6");
+    assert_fails(command("plan --backward").arg(&artifact), 2, "compiled already");
+}
+
+#[test]
+fn an_artifact_keeps_its_photo_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    let (artifact, settings) = (folder.path().join("model.tenure"), "--resize 12 --crop 8 --mean 0.5 --std 0.2");
+    compile(Path::new(MODEL), &format!("{settings} --emit-wgsl {}", folder.path().display()), &artifact);
+    assert!(std::fs::read_to_string(folder.path().join("0-0.wgsl")).unwrap().contains("@compute"));
+    let direct = json_of(&mut command(&format!("run {MODEL} photos/cat.jpg {settings} --target portable")));
+    assert_eq!(json_of(command("run").arg(&artifact).arg("photos/cat.jpg"))["predictions"], direct["predictions"]);
+}
+
+#[test]
+fn a_version_1_file_runs_on_a_device_with_the_default_limits() {
+    let instance = tenure::wgpu::Instance::new(tenure::wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let mut executor =
+        Executor::new(&Artifact::from_bytes(VERSION_1).unwrap(), &Device::from_wgpu(device, queue)).unwrap();
+    let (input, expected) = reference([3, 3, 4, 4]);
+    assert_close(&executor.run(&[("input", input)]).unwrap()["output"], &expected, 1e-5);
+}
+
+#[test]
+fn a_cut_altered_or_newer_file_is_refused() {
+    let refusal = |bytes: Vec<u8>| Artifact::from_bytes(bytes).err().unwrap();
+    for position in (12..VERSION_1.len()).step_by(97).chain([VERSION_1.len() - 1]) {
+        assert!(matches!(refusal(VERSION_1[..position].into()), ArtifactError::Damaged));
+        let mut altered = VERSION_1.to_vec();
+        altered[position] ^= 1;
+        assert!(matches!(refusal(altered), ArtifactError::Damaged));
+    }
+    assert!(refusal([&VERSION_1[..8], &[2], &VERSION_1[9..]].concat()).to_string().contains("format version 2"));
+    assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign));
+}
+
+#[test]
+fn a_broken_plan_under_a_right_checksum_is_refused() {
+    let mut bytes = VERSION_1[..VERSION_1.len() - 4].to_vec();
+    let reads = bytes.windows(10).position(|text| text == br#""reads":[0"#).unwrap();
+    bytes[reads + 9] = b'9';
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    assert!(Artifact::from_bytes(bytes).err().unwrap().to_string().contains("invalid plan"));
+}
+
+#[test]
+fn every_kernel_translates_to_spirv_msl_and_hlsl() {
+    let cases =
+        ["forward", "gradient"].into_iter().flat_map(|kind| Path::new("tests/data").join(kind).read_dir().unwrap());
+    let mut graphs = Vec::from_iter(cases.filter_map(|case| {
+        let model = onnx::Model::open(case.unwrap().path().join("model.onnx")).unwrap();
+        let graph = model.import(&Shapes::default(), &[]).ok()?;
+        Some(graph.clone().backward(&Backward::default()).unwrap_or(graph))
+    }));
+    assert!(graphs.len() >= 20);
+    graphs.push(trace(|t| (t.uniform([8], 0).sin() % 0.3).cast(tenure::DType::F16).cast(tenure::DType::BF16)));
+    let software = Target { class: tenure::DeviceClass::Software, subgroup_size: Some(8), ..Target::portable() };
+    for (graph, target) in graphs.iter().flat_map(|graph| [(graph, Target::portable()), (graph, software.clone())]) {
+        for wgsl in &tenure::compile(graph, &Options::default(), &target).unwrap().plan().shaders {
+            let module = naga::front::wgsl::parse_str(wgsl).unwrap();
+            let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
+            assert!(
+                !spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)
+                    .unwrap()
+                    .is_empty()
+            );
+            let metal = msl::Options { lang_version: (2, 2), ..Default::default() };
+            let (_, translated) = msl::write_string(&module, &info, &metal, &Default::default()).unwrap();
+            assert!(translated.entry_point_names[0].is_ok());
+            let (mut text, options, pipeline) =
+                (String::new(), hlsl::Options::default(), hlsl::PipelineOptions::default());
+            let reflection = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).unwrap();
+            assert!(reflection.entry_point_names[0].is_ok());
+        }
+    }
+}
