@@ -41,7 +41,7 @@ impl ResNet {
             Self::Bottleneck(_) => vec![conv(width, 1, 1), conv(width, 3, stride), conv(4 * width, 1, 1)],
         };
         let residual = (1..).zip(convs).fold(x, |x, (number, conv)| {
-            let x = if number > 1 { x.relu() } else { x };
+            let x = if number > 1 { x.through(format!("act{}", number - 1), Tensor::relu) } else { x };
             x.through(format!("conv{number}"), conv).through(format!("bn{number}"), BatchNorm::new())
         });
         let shortcut = if stride == 1 && x.dim(1) == residual.dim(1) {

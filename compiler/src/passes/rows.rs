@@ -1,6 +1,6 @@
 //! Proves that a graph treats the rows of its batch apart, by rebuilding it for another batch.
 //!
-//! A tensor that depends on the rows has one axis whose outermost factor is the batch. Each primitive either carries
+//! A tensor that depends on the rows has one axis of which the batch is a factor. Each primitive either carries
 //! that axis through untouched or mixes rows, and then there is no proof.
 
 use super::rewrite;
@@ -42,7 +42,7 @@ impl Graph {
         let (mut source, mut axes) = (self.clone(), vec![None; self.nodes.len()]);
         for id in batched {
             if let Op::Input { ty, .. } = &mut source.nodes[id.0].op {
-                (ty.shape[0], axes[id.0]) = (batch, Some(0));
+                (ty.shape[0], axes[id.0]) = (batch, Some(FIRST));
             }
         }
         let for_outputs = self.ancestors(self.outputs.iter().map(|output| output.node));
@@ -53,7 +53,7 @@ impl Graph {
             let rebuilt = match &self[id].op {
                 // A check may look at all rows, since it fails for the batch if it fails for a part.
                 Op::Reshape(shape) if shape.len() == 1 && !for_outputs.contains(&id) => {
-                    Some((operands[0].flatten(0), 0))
+                    Some((operands[0].flatten(0), FIRST))
                 }
                 Op::Reduce { .. } if !for_outputs.contains(&id) => return None,
                 _ => rebatch.node(id, operands, operand, axis),
@@ -65,7 +65,8 @@ impl Graph {
             ))
         });
         let rebuilt = rebuilt.map_err(|error| RowsInteract(error.to_string()))?;
-        match self.outputs.iter().find(|it| rebatch.axes[it.node.0] != Some(0) || self[it.node].ty.shape[0] != old) {
+        match self.outputs.iter().find(|it| rebatch.axes[it.node.0] != Some(FIRST) || self[it.node].ty.shape[0] != old)
+        {
             Some(output) => {
                 Err(RowsInteract(format!("the first axis of the output `{}` is not the batch", output.name)))
             }
@@ -92,34 +93,44 @@ impl Graph {
     }
 }
 
+/// An axis of `outer x batch x inner` positions.
+#[derive(Clone, Copy, PartialEq)]
+struct RowAxis {
+    axis: usize,
+    outer: usize,
+}
+
+const FIRST: RowAxis = RowAxis { axis: 0, outer: 1 };
+
 struct Rebatch<'g> {
     graph: &'g Graph,
     old: usize,
     new: usize,
     /// For each old node that depends on the rows, the axis that holds them.
-    axes: Vec<Option<usize>>,
+    axes: Vec<Option<RowAxis>>,
 }
 
 impl Rebatch<'_> {
-    /// The new node and its axis of rows. `operand` is the first that has rows, along `axis`.
+    /// The new node and its axis of rows. `operand` is the first that has rows, along `rows`.
     fn node<'t>(
         &self,
         id: NodeId,
         operands: &[Tensor<'t>],
         operand: usize,
-        axis: usize,
-    ) -> Option<(Tensor<'t>, usize)> {
+        rows: RowAxis,
+    ) -> Option<(Tensor<'t>, RowAxis)> {
+        let axis = rows.axis;
         let (node, tracer) = (&self.graph[id], operands[0].tracer());
         let from = &self.graph[node.inputs[operand]].ty.shape;
         let is_alone = node.inputs.iter().filter(|input| self.axes[input.0].is_some()).count() == 1;
         let is_untouched = node.ty.shape.get(axis) == Some(&from[axis]);
-        let unchanged = |axis| Some((tracer.push(node.op.clone(), operands), axis));
-        let resized = |op: &dyn Fn(Vec<usize>) -> Op, axis| {
-            Some((tracer.push(op(self.scaled(&node.ty.shape, axis)), operands), axis))
+        let unchanged = |axis| Some((tracer.push(node.op.clone(), operands), RowAxis { axis, ..rows }));
+        let resized = |op: &dyn Fn(Vec<usize>) -> Op, rows: RowAxis| {
+            Some((tracer.push(op(self.scaled(&node.ty.shape, rows.axis)), operands), rows))
         };
         let all_with_rows = || {
-            let operands = node.inputs.iter().zip(operands).map(|(&old, &new)| self.with_rows(old, new, axis));
-            Some((tracer.push(node.op.clone(), &operands.collect::<Option<Vec<_>>>()?), axis))
+            let operands = node.inputs.iter().zip(operands).map(|(&old, &new)| self.with_rows(old, new, rows));
+            Some((tracer.push(node.op.clone(), &operands.collect::<Option<Vec<_>>>()?), rows))
         };
         match &node.op {
             Op::Map(_) => all_with_rows(),
@@ -128,16 +139,12 @@ impl Rebatch<'_> {
             Op::MatMul if is_alone && axis + 2 == from.len() + operand => unchanged(axis),
             Op::Conv(_) if is_alone && operand == 0 && axis == 0 => unchanged(0),
             Op::Reshape(to) => {
-                let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
-                resized(
-                    &Op::Reshape,
-                    (0..to.len()).find(|&at| before(to, at) == before(from, axis) && to[at] % self.old == 0)?,
-                )
+                resized(&Op::Reshape, self.reshaped(from[..axis].iter().product::<usize>() * rows.outer, to)?)
             }
             Op::Permute(order) => unchanged(order.iter().position(|&source| source == axis)?),
-            Op::Broadcast(_) if is_untouched => resized(&Op::Broadcast, axis),
+            Op::Broadcast(_) if is_untouched => resized(&Op::Broadcast, rows),
             Op::Slice { starts, steps, .. } if is_untouched && steps[axis] == 1 => {
-                resized(&|shape| Op::Slice { starts: starts.clone(), steps: steps.clone(), shape }, axis)
+                resized(&|shape| Op::Slice { starts: starts.clone(), steps: steps.clone(), shape }, rows)
             }
             Op::Pad { .. } if is_untouched => unchanged(axis),
             Op::Unfold { axis: along, .. } | Op::Fold { axis: along, .. } if *along != axis && is_untouched => {
@@ -154,10 +161,21 @@ impl Rebatch<'_> {
         }
     }
 
-    /// An operand with the new batch along `axis`. One that does not depend on the rows must be alike for all of them.
-    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, axis: usize) -> Option<Tensor<'t>> {
+    /// Where in `shape` the batch lies, if `before` positions lie outside it. A batch of one could lie in several axes.
+    /// Each choice is sound, but the proof goes on only with the one that the model means.
+    fn reshaped(&self, before: usize, shape: &[usize]) -> Option<RowAxis> {
+        let candidates = (0..shape.len()).filter_map(|axis| {
+            let earlier: usize = shape[..axis].iter().product();
+            let outer = before.checked_div(earlier).filter(|outer| outer * earlier == before)?;
+            shape[axis].is_multiple_of(outer * self.old).then_some(RowAxis { axis, outer })
+        });
+        candidates.min_by_key(|it| (shape[it.axis] != self.old, it.axis + 1 == shape.len(), it.outer > 1))
+    }
+
+    /// An operand with the new batch along `rows`. One that does not depend on the rows must be alike for all of them.
+    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, rows @ RowAxis { axis, outer }: RowAxis) -> Option<Tensor<'t>> {
         if let Some(own) = self.axes[old.0] {
-            return (own == axis).then_some(x);
+            return (own == rows).then_some(x);
         }
         let (tracer, shape) = (x.tracer(), x.shape());
         let node = tracer.graph()[x.id].clone();
@@ -165,10 +183,10 @@ impl Rebatch<'_> {
         if let Some(source) = source.filter(|source| matches!(node.op, Op::Broadcast(_)) && source.shape()[axis] == 1) {
             return Some(source.broadcast_to(self.scaled(&shape, axis)));
         }
-        let first = x.narrow(axis as isize, 0, shape[axis] / self.old);
+        let factors = [outer, self.old, shape[axis] / self.old / outer];
+        let first = x.reshape([&shape[..axis], &factors, &shape[axis + 1..]].concat()).narrow(axis as isize + 1, 0, 1);
         let repeated = |count: usize| {
-            let spaced = first.unsqueeze(axis as isize);
-            spaced.broadcast_to(with(&spaced.shape(), axis, count)).reshape(with(
+            first.broadcast_to(with(&first.shape(), axis + 1, count)).reshape(with(
                 &shape,
                 axis,
                 shape[axis] / self.old * count,

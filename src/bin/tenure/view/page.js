@@ -5,11 +5,15 @@ const { tensors, steps } = plan;
 const ROLES = ["input", "activation", "saved", "gradient", "output"];
 const LISTED = 100;
 
-for (const tensor of tensors) Object.assign(tensor, { writers: [], readers: [] });
+for (const tensor of tensors) Object.assign(tensor, { writers: [], readers: [], end: tensor.last + 1 });
 steps.forEach((step, number) => {
   step.number = number;
   tensors[step.writes]?.writers.push(step);
-  for (const id of step.reads) tensors[id].readers.push(step);
+  for (const id of step.reads) {
+    tensors[id].readers.push(step);
+    // A tensor that is written over gives way in that step.
+    if (tensors[id].address === tensors[step.writes]?.address) tensors[id].end = number;
+  }
 });
 const placed = tensors.filter((tensor) => tensor.address !== null);
 let selected = null;
@@ -85,7 +89,9 @@ function draw() {
     paint(x, y);
     pen.setLineDash([4, 3]);
     pen.strokeStyle = colours.ink;
-    pen.strokeRect(x(plan.peak + 0.5), top - 1, 0, bottom);
+    pen.beginPath();
+    [top, bottom].forEach((end) => pen.lineTo(x(plan.peak + 0.5), end));
+    pen.stroke();
     pen.restore();
   }
 }
@@ -123,7 +129,7 @@ function drawCurve(x) {
 function drawTensors(x, y) {
   const box = (tensor) => {
     const [left, top] = [Math.max(x(tensor.first), LEFT - 2), Math.max(y(tensor.address + tensor.bytes), MAP_TOP - 2)];
-    return [left, top, x(tensor.last + 1) - left, Math.min(y(tensor.address), canvas.height) - top];
+    return [left, top, x(tensor.end) - left, Math.min(y(tensor.address), canvas.height) - top];
   };
   for (const tensor of placed) {
     if (tensor.last + 1 < view.x[0] || tensor.first > view.x[1]) continue;
@@ -161,7 +167,7 @@ function zoom(axis, around, factor) {
 function pointed({ offsetX, offsetY }) {
   const x = view.x[0] + ((offsetX - LEFT) / mapWidth()) * length(view.x);
   const y = view.y[0] + (1 - (offsetY - MAP_TOP) / mapHeight()) * length(view.y);
-  const covers = (it) => it.first <= x && x < it.last + 1 && it.address <= y && y < it.address + it.bytes;
+  const covers = (it) => it.first <= x && x < it.end && it.address <= y && y < it.address + it.bytes;
   const isOnMap = offsetX >= LEFT && offsetY >= MAP_TOP && y >= view.y[0];
   return { x, y, tensor: isOnMap ? placed.findLast(covers) : undefined, step: offsetX >= LEFT ? steps[Math.floor(x)] : undefined };
 }
