@@ -27,7 +27,7 @@ pub enum Structure {
 }
 
 /// The invocations that share one item of a reduction.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Team {
     /// A power of two, at most 256.
     pub size: usize,
@@ -36,7 +36,7 @@ pub struct Team {
 }
 
 /// `batches` products of `rows` by `taps * depth` and `taps * depth` by `columns`.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Product {
     pub batches: usize,
     pub rows: usize,
@@ -46,7 +46,7 @@ pub struct Product {
 }
 
 /// The part of a product that one workgroup computes. Each invocation holds `rows` by `quads` vectors of totals.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub enum Tile {
     /// For software drivers. With `broadcasts`, the device's subgroups must have exactly `lanes` invocations.

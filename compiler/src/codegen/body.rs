@@ -1,7 +1,7 @@
 //! Writes expressions as straight-line WGSL. Arithmetic stays scalar, which is how GPUs execute it anyway; loads and
 //! stores of four aligned neighbours become one `vec4` access.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::scalar::{self, Helpers};
 use crate::DType;
@@ -23,7 +23,7 @@ impl<'a> Bound<'a> {
         let mut has_neighbours = vec![false; reads.len() + 1];
         has_neighbours[0] = true;
         for (tensor, index) in kernel.exprs.loads(kernel.roots()) {
-            let (slot, component) = (bound.slot(tensor), index.as_component());
+            let (slot, component) = (slot(reads, tensor), index.as_component());
             bound.is_vector[slot] &= component.is_some();
             has_neighbours[slot] |= component.is_some_and(|(_, component)| component > 0);
         }
@@ -34,10 +34,10 @@ impl<'a> Bound<'a> {
     pub fn name(slot: usize) -> String {
         if slot == 0 { "output".into() } else { format!("input{slot}") }
     }
+}
 
-    fn slot(&self, tensor: TensorId) -> usize {
-        self.reads.iter().position(|&read| read == tensor).map_or(0, |position| position + 1)
-    }
+pub(super) fn slot(reads: &[TensorId], tensor: TensorId) -> usize {
+    reads.iter().position(|&read| read == tensor).map_or(0, |position| position + 1)
 }
 
 fn is_whole_vector(stores: &[Store]) -> bool {
@@ -52,13 +52,13 @@ pub(super) struct Body<'a> {
     helpers: &'a mut Helpers,
     lines: Vec<String>,
     /// The name of each right-hand side that has one.
-    names: HashMap<String, String>,
-    values: HashMap<ExprId, String>,
+    names: FxHashMap<String, String>,
+    values: FxHashMap<ExprId, String>,
 }
 
 impl<'a> Body<'a> {
     pub fn new(kernel: &'a Kernel, bound: &'a Bound<'a>, helpers: &'a mut Helpers) -> Self {
-        Self { kernel, bound, helpers, lines: Vec::new(), names: HashMap::new(), values: HashMap::new() }
+        Self { kernel, bound, helpers, lines: Vec::new(), names: FxHashMap::default(), values: FxHashMap::default() }
     }
 
     pub fn returning(mut self, roots: &[ExprId]) -> Vec<String> {
@@ -133,7 +133,7 @@ impl<'a> Body<'a> {
     }
 
     fn load(&mut self, tensor: TensorId, index: &Index) -> String {
-        let slot = self.bound.slot(tensor);
+        let slot = slot(self.bound.reads, tensor);
         let (position, component) = match index.as_component().filter(|_| self.bound.is_vector[slot]) {
             Some((vector, component)) => (self.index(&vector), format!(".{}", COMPONENTS[component])),
             None => (self.index(index), String::new()),

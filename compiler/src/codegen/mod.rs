@@ -10,11 +10,33 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use tenure_shaders::{Binding, Shader, Structure};
 
 use self::body::{Body, Bound};
-use crate::fuse::{Anchor, Home, Kernel, Kernels, TensorId};
-use crate::{CompileError, Target};
+use crate::fuse::{Anchor, Expr, Home, Kernel, Kernels, Store, TensorId};
+use crate::{CompileError, DType, Target};
 
 /// Mesa 22.3 ends all of an invocation's loops after this many iterations, with no error.
 const LOOP_LIMIT: usize = 65_535;
+
+/// All that [`emit`] reads of a kernel. Most kernels repeat an earlier one's, and need not be written again.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Identity<'a> {
+    exprs: Vec<(Expr, DType)>,
+    anchor: &'a Anchor,
+    stores: &'a [Store],
+    /// Each binding's element type, and whether it is read-only.
+    bindings: Vec<(DType, bool)>,
+}
+
+impl<'a> Identity<'a> {
+    pub fn of(kernels: &Kernels, kernel: &'a Kernel, reads: &[TensorId]) -> Self {
+        let bound = [&kernel.output].into_iter().chain(reads).map(|id| &kernels.tensors[id.0]);
+        Self {
+            exprs: kernel.exprs.renamed(|tensor| TensorId(body::slot(reads, tensor))),
+            anchor: &kernel.anchor,
+            stores: &kernel.stores,
+            bindings: bound.map(|tensor| (tensor.ty.dtype, matches!(tensor.home, Home::Weights(_)))).collect(),
+        }
+    }
+}
 
 /// The shader and its grid. An operand that is not in `reads` is read through the output's binding.
 pub(crate) fn emit(

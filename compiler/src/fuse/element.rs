@@ -1,6 +1,6 @@
 //! The expression for one element of a node. Here movement ops become index arithmetic.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::expr::{Expr, ExprId, Exprs};
 use super::index::{Atom, Index, ravel, reshaped};
@@ -23,12 +23,12 @@ pub(super) struct Lowering<'a, 'g> {
     /// Set when the epilogue needs another element of the anchor than that one.
     pub has_strayed: bool,
     pub refusal: Option<CompileError>,
-    elements: HashMap<(NodeId, Vec<Index>), ExprId>,
+    elements: FxHashMap<(NodeId, Vec<Index>), ExprId>,
 }
 
 impl<'a, 'g> Lowering<'a, 'g> {
     pub fn new(registry: &'a mut Registry<'g>, partition: &'a Partition, target: &'a Target) -> Self {
-        let (graph, exprs, elements) = (registry.graph, Exprs::default(), HashMap::new());
+        let (graph, exprs, elements) = (registry.graph, Exprs::default(), FxHashMap::default());
         Self { graph, registry, partition, target, exprs, absorbed: None, has_strayed: false, refusal: None, elements }
     }
 

@@ -1,6 +1,8 @@
 //! The scalar expressions of a kernel. Equal ones are merged, so neighbouring results share their loads.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use super::TensorId;
 use super::index::Index;
@@ -26,7 +28,7 @@ pub(crate) enum Expr {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Exprs {
     list: Vec<(Expr, DType)>,
-    ids: HashMap<(Expr, DType), ExprId>,
+    ids: FxHashMap<(Expr, DType), ExprId>,
 }
 
 impl Exprs {
@@ -55,6 +57,15 @@ impl Exprs {
             }
         }
         found
+    }
+
+    /// All expressions, with each load's tensor replaced.
+    pub fn renamed(&self, rename: impl Fn(TensorId) -> TensorId) -> Vec<(Expr, DType)> {
+        let renamed = |(expr, dtype): &(Expr, DType)| match expr {
+            Expr::Load(tensor, index) => (Expr::Load(rename(*tensor), index.clone()), *dtype),
+            _ => (expr.clone(), *dtype),
+        };
+        self.list.iter().map(renamed).collect()
     }
 
     /// Makes every load of `old` one of `new`.

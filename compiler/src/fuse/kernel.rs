@@ -81,7 +81,7 @@ pub(crate) struct Kernel {
     pub flops: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
     pub index: Index,
     pub value: ExprId,
@@ -89,7 +89,7 @@ pub(crate) struct Store {
 }
 
 /// The loop structure, with the names of the variables that its expressions use.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Anchor {
     /// One invocation per `item`.
     Map { items: usize },

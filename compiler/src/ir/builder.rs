@@ -1,7 +1,8 @@
 //! The one way to add nodes: it infers types, drops no-ops, folds small constants and merges duplicates.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::infer::{result_region, result_type};
 use super::{Func, Graph, Node, NodeId, Op};
@@ -16,7 +17,7 @@ pub(crate) struct Builder {
     /// The layer that new nodes belong to.
     pub layer: Arc<str>,
     pub is_backward: bool,
-    existing: HashMap<(Op, Vec<NodeId>), NodeId>,
+    existing: FxHashMap<(Op, Vec<NodeId>), NodeId>,
 }
 
 impl Builder {

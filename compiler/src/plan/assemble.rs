@@ -1,6 +1,8 @@
 //! Puts the schedule, the placement and the shaders together.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
 
 use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Port, Space, Staging, Step};
 use crate::fuse::{Home, Kernels};
@@ -11,7 +13,7 @@ use crate::{Bytes, CompileError, Target, codegen};
 pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
     let staging = staging(lowered, placement);
     let plan = |(Lowered { kernels, schedule, lifetimes, .. }, locations): (&Lowered, &Vec<Location>)| {
-        let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), shader_ids: HashMap::new() };
+        let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
         let (steps, handovers) = assembly.steps(schedule)?;
         let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
             name: tensor.name.clone(),
@@ -56,7 +58,7 @@ struct Assembly<'a> {
     lifetimes: &'a Lifetimes,
     target: &'a Target,
     shaders: Vec<String>,
-    shader_ids: HashMap<String, usize>,
+    emitted: FxHashMap<codegen::Identity<'a>, (usize, [u32; 2])>,
 }
 
 impl Assembly<'_> {
@@ -83,12 +85,18 @@ impl Assembly<'_> {
     fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
         let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
         let reads: Vec<_> = kernel.reads().into_iter().filter(|&read| Some(read) != overwrites).collect();
-        let (wgsl, workgroups) = codegen::emit(self.kernels, kernel, &reads, self.target)?;
-        let shader = *self.shader_ids.entry(wgsl.clone()).or_insert(self.shaders.len());
-        if shader == self.shaders.len() {
-            codegen::validate(&wgsl, self.target)?;
-            self.shaders.push(wgsl);
-        }
+        let (shader, workgroups) = match self.emitted.entry(codegen::Identity::of(self.kernels, kernel, &reads)) {
+            Entry::Occupied(earlier) => *earlier.get(),
+            Entry::Vacant(new) => {
+                let (wgsl, workgroups) = codegen::emit(self.kernels, kernel, &reads, self.target)?;
+                let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
+                if shader == self.shaders.len() {
+                    codegen::validate(&wgsl, self.target)?;
+                    self.shaders.push(wgsl);
+                }
+                *new.insert((shader, workgroups))
+            }
+        };
         let (layer, output, part, flops) = (kernel.layer.to_string(), kernel.output, kernel.part, kernel.flops);
         Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops })
     }
