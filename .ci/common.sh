@@ -1,5 +1,6 @@
 # Sourced by `run` and `full`. What they install for themselves goes under target/ci.
 
+unset CARGO_TARGET_DIR
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
 cd "$root"
 tools=$root/target/ci

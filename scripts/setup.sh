@@ -1,6 +1,7 @@
 # Sourced by the other scripts: gets a C compiler, Rust and a GPU adapter where the machine has none.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$root/target}"
 export PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
 # Where this is unset, as in containers, Mesa prints an error that means nothing here.
 export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
@@ -19,7 +20,7 @@ install_packages() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
-# prepare PROFILE: builds the command line with that Cargo profile, and makes sure that it finds an adapter.
+# prepare FOLDER ARGUMENT...: builds with these arguments into target/FOLDER, and makes sure that there is an adapter.
 prepare() {
     command -v cc >/dev/null || install_packages "There is no C compiler" build-essential
     if ! command -v cargo >/dev/null; then
@@ -27,9 +28,8 @@ prepare() {
         echo "There is no Rust toolchain: installing one with rustup." >&2
         curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
     fi
-    local build=(--locked --profile "$1" --manifest-path "$root/Cargo.toml")
-    cargo build "${build[@]}"
-    if [ "$(uname)" = Linux ] && ! cargo run --quiet "${build[@]}" -- devices >/dev/null 2>&1; then
+    cargo build --locked --manifest-path "$root/Cargo.toml" "${@:2}"
+    if [ "$(uname)" = Linux ] && ! "$CARGO_TARGET_DIR/$1/tenure" devices >/dev/null 2>&1; then
         install_packages "No GPU adapter was found, so Mesa's software driver will run on the CPU" \
             mesa-vulkan-drivers libvulkan1
     fi
