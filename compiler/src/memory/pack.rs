@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use crate::plan::Span;
 
 /// The search looks at about this many blocks and pairs of blocks.
-const EFFORT: usize = 320_000_000;
+const EFFORT: usize = 400_000_000;
 const MOST_ROUNDS: usize = 24_000;
 /// Nearer to the bound than this share, the search is shorter, since a plan should be quick to make.
 const WIDE_GAP: f64 = 0.05;
