@@ -11,7 +11,7 @@ use crate::plan::Location;
 use crate::{Manifest, Plan, Program, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

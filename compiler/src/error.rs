@@ -1,6 +1,6 @@
 use crate::ir::InvalidGraph;
 use crate::plan::InvalidPlan;
-use crate::{Bytes, TraceError, Type};
+use crate::{Bytes, OverBudget, TraceError, Type};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -10,10 +10,12 @@ pub enum CompileError {
     #[error(transparent)]
     Rewrite(#[from] TraceError),
     #[error(
-        "`{name}` is {ty} and takes {bytes}, but the target binds at most {limit} at once\n  \
-         try a smaller batch or input, or a device with larger bindings (`tenure devices` lists them)"
+        "`{name}` is {ty} and takes {bytes}, but the target binds at most {limit} at once, and it cannot be cut \
+         into few enough pieces\n  try --budget, a smaller batch or input, or a device with larger bindings"
     )]
     TooLarge { name: String, ty: Type, bytes: Bytes, limit: Bytes },
+    #[error(transparent)]
+    OverBudget(Box<OverBudget>),
     #[error("{layer}: {cause}")]
     Unsupported { layer: String, cause: String },
     #[error("a fault in Tenure, please report it: {0}")]

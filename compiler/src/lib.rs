@@ -4,12 +4,15 @@
 mod array;
 mod artifact;
 mod autodiff;
+mod budget;
 mod codegen;
+mod cut;
 mod dtype;
 mod error;
 mod fuse;
 pub mod interp;
 pub mod ir;
+mod lower;
 mod memory;
 pub mod onnx;
 mod passes;
@@ -24,6 +27,7 @@ mod weights;
 
 pub use array::{Array, ArrayError};
 pub use artifact::{Artifact, ArtifactError};
+pub use budget::{OverBudget, largest_batch};
 pub use bytesize::ByteSize as Bytes;
 pub use dtype::{DType, Scalar};
 pub use error::CompileError;
@@ -45,17 +49,29 @@ pub struct Options {
     pub reuse_memory: bool,
     /// Whether to serve every batch, where rows are independent. It adds a plan for each smaller power of two.
     pub any_batch: bool,
+    /// The most device memory that the program may take. The graphs are rewritten until they fit, with the same results.
+    pub budget: Option<Bytes>,
+    /// Whether to meet the budget without chunking the batch and without computing any product twice.
+    pub whole_batch: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { reuse_memory: true, any_batch: false }
+        Self { reuse_memory: true, any_batch: false, budget: None, whole_batch: false }
     }
 }
 
 impl Options {
     pub fn any_batch(self) -> Self {
         Self { any_batch: true, ..self }
+    }
+
+    pub fn budget(self, budget: Bytes) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    pub fn whole_batch(self) -> Self {
+        Self { whole_batch: true, ..self }
     }
 }
 
@@ -66,18 +82,9 @@ pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Prog
 /// One plan for each graph, over one arena and one copy of the parameters, which are matched by name. A weight that
 /// any of the graphs trains is state in all, so the others see each update.
 pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
-    let lower = |graph: Graph| {
-        graph.verify()?;
-        let graph = passes::simplify(&graph, target)?;
-        let layouts = passes::choose_layouts(&graph);
-        let kernels = fuse::fuse(&graph, &layouts, target)?;
-        kernels.verify(target)?;
-        let (schedule, lifetimes) = memory::schedule(&kernels, options);
-        Ok(program::Lowered { graph, kernels, schedule, lifetimes })
-    };
     let (graphs, rows) = passes::with_smaller_batches(graphs, options);
-    let lowered = passes::share_state(&graphs)?.into_iter().map(lower).collect::<Result<Vec<_>, CompileError>>()?;
-    let placement = memory::place(&lowered, target);
+    let graphs = passes::prepare(&graphs)?;
+    let budget::Fitted { lowered, placement } = budget::fit(&graphs, options, target)?;
     let plans = plan::assemble(&lowered, &placement, target)?;
     plans.iter().try_for_each(Plan::check)?;
     Ok(Program::new(plans, rows, lowered, placement.residents))

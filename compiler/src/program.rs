@@ -1,29 +1,23 @@
 //! Plans, together with how to compute the tensors that they keep on the device.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fuse::{Form, Kernels};
+use crate::fuse::Form;
 use crate::interp::{Evaluator, InterpretError, permute};
-use crate::ir::Kind;
-use crate::memory::{Lifetimes, Resident, Unit};
-use crate::plan::{Location, PlacedTensor};
-use crate::shape::inverse;
-use crate::{Array, Graph, Plan, Type, Weights};
-
-/// One graph, up to where it is placed beside the others.
-pub(crate) struct Lowered {
-    pub graph: Graph,
-    pub kernels: Kernels,
-    pub schedule: Vec<Unit>,
-    pub lifetimes: Lifetimes,
-}
+use crate::ir::{Kind, Op};
+use crate::lower::Lowered;
+use crate::memory::Resident;
+use crate::plan::{Location, PlacedTensor, Window};
+use crate::shape::{inverse, permuted};
+use crate::{Array, ArrayError, Bytes, Graph, Plan, Type, Weights};
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
     manifest: Manifest,
-    graphs: Vec<Graph>,
+    graphs: Vec<Arc<Graph>>,
     residents: Vec<Resident>,
 }
 
@@ -54,15 +48,40 @@ pub struct Slot {
     pub name: String,
     pub kind: Kind,
     pub ty: Type,
-    pub location: Location,
+    /// Of all of it, or of its first piece.
+    location: Location,
     /// The axes as they are stored, from outermost to innermost.
     order: Vec<usize>,
+    /// Empty unless it is too large for one binding.
+    #[serde(default)]
+    pieces: Vec<SlotPiece>,
+}
+
+/// Its starts and sizes are in the order in which the axes are stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct SlotPiece {
+    location: Location,
+    starts: Vec<usize>,
+    shape: Vec<usize>,
 }
 
 impl Slot {
-    /// The slot's value, from the words that the device holds.
-    pub fn decode(&self, words: Vec<u32>) -> Result<Array, crate::ArrayError> {
-        let stored = Type::new(self.ty.dtype, crate::shape::permuted(&self.ty.shape, &self.order));
+    /// The bytes of the device that hold it.
+    pub fn stretches(&self) -> Vec<(Location, Bytes)> {
+        let bytes = |piece: &SlotPiece| Type::new(self.ty.dtype, &*piece.shape).device_bytes();
+        match &self.pieces[..] {
+            [] => vec![(self.location, self.ty.device_bytes())],
+            pieces => pieces.iter().map(|piece| (piece.location, bytes(piece))).collect(),
+        }
+    }
+
+    /// The slot's value, from the words of its [`stretches`](Self::stretches).
+    pub fn decode(&self, mut stretches: Vec<Vec<u32>>) -> Result<Array, ArrayError> {
+        let stored = Type::new(self.ty.dtype, permuted(&self.ty.shape, &self.order));
+        let mut words = if self.pieces.is_empty() { stretches.remove(0) } else { vec![0; stored.elements()] };
+        for (piece, part) in self.pieces.iter().zip(stretches) {
+            Window { starts: piece.starts.clone(), advance: None }.write(&mut words, &stored.shape, &part, &piece.shape, 0);
+        }
         Ok(permute(&Array::from_device_words(stored, words)?, &inverse(&self.order)))
     }
 }
@@ -90,15 +109,26 @@ impl Program {
     }
 
     fn slots(&self) -> Vec<Slot> {
-        let slot = |resident: &Resident| {
-            let (graph, node) = (&self.graphs[resident.plan], resident.recipe.node);
-            let (Form::Plain(layout), false) = (&resident.recipe.form, graph[node].is_known) else { return None };
-            let (parameter, location) =
-                (graph.parameter_at(node)?, self.manifest.plans[resident.plan][resident.tensor].location);
+        let mut slots: Vec<Slot> = Vec::new();
+        for Resident { plan, tensor, recipe } in &self.residents {
+            let (graph, location) = (&self.graphs[*plan], self.manifest.plans[*plan][*tensor].location);
+            let (Form::Plain(layout), Some(parameter)) = (&recipe.form, graph.slot_at(recipe.node)) else { continue };
             let (name, ty) = (parameter.name.clone(), parameter.ty.clone());
-            Some(Slot { name, kind: parameter.kind, order: layout.order(ty.shape.len()), ty, location })
-        };
-        self.residents.iter().filter_map(slot).collect()
+            let order = layout.order(ty.shape.len());
+            let piece = match &graph[recipe.node].op {
+                Op::Slice { starts, shape, .. } => {
+                    Some(SlotPiece { location, starts: permuted(starts, &order), shape: permuted(shape, &order) })
+                }
+                _ => None,
+            };
+            match slots.iter_mut().find(|slot| piece.is_some() && slot.name == name) {
+                Some(slot) => slot.pieces.extend(piece),
+                None => slots.push(Slot { name, kind: parameter.kind, ty, location, order, pieces: Vec::from_iter(piece) }),
+            }
+        }
+        // Only a slot that no run changes can have pieces that no kernel reads.
+        slots.retain(|slot| slot.stretches().iter().map(|it| it.1.0).sum::<u64>() == slot.ty.device_bytes().0);
+        slots
     }
 
     /// Where each of the [`residents`](Self::residents) goes.

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bytes, DType};
 
-/// The most elements that one tensor may have, which keeps every index within 32 bits.
+/// The most elements of an array, of an axis, and of a tensor that a kernel indexes, which keeps indices within 32 bits.
 pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
+/// The most elements of a computed tensor, which the compiler cuts up before any kernel sees it.
+pub const MAX_COMPUTED_ELEMENTS: usize = 1 << 44;
 
 /// An element type and a static shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,8 +41,12 @@ impl fmt::Display for Type {
 
 /// The element count, if it is within [`MAX_ELEMENTS`] with empty axes counted as 1.
 pub fn checked_elements(shape: &[usize]) -> Option<usize> {
+    elements_within(shape, MAX_ELEMENTS)
+}
+
+pub(crate) fn elements_within(shape: &[usize], limit: usize) -> Option<usize> {
     let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
-    (bound <= MAX_ELEMENTS).then(|| shape.iter().product())
+    (bound <= limit).then(|| shape.iter().product())
 }
 
 /// Row-major strides, in elements.
@@ -71,6 +77,10 @@ pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
         inverse[axis] = position;
     }
     inverse
+}
+
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A copy of `items` with one of them replaced.

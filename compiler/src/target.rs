@@ -43,6 +43,12 @@ impl Target {
         }
     }
 
+    /// The most bytes that one stored tensor may have.
+    pub(crate) fn largest_tensor(&self) -> Bytes {
+        let alignment = self.offset_alignment.0.max(16);
+        Bytes((self.max_binding.0 / 16 * 16).min(self.max_buffer.0 / alignment * alignment))
+    }
+
     /// What `device` lacks to run a plan that was made for this target, if anything.
     pub fn lacking_in(&self, device: &Self) -> Option<String> {
         let needs = [

@@ -7,14 +7,11 @@ use std::time::Duration;
 use tenure_compiler::interp::InterpretError;
 use tenure_compiler::plan::{Location, PlacedTensor, Space, Staging};
 use tenure_compiler::{Array, Artifact, Bytes, InputError, Manifest, Plan, Program, Slot, Weights};
-use wgpu::BufferUsages;
 
 use crate::kernels::{Kernels, pipeline};
+use crate::memory::Memory;
 use crate::route::{Part, route};
-use crate::staging::Ring;
 use crate::{Device, Error, Outputs};
-
-type Upload<'a> = &'a dyn Fn(Location, &[u8]) -> Result<(), Error>;
 
 /// It can be moved to another thread, and several can share a device.
 pub struct Executor {
@@ -22,8 +19,7 @@ pub struct Executor {
     manifest: Manifest,
     /// For each plan.
     kernels: Vec<Kernels>,
-    buffers: Vec<wgpu::Buffer>,
-    ring: Ring,
+    memory: Memory,
 }
 
 impl Executor {
@@ -44,7 +40,7 @@ impl Executor {
         progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
         let mut executor = Self::allocate(artifact.manifest(), device)?;
-        executor.fill(artifact.residents(), |upload, (location, bytes)| upload(location, bytes), progress)?;
+        executor.fill(artifact.residents(), |memory, resident| memory.write(&[resident]), progress)?;
         Ok(executor)
     }
 
@@ -55,10 +51,10 @@ impl Executor {
         progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
         let mut executor = Self::allocate(program.manifest(), device)?;
-        let send = |upload: Upload<'_>, resident: Result<(&PlacedTensor, Array), InterpretError>| {
+        let send = |memory: &mut Memory, resident: Result<(&PlacedTensor, Array), InterpretError>| {
             let (tensor, array) = resident?;
             let words = array.device_words().map_err(|cause| Error::Value(format!("`{}`: {cause}", tensor.name)))?;
-            upload(tensor.location, bytemuck::cast_slice(&words))
+            memory.write(&[(tensor.location, bytemuck::cast_slice(&words))])
         };
         executor.fill(program.residents(weights), send, progress)?;
         Ok(executor)
@@ -69,19 +65,14 @@ impl Executor {
         if let Some(lacking) = plan.target.lacking_in(device.target()) {
             return Err(Error::MissingFeature { device: device.to_string(), lacking });
         }
-        device.guarded(plan.total_bytes(), || {
-            let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-            let buffers =
-                plan.buffers.iter().map(|it| device.buffer(&format!("{:?}", it.space), it.bytes, usage)).collect();
-            let ring = Ring::new(device, plan.staging);
-            Ok(Self { device: device.clone(), manifest: manifest.clone(), kernels: Vec::new(), buffers, ring })
-        })
+        let memory = device.guarded(plan.total_bytes(), || Ok(Memory::new(device, plan)))?;
+        Ok(Self { device: device.clone(), manifest: manifest.clone(), kernels: Vec::new(), memory })
     }
 
     fn fill<T>(
         &mut self,
         residents: impl ExactSizeIterator<Item = T>,
-        send: impl Fn(Upload<'_>, T) -> Result<(), Error>,
+        send: impl Fn(&mut Memory, T) -> Result<(), Error>,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
         let (device, plans) = (&self.device, &self.manifest.plans);
@@ -93,12 +84,12 @@ impl Executor {
         };
         self.kernels = device.guarded(plans[0].total_bytes(), || {
             for resident in residents {
-                send(&|location, bytes| self.ring.upload(device, &self.buffers, &[(location, bytes)]), resident)?;
+                send(&mut self.memory, resident)?;
                 advance();
             }
             let pipelines =
                 shaders.iter().map(|wgsl| (wgsl.as_str(), pipeline(device, wgsl))).inspect(|_| advance()).collect();
-            Ok(plans.iter().map(|plan| Kernels::new(device, plan, &self.buffers, &pipelines)).collect())
+            Ok(plans.iter().map(|plan| Kernels::new(device, plan, &self.memory.on_device, &pipelines)).collect())
         })?;
         Ok(())
     }
@@ -117,15 +108,16 @@ impl Executor {
     /// batch runs in parts. A float input of any width is converted.
     pub fn run(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Outputs, Error> {
         let inputs = borrowed(inputs);
+        let planned = self.plan().total_bytes();
         let run_part = |part: Part| {
             let plan = &self.manifest.plans[part.plan];
-            self.upload(plan, &part.inputs(&self.manifest, &inputs))?;
-            self.kernels[part.plan].run(&self.device)?;
-            self.download(plan)
+            upload(&mut self.memory, plan, &part.inputs(&self.manifest, &inputs))?;
+            self.kernels[part.plan].run(&self.device, plan, &mut self.memory)?;
+            download(&self.memory, plan)
         };
         let parts = route(&self.manifest, &inputs)?;
         self.device
-            .guarded(self.plan().total_bytes(), || parts.into_iter().map(run_part).collect())
+            .guarded(planned, || parts.into_iter().map(run_part).collect())
             .map(Outputs::joined)
     }
 
@@ -134,9 +126,10 @@ impl Executor {
     pub fn profile(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<Duration>, Error> {
         let inputs = borrowed(inputs);
         let part = route(&self.manifest, &inputs)?.remove(0);
-        self.device.guarded(self.plan().total_bytes(), || {
-            self.upload(&self.manifest.plans[part.plan], &part.inputs(&self.manifest, &inputs))?;
-            self.kernels[part.plan].run_timed(&self.device)
+        let plan = &self.manifest.plans[part.plan];
+        self.device.guarded(plan.total_bytes(), || {
+            upload(&mut self.memory, plan, &part.inputs(&self.manifest, &inputs))?;
+            self.kernels[part.plan].run_timed(&self.device, plan, &mut self.memory)
         })
     }
 
@@ -150,11 +143,8 @@ impl Executor {
         let slot = self.slots().iter().find(|slot| slot.name == name);
         let slot =
             slot.ok_or_else(|| Error::Value(format!("no run changes `{name}`, so the device has no slot for it")))?;
-        let transfers = [(slot.location, slot.ty.device_bytes())];
-        let words = self
-            .device
-            .guarded(self.plan().total_bytes(), || self.ring.download(&self.device, &self.buffers, &transfers));
-        slot.decode(words?.remove(0)).map_err(|error| Error::Driver(error.to_string()))
+        let words = self.device.guarded(self.plan().total_bytes(), || self.memory.read(&slot.stretches()))?;
+        slot.decode(words).map_err(|error| Error::Driver(error.to_string()))
     }
 
     /// Fills the arena with NaN. No result may change, since a run reads only what it has written.
@@ -170,11 +160,12 @@ impl Executor {
                 )
             }));
         }
-        self.device.guarded(self.plan().total_bytes(), || self.ring.upload(&self.device, &self.buffers, &transfers))
+        self.device.guarded(self.plan().total_bytes(), || self.memory.write(&transfers))
     }
+}
 
     /// `arrays` are in the order of the plan's inputs, and of their types.
-    fn upload(&self, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
+    fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
         let ports = &plan.inputs;
         let words = ports.iter().zip(arrays).map(|(port, array)| {
             array.device_words().map_err(|cause| InputError::Value { name: port.name.clone(), cause })
@@ -182,13 +173,13 @@ impl Executor {
         let words = words.collect::<Result<Vec<_>, _>>()?;
         let transfers =
             ports.iter().zip(&words).map(|(port, words)| (plan[port.tensor].location, bytemuck::cast_slice(words)));
-        self.ring.upload(&self.device, &self.buffers, &Vec::from_iter(transfers))
+        memory.write(&Vec::from_iter(transfers))
     }
 
-    fn download(&self, plan: &Plan) -> Result<Outputs, Error> {
+    fn download(memory: &Memory, plan: &Plan) -> Result<Outputs, Error> {
         let tensors = plan.requirements.iter().chain(&plan.outputs).map(|port| &plan[port.tensor]);
         let transfers: Vec<_> = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes())).collect();
-        let mut results = self.ring.download(&self.device, &self.buffers, &transfers)?.into_iter();
+        let mut results = memory.read(&transfers)?.into_iter();
         if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
             return Err(Error::Value(unmet.name.clone()));
         }
@@ -197,7 +188,6 @@ impl Executor {
             Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
         });
         outputs.collect::<Result<_, _>>().map(Outputs)
-    }
 }
 
 fn borrowed(inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Vec<(&str, &Array)> {

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tenure_compiler::plan::{Dispatch, Step};
+use tenure_compiler::plan::{Dispatch, Step, Transfer};
 use tenure_compiler::{Bytes, Plan};
 use wgpu::BufferUsages;
 
+use crate::memory::{Buffers, Memory};
 use crate::{Device, Error};
 
 /// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
@@ -23,7 +24,14 @@ pub(crate) struct Kernels {
 
 enum Bound {
     Kernel(Kernel),
+    Transfer(Transfer),
     Repeat(usize, Vec<Bound>),
+}
+
+enum Due<'a> {
+    Kernel(&'a Kernel),
+    /// With the iteration of the repeat around it.
+    Transfer(&'a Transfer, usize),
 }
 
 struct Kernel {
@@ -36,7 +44,7 @@ struct Kernel {
 }
 
 impl Kernels {
-    pub fn new(device: &Device, plan: &Plan, buffers: &[wgpu::Buffer], pipelines: &Pipelines<'_>) -> Self {
+    pub fn new(device: &Device, plan: &Plan, buffers: &Buffers, pipelines: &Pipelines<'_>) -> Self {
         let mut count = 0;
         let steps = bind_steps(&plan.steps, &mut |dispatch| {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
@@ -47,17 +55,25 @@ impl Kernels {
         Self { steps, count }
     }
 
-    /// Submits one run's dispatches. The last submission is still at work on return.
-    pub fn run(&self, device: &Device) -> Result<(), Error> {
+    /// Submits one run's steps. The last submission is still at work on return.
+    pub fn run(&self, device: &Device, plan: &Plan, memory: &mut Memory) -> Result<(), Error> {
         let (mut pending, mut flops) = (Vec::new(), 0);
-        for_each_kernel(&self.steps, &mut |kernel| {
-            if flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION {
+        for_each_step(&self.steps, 0, &mut |step| {
+            let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
+            if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
                 device.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
                 flops = 0;
+            }
+            if is_full {
                 device.wait()?;
             }
-            pending.push(kernel);
-            flops += kernel.flops;
+            match step {
+                Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration)?,
+                Due::Kernel(kernel) => {
+                    pending.push(kernel);
+                    flops += kernel.flops;
+                }
+            }
             Ok(())
         })?;
         device.submit(|encoder| record(encoder, &pending, None));
@@ -65,7 +81,7 @@ impl Kernels {
     }
 
     /// Runs each dispatch alone, between two of the device's timestamps.
-    pub fn run_timed(&self, device: &Device) -> Result<Vec<Duration>, Error> {
+    pub fn run_timed(&self, device: &Device, plan: &Plan, memory: &mut Memory) -> Result<Vec<Duration>, Error> {
         if !device.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Err(Error::Value(format!("{device} has no timestamp queries, so its kernels cannot be timed")));
         }
@@ -74,7 +90,11 @@ impl Kernels {
         let resolved = device.buffer("timestamps", Bytes(16), BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
         let readable = device.buffer("timestamps", Bytes(16), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
         let mut times = vec![Duration::ZERO; self.count];
-        for_each_kernel(&self.steps, &mut |kernel| {
+        for_each_step(&self.steps, 0, &mut |step| {
+            let kernel = match step {
+                Due::Kernel(kernel) => kernel,
+                Due::Transfer(transfer, iteration) => return memory.transfer(plan, transfer, iteration),
+            };
             device.submit(|encoder| {
                 let (beginning_of_pass_write_index, end_of_pass_write_index) = (Some(0), Some(1));
                 let writes = wgpu::ComputePassTimestampWrites {
@@ -118,13 +138,13 @@ pub(crate) fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
 fn bind_group(
     device: &Device,
     plan: &Plan,
-    buffers: &[wgpu::Buffer],
+    buffers: &Buffers,
     dispatch: &Dispatch,
     pipeline: &wgpu::ComputePipeline,
 ) -> wgpu::BindGroup {
     let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
     let entries = (0..).zip(tensors).map(|(binding, tensor)| {
-        let (buffer, offset) = (&buffers[tensor.location.buffer], tensor.location.offset.0);
+        let (buffer, offset) = (&buffers[&tensor.location.buffer], tensor.location.offset.0);
         let range = wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(tensor.bytes.0) };
         wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
     });
@@ -135,18 +155,21 @@ fn bind_group(
 fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Kernel) -> Vec<Bound> {
     let bound = |step: &Step| match step {
         Step::Dispatch(dispatch) => Bound::Kernel(bind(dispatch)),
+        Step::Transfer(transfer) => Bound::Transfer(transfer.clone()),
         Step::Repeat { count, body, .. } => Bound::Repeat(*count, bind_steps(body, bind)),
     };
     steps.iter().map(bound).collect()
 }
 
-fn for_each_kernel<'a>(
+fn for_each_step<'a>(
     steps: &'a [Bound],
-    visit: &mut impl FnMut(&'a Kernel) -> Result<(), Error>,
+    iteration: usize,
+    visit: &mut impl FnMut(Due<'a>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     steps.iter().try_for_each(|step| match step {
-        Bound::Kernel(kernel) => visit(kernel),
-        Bound::Repeat(count, body) => (0..*count).try_for_each(|_| for_each_kernel(body, visit)),
+        Bound::Kernel(kernel) => visit(Due::Kernel(kernel)),
+        Bound::Transfer(transfer) => visit(Due::Transfer(transfer, iteration)),
+        Bound::Repeat(count, body) => (0..*count).try_for_each(|iteration| for_each_step(body, iteration, visit)),
     })
 }
 

@@ -5,6 +5,7 @@ mod device;
 mod error;
 mod executor;
 mod kernels;
+mod memory;
 mod outputs;
 mod route;
 mod staging;

@@ -6,6 +6,7 @@ use tenure_compiler::Bytes;
 use tenure_compiler::plan::{Location, Staging};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
+use crate::memory::Buffers;
 use crate::{Device, Error};
 
 pub(crate) struct Ring {
@@ -31,7 +32,7 @@ impl Ring {
         }
     }
 
-    pub fn upload(&self, device: &Device, buffers: &[Buffer], transfers: &[(Location, &[u8])]) -> Result<(), Error> {
+    pub fn upload(&self, device: &Device, buffers: &Buffers, transfers: &[(Location, &[u8])]) -> Result<(), Error> {
         let loads = slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].size());
         for round in loads.chunks(Staging::SLOTS) {
             map(device, &self.uploads[..round.len()], MapMode::Write)?;
@@ -57,7 +58,7 @@ impl Ring {
     pub fn download(
         &self,
         device: &Device,
-        buffers: &[Buffer],
+        buffers: &Buffers,
         transfers: &[(Location, Bytes)],
     ) -> Result<Vec<Vec<u32>>, Error> {
         let lengths = || transfers.iter().map(|(_, bytes)| bytes.0 as usize);
@@ -86,8 +87,8 @@ impl Ring {
 }
 
 impl Piece {
-    fn place<'a>(&self, buffers: &'a [Buffer], location: Location) -> (&'a Buffer, u64) {
-        (&buffers[location.buffer], location.offset.0 + self.start as u64)
+    fn place<'a>(&self, buffers: &'a Buffers, location: Location) -> (&'a Buffer, u64) {
+        (&buffers[&location.buffer], location.offset.0 + self.start as u64)
     }
 }
 

@@ -84,7 +84,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[2], &VERSION_1[9..]].concat()).to_string().contains("format version 2"));
+    assert!(refusal([&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()).to_string().contains("format version 3"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign));
 }
 

@@ -22,7 +22,7 @@ fn residual() -> Plan {
 fn dispatch(steps: &mut [Step], position: usize) -> &mut Dispatch {
     match &mut steps[position] {
         Step::Dispatch(dispatch) => dispatch,
-        Step::Repeat { .. } => panic!("step {position} is a repeat"),
+        _ => panic!("step {position} is no dispatch"),
     }
 }
 

@@ -1,6 +1,8 @@
 //! One binary, so that wgpu is linked once and the tests share a device.
 
 mod artifacts;
+mod budget;
+mod budget_random;
 mod checker;
 mod cli;
 mod common;

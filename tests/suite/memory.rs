@@ -34,15 +34,6 @@ fn identical_layers_share_a_shader() {
 }
 
 #[test]
-fn a_tensor_above_the_binding_limit_is_refused_by_name() {
-    let message = plan_of("resnet50", 64).unwrap_err().to_string();
-    assert!(
-        message.contains("`relu`") && message.contains("128.0 MiB") && message.contains("smaller batch"),
-        "{message}"
-    );
-}
-
-#[test]
 fn an_executor_takes_the_planned_bytes_and_runs_take_none() {
     // A device of its own, since other tests allocate on the shared one.
     let device = Device::best().unwrap();

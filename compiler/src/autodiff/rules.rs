@@ -86,7 +86,7 @@ fn scalar<'t>(
         (Func::Select, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
         (Func::Floor | Func::Ceil | Func::Round | Func::Detach, _) => return None,
-        (Func::Equal | Func::Less | Func::LessEqual | Func::Hash, _) => return None,
+        (Func::Equal | Func::Less | Func::LessEqual | Func::Hash | Func::BitAnd, _) => return None,
     })
 }
 

@@ -51,6 +51,7 @@ pub(crate) fn emit(
     let mut returning = |values: &[_]| Body::new(kernel, &bound, &mut helpers).returning(values);
     let structure = match &kernel.anchor {
         &Anchor::Map { items } => Structure::Map { items },
+        Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
         Anchor::Product { shape, tile, lhs, rhs } => {
             Structure::Product { shape: *shape, tile: *tile, lhs: returning(lhs), rhs: returning(rhs) }
         }

@@ -63,6 +63,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         // Vulkan leaves `%` undefined for negative integers.
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
         Func::Detach => operands[0].clone(),
+        Func::BitAnd => infix("&"),
         Func::Hash => helper("hash"),
         Func::Pow => helper("power"),
         Func::Max if to == DType::Bool => infix("|"),

@@ -6,19 +6,20 @@ use super::expr::{Expr, Exprs};
 use super::index::Index;
 use super::kernel::{Anchor, Home, Kernel, Store, TensorId};
 use super::partition::Partition;
+use super::ports::Ports;
 use super::registry::{Key, Registry};
 use crate::ir::{Commit, Graph, NodeId, Op};
 use crate::passes::Layout;
 
 /// The committed values that others read too, as an update reads its new moments, with their slots. Storing such a
 /// value in its slot saves a tensor and a copy.
-pub(super) fn computed_in_place(graph: &Graph, layouts: &[Layout], partition: &Partition) -> HashMap<NodeId, NodeId> {
+pub(super) fn computed_in_place(graph: &Graph, layouts: &[Layout], partition: &Partition, ports: &Ports) -> HashMap<NodeId, NodeId> {
     let qualifies = |&&Commit { slot, value }: &&Commit| {
         matches!(graph[value].op, Op::Map(_))
             && partition.is_stored[value.0]
             && !graph[value].is_known
             && layouts[value.0] == layouts[slot.0]
-            && graph.outputs.iter().chain(&graph.requirements).all(|port| port.node != value)
+            && !ports.is_handed_over[value.0]
     };
     graph.commits.iter().filter(qualifies).map(|commit| (commit.value, commit.slot)).collect()
 }
@@ -45,7 +46,7 @@ pub(super) fn make_safe(kernels: &mut Vec<Kernel>, registry: &mut Registry<'_>) 
         registry.tensors[pending.0].region = region;
         kernels[position].output = pending;
         for at in followers {
-            kernels[at].exprs.redirect(next, pending);
+            kernels[at].redirect(next, pending);
             reads[at] = kernels[at].reads();
         }
         kernels.insert(last_reader + 1, copy(&kernels[position], next, registry));

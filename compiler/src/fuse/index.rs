@@ -6,6 +6,7 @@ use std::ops::{Add, Mul};
 use std::rc::Rc;
 
 use super::expr::ExprId;
+use crate::shape::gcd;
 
 /// `constant + sum(coefficient * atom)`, with the atoms sorted and distinct.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -187,10 +188,6 @@ pub(crate) fn reshaped(coordinates: &[Index], from: &[usize], to: &[usize]) -> V
     }
     result.resize(to.len(), Index::default());
     result
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Add for Index {

@@ -8,16 +8,16 @@ use super::expr::{ExprId, Exprs};
 use super::index::Index;
 use super::recipe::Recipe;
 use crate::ir::{Reduction, Region, RegionId, id};
-use crate::plan::{Part, Port, Role};
+use crate::plan::{Part, Port, Role, Window};
 use crate::{Bytes, Type};
 
 id!(
-    /// A tensor that has a place in device memory.
+    /// A tensor that has a place in memory.
     TensorId,
     "t"
 );
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Kernels {
     pub tensors: Vec<Stored>,
     pub kernels: Vec<Kernel>,
@@ -38,9 +38,19 @@ impl Kernels {
         nesting.reverse();
         nesting
     }
+
+    /// How often one run executes the kernel.
+    pub fn times(&self, kernel: &Kernel) -> u64 {
+        self.nesting(kernel.region).iter().fold(1, |times, it| times.saturating_mul(self.regions[it.0].count as u64))
+    }
+
+    pub fn add(&mut self, tensor: Stored) -> TensorId {
+        self.tensors.push(tensor);
+        TensorId(self.tensors.len() - 1)
+    }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub name: String,
     pub role: Role,
@@ -57,16 +67,20 @@ impl Stored {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Home {
     Arena,
     Weights(Recipe),
     State(Recipe),
     /// The next value of a state slot or carry, in that tensor's place.
     Replacing(TensorId),
+    /// A weight that stays in host memory.
+    Streamed(Recipe),
+    /// An input or output that stays in host memory.
+    Host,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Kernel {
     pub layer: Arc<str>,
     pub region: Option<RegionId>,
@@ -81,7 +95,7 @@ pub(crate) struct Kernel {
     pub flops: u64,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
     pub index: Index,
     pub value: ExprId,
@@ -89,7 +103,7 @@ pub(crate) struct Store {
 }
 
 /// The loop structure, with the names of the variables that its expressions use.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Anchor {
     /// One invocation per `item`.
     Map { items: usize },
@@ -97,12 +111,14 @@ pub(crate) enum Anchor {
     Reduce { items: usize, steps: usize, kind: Reduction, terms: Vec<ExprId>, team: Team },
     /// A matrix product or convolution; `tenure_shaders::Product` names its variables.
     Product { shape: Product, tile: Tile, lhs: [ExprId; 4], rhs: [ExprId; 4] },
+    /// No shader, but a copy between the host and the device.
+    Transfer { source: TensorId, window: Window },
 }
 
 impl Anchor {
     pub fn operands(&self) -> Vec<ExprId> {
         match self {
-            Self::Map { .. } => Vec::new(),
+            Self::Map { .. } | Self::Transfer { .. } => Vec::new(),
             Self::Reduce { terms, .. } => terms.clone(),
             Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
         }
@@ -118,12 +134,33 @@ impl Store {
 }
 
 impl Kernel {
+    pub fn transfer(source: TensorId, output: TensorId, window: Window, region: Option<RegionId>) -> Self {
+        let (layer, exprs, stores) = Default::default();
+        let anchor = Anchor::Transfer { source, window };
+        Self { layer, region, is_backward: false, exprs, anchor, stores, output, part: None, flops: 0 }
+    }
+
+    pub fn is_transfer(&self) -> bool {
+        matches!(self.anchor, Anchor::Transfer { .. })
+    }
+
+    /// Makes the kernel read `new` wherever it read `old`.
+    pub fn redirect(&mut self, old: TensorId, new: TensorId) {
+        match &mut self.anchor {
+            Anchor::Transfer { source, .. } if *source == old => *source = new,
+            _ => self.exprs.redirect(old, new),
+        }
+    }
+
     pub fn roots(&self) -> impl Iterator<Item = ExprId> {
         self.anchor.operands().into_iter().chain(self.stores.iter().flat_map(Store::roots))
     }
 
     /// The tensors that the kernel reads, in the order of their first load.
     pub fn reads(&self) -> Vec<TensorId> {
+        if let Anchor::Transfer { source, .. } = self.anchor {
+            return vec![source];
+        }
         let mut reads = Vec::new();
         for (tensor, _) in self.exprs.loads(self.roots()) {
             if !reads.contains(&tensor) {
@@ -138,6 +175,7 @@ impl Kernel {
         let is_aligned =
             |store: &Store| self.exprs.loads(store.roots()).all(|(tensor, at)| tensor != operand || *at == store.index);
         self.part.is_none()
+            && !self.is_transfer()
             && self.exprs.loads(self.anchor.operands()).all(|(tensor, _)| tensor != operand)
             && self.stores.iter().all(is_aligned)
     }

@@ -10,6 +10,7 @@ mod index;
 mod kernel;
 mod lower;
 mod partition;
+mod ports;
 mod print;
 mod product;
 mod recipe;
@@ -22,17 +23,19 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 pub(crate) use expr::{Expr, ExprId};
 pub(crate) use index::{Atom, Index};
 pub use kernel::TensorId;
-pub(crate) use kernel::{Anchor, Home, Kernel, Kernels, Store};
+pub(crate) use kernel::{Anchor, Home, Kernel, Kernels, Store, Stored};
+pub(crate) use ports::Ports;
+pub(crate) use product::{flops, packed_bytes};
 pub(crate) use recipe::{Form, Recipe};
-pub(crate) use tiling::WIDEST_PANEL;
 
 use self::element::Lowering;
 use self::partition::{Partition, kernel_region};
 use self::registry::{Key, Registry};
-use crate::ir::{Graph, Named, NodeId, Op, RegionId};
+use crate::ir::{Graph, Node, NodeId, Op, RegionId};
 use crate::passes::Layout;
-use crate::plan::{Port, Role};
-use crate::{CompileError, Target};
+use crate::plan::Role;
+use crate::shape::MAX_ELEMENTS;
+use crate::{Bytes, CompileError, Target};
 
 /// Writes the elements of `value` into a tensor.
 struct Job {
@@ -42,6 +45,8 @@ struct Job {
     like: NodeId,
     offset: Option<(usize, Offset)>,
     region: Option<RegionId>,
+    /// The job runs where this node stands.
+    place: NodeId,
 }
 
 /// Where along an axis of the destination a job's elements start.
@@ -60,6 +65,7 @@ impl Job {
             like: id,
             offset: None,
             region: kernel_region(graph, &graph[id]),
+            place: id,
         }
     }
 
@@ -73,17 +79,32 @@ impl Job {
     }
 }
 
-pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: &Target) -> Result<Kernels, CompileError> {
-    let partition = Partition::new(graph, target);
+/// In order, the nodes that some kernel could not index or bind, or whose weights take more than `largest_weight`.
+pub(crate) fn too_large(graph: &Graph, ports: &Ports, largest_weight: Bytes, target: &Target) -> Vec<NodeId> {
+    let partition = Partition::new(graph, ports, target);
+    let mut is_bound = ports.is_handed_over.clone();
+    let jobs = jobs(graph, &partition, ports, &HashMap::new());
+    jobs.iter().flat_map(|job| job.reads(&partition).into_iter().chain([job.like])).for_each(|id| is_bound[id.0] = true);
+    let is_too_large = |&(id, node): &(NodeId, &Node)| {
+        let limit = if node.is_known { largest_weight } else { target.largest_tensor() };
+        is_bound[id.0] && (node.ty.device_bytes() > limit || packed_bytes(graph, id) > Some(largest_weight))
+            || node.ty.elements() > MAX_ELEMENTS && !matches!(node.op, Op::Broadcast(_))
+    };
+    graph.nodes().filter(is_too_large).map(|(id, _)| id).collect()
+}
+
+pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], ports: &Ports, target: &Target) -> Result<Kernels, CompileError> {
+    let partition = Partition::new(graph, ports, target);
     let mut registry = Registry::new(graph, layouts);
-    registry.committed = commit::computed_in_place(graph, layouts, &partition);
-    let jobs = jobs(graph, &partition, &registry.committed);
-    let anchors = anchors_to_absorb(graph, &partition, &jobs);
+    registry.committed = commit::computed_in_place(graph, layouts, &partition, ports);
+    let jobs = jobs(graph, &partition, ports, &registry.committed);
+    let anchors = anchors_to_absorb(graph, &partition, ports, &jobs);
     let absorbed: HashSet<_> = anchors.iter().flatten().collect();
 
-    let inputs = graph.inputs.iter().map(|input| port(&mut registry, input)).collect();
-    let mut kernels = Vec::new();
+    let inputs = ports.inputs(&mut registry);
+    let (mut kernels, mut transfers) = (Vec::new(), ports.transfers(&mut registry).into_iter().peekable());
     for (job, &anchor) in jobs.iter().zip(&anchors) {
+        kernels.extend(std::iter::from_fn(|| transfers.next_if(|it| it.0 < job.place).map(|it| it.1)));
         if job.defines_value() && absorbed.contains(&job.value) {
             continue;
         }
@@ -99,30 +120,32 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: &Target) -> Result
         };
         kernels.push(kernel.ok_or_else(|| CompileError::Internal(format!("no kernel for {}", job.value)))?);
     }
+    kernels.extend(transfers.map(|it| it.1));
     commit::make_safe(&mut kernels, &mut registry);
     for read in kernels.iter().filter(|kernel| kernel.is_backward).flat_map(Kernel::reads) {
         let role = &mut registry.tensors[read.0].role;
         *role = if *role == Role::Activation { Role::Saved } else { *role };
     }
-    let outputs = graph.outputs.iter().map(|output| port(&mut registry, output)).collect();
-    let requirements = graph.requirements.iter().map(|requirement| port(&mut registry, requirement)).collect();
+    let (outputs, requirements) = (ports.outputs(&mut registry), Ports::requirements(&mut registry));
     Ok(Kernels { tensors: registry.tensors, kernels, regions: graph.regions.clone(), inputs, outputs, requirements })
 }
 
-fn port(registry: &mut Registry<'_>, named: &Named) -> Port {
-    Port { name: named.name.clone(), tensor: registry.tensor(Key::Value(named.node)) }
-}
-
-fn jobs(graph: &Graph, partition: &Partition, committed: &HashMap<NodeId, NodeId>) -> Vec<Job> {
-    let mut jobs = Vec::new();
+fn jobs(graph: &Graph, partition: &Partition, ports: &Ports, committed: &HashMap<NodeId, NodeId>) -> Vec<Job> {
+    let (mut jobs, uses) = (Vec::new(), graph.use_counts());
     for (id, node) in graph.nodes().filter(|(id, node)| partition.is_stored[id.0] && !node.is_known) {
         let own = || Job::own(graph, id);
         match node.op {
-            Op::Input { .. } | Op::State(_) => {}
+            _ if ports.needs_no_kernel(graph, id) => {}
             Op::Concat { axis } => {
                 let mut start = 0;
                 for &value in &node.inputs {
-                    jobs.push(Job { value, offset: Some((axis, Offset::Fixed(start))), ..own() });
+                    // A part that is computed for this alone is written at once, which frees what it reads.
+                    let is_early = uses[value.0] == 1
+                        && graph[value].region == node.region
+                        && (graph[value].op.is_anchor() || !partition.is_stored[value.0])
+                        && !graph[value].is_known;
+                    let place = if is_early { value } else { id };
+                    jobs.push(Job { value, offset: Some((axis, Offset::Fixed(start))), place, ..own() });
                     start += graph[value].ty.shape[axis];
                 }
             }
@@ -138,20 +161,21 @@ fn jobs(graph: &Graph, partition: &Partition, committed: &HashMap<NodeId, NodeId
             _ => jobs.push(own()),
         }
     }
+    jobs.sort_by_key(|job| job.place);
     let copied = graph.commits.iter().filter(|commit| committed.get(&commit.value) != Some(&commit.slot));
     jobs.extend(copied.map(|commit| Job {
         value: commit.value,
         destination: Key::Committed(commit.slot),
+        place: NodeId(graph.nodes.len()),
         ..Job::own(graph, commit.slot)
     }));
     jobs
 }
 
 /// For each job, the latest anchor that only it reads. Taking the latest leaves the earlier one to be overwritten.
-fn anchors_to_absorb(graph: &Graph, partition: &Partition, jobs: &[Job]) -> Vec<Option<NodeId>> {
-    let mut readers = vec![0; graph.nodes.len()];
-    let ports = graph.outputs.iter().chain(&graph.requirements).map(|named| named.node);
-    jobs.iter().flat_map(|job| job.reads(partition)).chain(ports).for_each(|id| readers[id.0] += 1);
+fn anchors_to_absorb(graph: &Graph, partition: &Partition, ports: &Ports, jobs: &[Job]) -> Vec<Option<NodeId>> {
+    let mut readers = Vec::from_iter(ports.is_handed_over.iter().map(|&is_read| usize::from(is_read)));
+    jobs.iter().flat_map(|job| job.reads(partition)).for_each(|id| readers[id.0] += 1);
     let choose = |job: &Job| {
         let is_free = |id: &NodeId| {
             graph[*id].op.is_anchor() && !graph[*id].is_known && readers[id.0] == 1 && graph[*id].region == job.region

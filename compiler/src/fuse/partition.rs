@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::ports::Ports;
 use crate::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 use crate::{Scalar, Target};
 
@@ -26,9 +27,9 @@ enum Demand {
 }
 
 impl Partition {
-    pub fn new(graph: &Graph, target: &Target) -> Self {
-        let mut partition = Self { is_stored: stored_by_demand(graph), sources: Vec::new() };
-        partition.store_to_limits(graph, target.max_bindings - 1);
+    pub fn new(graph: &Graph, ports: &Ports, target: &Target) -> Self {
+        let mut partition = Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new() };
+        partition.store_to_limits(graph, ports, target);
         partition
     }
 
@@ -42,10 +43,13 @@ impl Partition {
     }
 
     /// Stores more operands wherever a kernel would bind too many tensors or grow too large.
-    fn store_to_limits(&mut self, graph: &Graph, max_reads: usize) {
+    fn store_to_limits(&mut self, graph: &Graph, ports: &Ports, target: &Target) {
+        let max_reads = target.max_bindings - 1;
         let mut sizes: Vec<usize> = Vec::new();
-        for (_, node) in graph.nodes() {
-            let is_leaf = matches!(node.op, Op::Concat { .. }) || node.is_known && self.is_stored[sizes.len()];
+        for (id, node) in graph.nodes() {
+            let is_leaf = matches!(node.op, Op::Concat { .. })
+                || node.is_known && self.is_stored[id.0]
+                || ports.needs_no_kernel(graph, id);
             let operands = if is_leaf { &[][..] } else { &node.inputs };
             loop {
                 let inlined = || operands.iter().copied().filter(|id| !self.is_stored[id.0]);
@@ -101,14 +105,12 @@ fn regroups_axes(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::Reshape(_)) && long_axes(node) != long_axes(&graph[node.inputs[0]])
 }
 
-fn stored_by_demand(graph: &Graph) -> Vec<bool> {
+fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
     let uses = graph.use_counts();
-    // `repeats`: storing the node would copy elements that a kernel can read from a smaller tensor.
-    // `trails`: the node can be the epilogue of a product, which is the cheapest place for it.
-    let (mut repeats, mut trails) = (Vec::<bool>::new(), Vec::<bool>::new());
+    let repeats = Vec::from_iter(graph.nodes().map(|(id, _)| graph.repeats_elements(id)));
+    // Whether the node can be the epilogue of a product, which is the cheapest place for it.
+    let mut trails = Vec::<bool>::new();
     for (_, node) in graph.nodes() {
-        let is_spreading = matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_));
-        repeats.push(is_spreading || node.op.is_movement() && repeats[node.inputs[0].0]);
         let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
         trails.push(node.op.is_contraction() || follows);
     }
@@ -119,7 +121,7 @@ fn stored_by_demand(graph: &Graph) -> Vec<bool> {
         _ => false,
     };
 
-    let mut is_stored = vec![false; graph.nodes.len()];
+    let mut is_stored = ports.is_handed_over.clone();
     let mut demands = vec![Demand::Nobody; graph.nodes.len()];
     let demand = |demands: &mut [Demand], id: NodeId, more: Demand| {
         demands[id.0] = match (demands[id.0], more) {
@@ -128,9 +130,12 @@ fn stored_by_demand(graph: &Graph) -> Vec<bool> {
             _ => Demand::Several,
         };
     };
-    graph.outputs.iter().chain(&graph.requirements).for_each(|named| is_stored[named.node.0] = true);
     graph.commits.iter().for_each(|commit| demand(&mut demands, commit.value, Demand::One(commit.slot, 0)));
     for (id, node) in graph.nodes().rev() {
+        if ports.needs_no_kernel(graph, id) {
+            is_stored[id.0] = true;
+            continue;
+        }
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,

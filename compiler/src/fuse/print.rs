@@ -18,6 +18,7 @@ impl fmt::Display for Kernels {
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (structure, operands) = match &self.anchor {
+            Anchor::Transfer { source, .. } => return writeln!(f, "transfer {source} to {}", self.output),
             Anchor::Map { items } => (format!("map over {items} items"), vec![]),
             Anchor::Reduce { items, steps, kind, terms, .. } => {
                 (format!("{kind:?} of {} over {steps} steps, for {items} items", terms[0]), vec![terms[0]])
@@ -45,14 +46,16 @@ impl fmt::Display for Kernel {
 #[cfg(test)]
 mod tests {
     use crate::trace::Pool;
-    use crate::{Init, Target, Tracer, fuse, passes};
+    use crate::lower::{Shaping, lower};
+    use crate::{Init, Options, Target, Tracer, passes};
 
     #[test]
     fn movement_becomes_addresses_and_arithmetic_an_epilogue() {
         let tracer = Tracer::new();
         let x = tracer.input("x", [4, 8]).transpose(0, 1).matmul(tracer.weight("w", [4, 4], Init::Fill(1.0)));
         tracer.output("y", (x + 1.0).relu().max_pool(&Pool::new([2])).exp());
-        let graph = passes::simplify(&tracer.finish().unwrap(), &Target::portable()).unwrap();
-        insta::assert_snapshot!(fuse::fuse(&graph, &passes::choose_layouts(&graph), &Target::portable()).unwrap());
+        let graph = passes::simplify(&tracer.finish().unwrap()).unwrap();
+        let lowered = lower(&graph, Shaping::default(), &Options::default(), &Target::portable()).unwrap();
+        insta::assert_snapshot!(lowered.kernels);
     }
 }

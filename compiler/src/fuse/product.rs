@@ -13,9 +13,9 @@ use super::lower::Point;
 use super::recipe::{Form, Panels, Recipe};
 use super::registry::Key;
 use super::tiling;
-use crate::Scalar;
 use crate::ir::{Func, Graph, NodeId, Op};
 use crate::shape::with;
+use crate::{Bytes, Scalar};
 
 /// The columns of packed weights that lie side by side.
 const PANEL: usize = 32;
@@ -43,8 +43,21 @@ pub(super) fn terms_per_element(graph: &Graph, id: NodeId) -> usize {
     dimensions(graph, id).map_or(0, |shape| shape.taps * shape.depth)
 }
 
-pub(super) fn flops(graph: &Graph, id: NodeId) -> u64 {
-    2 * graph[id].ty.elements() as u64 * terms_per_element(graph, id) as u64
+pub(crate) fn flops(graph: &Graph, id: NodeId) -> u64 {
+    (2 * graph[id].ty.elements() as u64).saturating_mul(terms_per_element(graph, id) as u64)
+}
+
+/// How a product's right operand is packed, if it is known and wide enough.
+fn panels(graph: &Graph, id: NodeId) -> Option<Panels> {
+    let Product { batches, columns, depth, taps, .. } = dimensions(graph, id)?;
+    let (width, is_filter) = (PANEL.min(columns.next_power_of_two()), graph[id].op != Op::MatMul);
+    (graph[graph[id].inputs[1]].is_known && columns >= tiling::FEWEST_COLUMNS)
+        .then_some(Panels { batches, columns, depth, taps, width, is_filter })
+}
+
+/// The size of a product's packed weights, if it has some.
+pub(crate) fn packed_bytes(graph: &Graph, id: NodeId) -> Option<Bytes> {
+    panels(graph, id).map(|panels| Bytes(4 * panels.shape().iter().product::<usize>() as u64))
 }
 
 impl Lowering<'_, '_> {
@@ -101,14 +114,8 @@ impl Lowering<'_, '_> {
 
     /// An element of a known right operand. Its packing does not depend on the rows, so all batches share it.
     fn packed(&mut self, id: NodeId, batch: &Index, column: &Index, tap: &Index, k: &Index) -> Option<ExprId> {
-        let node = &self.graph[id];
-        let Product { batches, columns, depth, taps, .. } = dimensions(self.graph, id)?;
-        if !self.graph[node.inputs[1]].is_known || columns < tiling::FEWEST_COLUMNS {
-            return None;
-        }
-        let width = PANEL.min(columns.next_power_of_two());
-        let panels = Panels { batches, columns, depth, taps, width, is_filter: node.op != Op::MatMul };
-        let (panel, within) = column.div_rem(width);
+        let (node, panels) = (&self.graph[id], panels(self.graph, id)?);
+        let (panel, within) = column.div_rem(panels.width);
         let position = panels.position([batch.clone(), panel, tap.clone(), k.clone(), within]);
         let tensor = self.registry.tensor(Key::Arranged(Recipe { node: node.inputs[1], form: Form::Panels(panels) }));
         Some(self.exprs.push(Expr::Load(tensor, position), node.ty.dtype))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::kernel::{Home, Stored, TensorId};
 use super::recipe::{Form, Recipe};
 use crate::Type;
-use crate::ir::{Graph, Kind, NodeId, Op};
+use crate::ir::{Graph, Kind, Named, NodeId, Op};
 use crate::passes::Layout;
 use crate::plan::Role;
 
@@ -18,6 +18,10 @@ pub(super) enum Key {
     Committed(NodeId),
     /// The next value of a slot or carry, waiting for the readers of the present one.
     Pending(TensorId),
+    /// An input that stays on the host.
+    HostInput(NodeId),
+    /// The output at this position, which the host puts together.
+    HostOutput(usize),
 }
 
 pub(super) struct Registry<'a> {
@@ -54,6 +58,12 @@ impl<'a> Registry<'a> {
             Key::Value(id) => self.value(id),
             Key::Arranged(ref recipe) => self.weight(recipe.clone()),
             Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
+            Key::HostInput(id) => Stored { home: Home::Host, ..self.value(id) },
+            Key::HostOutput(position) => {
+                let Named { name, node } = &self.graph.outputs[position];
+                let ty = self.graph[*node].ty.clone();
+                Stored { name: name.clone(), role: Role::Output, ty, home: Home::Host, region: None }
+            }
             Key::Pending(next) => {
                 let Stored { name, ty, .. } = &self.tensors[next.0];
                 Stored { name: name.clone(), role: Role::Activation, ty: ty.clone(), home: Home::Arena, region: None }
@@ -79,9 +89,9 @@ impl<'a> Registry<'a> {
         match node.op {
             _ if node.is_known => self.weight(recipe),
             Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
-            Op::State(index) => {
-                let role = if graph.parameters[index].kind == Kind::Training { Role::Optimizer } else { Role::Weight };
-                Stored { role, home: Home::State(recipe), ..activation }
+            _ if graph.slot_at(id).is_some() => {
+                let is_training = graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Training);
+                Stored { role: if is_training { Role::Optimizer } else { Role::Weight }, home: Home::State(recipe), ..activation }
             }
             Op::Carry { region, .. } => Stored { region: graph.regions[region.0].parent, ..activation },
             Op::Final => Stored { home: Home::Replacing(self.tensor(Key::Value(node.inputs[0]))), ..activation },
@@ -96,9 +106,11 @@ impl<'a> Registry<'a> {
     }
 
     fn name(&self, id: NodeId) -> String {
+        if let Some(parameter) = self.graph.parameter_at(id).or(self.graph.slot_at(id)) {
+            return parameter.name.clone();
+        }
         match self.graph[id].op {
             Op::Input { position, .. } => self.graph.inputs[position].name.clone(),
-            Op::Weight(index) | Op::State(index) => self.graph.parameters[index].name.clone(),
             _ if self.graph[id].layer.is_empty() => id.to_string(),
             _ => self.graph[id].layer.to_string(),
         }

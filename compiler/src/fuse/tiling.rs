@@ -4,9 +4,6 @@ use tenure_shaders::{Product, Team, Tile};
 
 use crate::{DeviceClass, Target};
 
-/// Every tile's column count divides this.
-pub(crate) const WIDEST_PANEL: usize = 128;
-
 pub(super) const FEWEST_COLUMNS: usize = 4;
 
 /// None where a plain sum per element is faster: for depthwise convolutions, and on a GPU for vectors.

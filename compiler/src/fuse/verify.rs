@@ -7,8 +7,8 @@ use crate::{CompileError, Target};
 
 impl Kernels {
     pub fn verify(&self, target: &Target) -> Result<(), CompileError> {
-        let limit = target.max_binding.min(target.max_buffer);
-        let largest = self.tensors.iter().rev().max_by_key(|tensor| tensor.bytes());
+        let limit = target.largest_tensor();
+        let largest = self.tensors.iter().filter(|tensor| !matches!(tensor.home, Home::Host)).rev().max_by_key(|tensor| tensor.bytes());
         if let Some(tensor) = largest.filter(|tensor| tensor.bytes() > limit) {
             let (name, ty) = (tensor.name.clone(), tensor.ty.clone());
             return Err(CompileError::TooLarge { name, ty, bytes: tensor.bytes(), limit });
@@ -22,7 +22,7 @@ impl Kernels {
                 "binds too many tensors"
             } else if !reads.iter().all(|read| defined.contains(read)) {
                 "reads a tensor that no earlier kernel writes"
-            } else if !defined.insert(kernel.output) && kernel.part.is_none() {
+            } else if !defined.insert(kernel.output) && kernel.part.is_none() && !kernel.is_transfer() {
                 "writes a tensor a second time"
             } else {
                 continue;

@@ -78,6 +78,7 @@ fn int(func: Func, dtype: DType, a: i64, b: i64) -> Result<i64, String> {
         Func::Rem => a.wrapping_rem(b),
         Func::Max => a.max(b),
         Func::Min => a.min(b),
+        Func::BitAnd => a & b,
         Func::Hash => (mix(mix(a as u32) ^ b as u32) >> 1).into(),
         _ => unreachable!("the verifier allows {func:?} on floats only"),
     }))

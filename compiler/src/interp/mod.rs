@@ -9,8 +9,9 @@ use std::collections::{BTreeSet, HashMap};
 pub(crate) use movement::pad;
 pub use movement::{concat, permute};
 
-use crate::ir::{Graph, NodeId, Op, RegionId};
-use crate::{Array, Scalar, Type, WeightError, Weights};
+use crate::ir::{Graph, Init, NodeId, Op, RegionId};
+use crate::shape::MAX_ELEMENTS;
+use crate::{Array, OwnWeights, Scalar, Type, WeightError, Weights};
 
 #[derive(Debug, thiserror::Error)]
 pub enum InterpretError {
@@ -49,6 +50,16 @@ impl<'a> Interpreter<'a> {
         self.state.extend(graph.commits.iter().map(|commit| (commit.slot, value(commit.value))));
         Ok(graph.outputs.iter().map(|output| value(output.node)).collect())
     }
+}
+
+/// The node's value, if the graph alone determines it.
+pub(crate) fn constant(graph: &Graph, id: NodeId) -> Option<Result<Array, InterpretError>> {
+    let is_given = |&id: &NodeId| match graph[id].op {
+        Op::Weight(index) => matches!(graph.parameters[index].init, Init::Given(_)),
+        _ => graph[id].ty.elements() <= MAX_ELEMENTS,
+    };
+    (graph[id].is_known && graph.ancestors([id]).iter().all(is_given))
+        .then(|| Evaluator::new(graph, &OwnWeights).value(id))
 }
 
 pub(crate) struct Evaluator<'a> {

@@ -1,13 +1,17 @@
 //! The type and region of an op's result, or why its operands do not suit it.
 
 use super::{Conv, Func, Graph, NodeId, Op, RegionId};
-use crate::shape::{MAX_ELEMENTS, checked_elements, join, permuted, with};
+use crate::shape::{MAX_COMPUTED_ELEMENTS, MAX_ELEMENTS, elements_within, join, permuted, with};
 use crate::{DType, Type};
 
 pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<Type, String> {
     let types: Vec<&Type> = inputs.iter().map(|&id| &graph[id].ty).collect();
     let ty = typed(graph, op, inputs, &types).ok_or_else(|| format!("{op} cannot take {}", join(&types, " and ")))?;
-    checked_elements(&ty.shape).ok_or_else(|| format!("{ty} is above the limit of {MAX_ELEMENTS} elements"))?;
+    // What is known may become an array on the host.
+    let is_array = inputs.iter().all(|&id| graph[id].is_known) && !matches!(op, Op::Broadcast(_));
+    let has_long_axis = ty.shape.iter().any(|&size| size > MAX_ELEMENTS);
+    let limit = if is_array || has_long_axis { MAX_ELEMENTS } else { MAX_COMPUTED_ELEMENTS };
+    elements_within(&ty.shape, limit).ok_or_else(|| format!("{ty} is above the limit of {limit} elements"))?;
     Ok(ty)
 }
 
@@ -26,7 +30,7 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
         (Op::Map(func), [first, rest @ ..]) if rest.iter().all(|x| x.shape == first.shape) => {
             Some(Type::new(mapped(*func, &types.iter().map(|x| x.dtype).collect::<Vec<_>>())?, &*first.shape))
         }
-        (Op::Reshape(shape), [x]) => (checked_elements(shape)? == x.elements()).then(|| like(x, shape.clone())),
+        (Op::Reshape(shape), [x]) => (elements_within(shape, usize::MAX)? == x.elements()).then(|| like(x, shape.clone())),
         (Op::Permute(order), [x]) => {
             let is_permutation = order.len() == x.shape.len() && (0..order.len()).all(|axis| order.contains(&axis));
             is_permutation.then(|| like(x, permuted(&x.shape, order)))
@@ -91,7 +95,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
     use Func::*;
     match (func, operands) {
         (Cast(to), [_]) => Some(to),
-        (Detach, &[x]) | (Hash, &[x @ DType::I32, DType::I32]) => Some(x),
+        (Detach, &[x]) | (Hash | BitAnd, &[x @ DType::I32, DType::I32]) => Some(x),
         (Neg | Abs, &[x]) if x != DType::Bool => Some(x),
         (Floor | Ceil | Round | Sqrt | Exp | Log | Sin | Cos | Tanh | Sigmoid | Erf, &[x]) if x.is_float() => Some(x),
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),

@@ -65,11 +65,13 @@ pub struct Parameter {
     pub kind: Kind,
     /// For a state slot, the axis that is stored innermost if it is not the last.
     pub(crate) innermost: Option<usize>,
+    /// For a state slot, whether it is too large for one binding, so that each slice of it is a slot of its own.
+    pub(crate) is_in_pieces: bool,
 }
 
 impl Parameter {
     pub fn new(name: impl Into<String>, ty: Type, init: Init, kind: Kind) -> Self {
-        Self { name: name.into(), ty, init, kind, innermost: None }
+        Self { name: name.into(), ty, init, kind, innermost: None, is_in_pieces: false }
     }
 }
 
@@ -193,6 +195,34 @@ impl Graph {
         }
     }
 
+    /// The parameter that a node is the slot of, or the slot of a piece of.
+    pub(crate) fn slot_at(&self, id: NodeId) -> Option<&Parameter> {
+        let is_piece = matches!(self[id].op, Op::Slice { .. });
+        let Op::State(index) = self[if is_piece { self[id].inputs[0] } else { id }].op else { return None };
+        Some(&self.parameters[index]).filter(|parameter| parameter.is_in_pieces == is_piece)
+    }
+
+    /// Whether storing the node would copy elements that a kernel can compute, or read from a smaller tensor.
+    pub(crate) fn repeats_elements(&self, id: NodeId) -> bool {
+        let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
+        let mut chain = std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
+        chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_)))
+    }
+
+    /// Whether the node is an input or a slot, or a box of one that can be on the device without the rest.
+    pub(crate) fn is_window(&self, mut id: NodeId) -> bool {
+        let mut is_chunk = false;
+        loop {
+            id = match &self[id].op {
+                Op::Input { .. } => return true,
+                Op::State(_) => return !is_chunk,
+                Op::Slice { steps, .. } if steps.iter().all(|&step| step == 1) => self[id].inputs[0],
+                Op::Chunk { .. } if !std::mem::replace(&mut is_chunk, true) => self[id].inputs[1],
+                _ => return false,
+            };
+        }
+    }
+
     /// The nodes whose values a run hands over: outputs, requirements and commits.
     pub(crate) fn roots(&self) -> impl Iterator<Item = NodeId> {
         let named = self.outputs.iter().chain(&self.requirements).map(|named| named.node);
@@ -201,10 +231,19 @@ impl Graph {
 
     /// All that `roots` need, themselves included, in order. A carry needs the value that replaces it.
     pub(crate) fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> BTreeSet<NodeId> {
+        self.ancestors_until(roots, |_| false)
+    }
+
+    /// As [`ancestors`](Self::ancestors), without the nodes that are at hand and what only they need.
+    pub(crate) fn ancestors_until(
+        &self,
+        roots: impl IntoIterator<Item = NodeId>,
+        is_at_hand: impl Fn(NodeId) -> bool,
+    ) -> BTreeSet<NodeId> {
         let mut finals: Option<HashMap<NodeId, NodeId>> = None;
         let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
         while let Some(id) = pending.pop() {
-            if found.insert(id) {
+            if !is_at_hand(id) && found.insert(id) {
                 pending.extend(&self[id].inputs);
                 if matches!(self[id].op, Op::Carry { .. }) {
                     let is_final = |(id, node): (NodeId, &Node)| (node.op == Op::Final).then(|| (node.inputs[0], id));
@@ -223,6 +262,13 @@ impl Graph {
     /// `region` and the regions around it, innermost first.
     pub(crate) fn enclosing(&self, region: Option<RegionId>) -> impl Iterator<Item = RegionId> {
         std::iter::successors(region, |region| self.regions[region.0].parent)
+    }
+
+    /// The products' multiplications and additions in one run.
+    pub(crate) fn flops(&self) -> u64 {
+        let times = |node: &Node| self.enclosing(node.region).map(|it| self.regions[it.0].count as u64).product::<u64>();
+        let computed = self.nodes().filter(|(_, node)| !node.is_known);
+        computed.map(|(id, node)| crate::fuse::flops(self, id).saturating_mul(times(node))).fold(0, u64::saturating_add)
     }
 
     /// How often each node is read, by other nodes and as a root.

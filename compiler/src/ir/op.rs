@@ -176,6 +176,7 @@ pub enum Func {
     Detach,
     /// 31 well-mixed bits of two `i32`s.
     Hash,
+    BitAnd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

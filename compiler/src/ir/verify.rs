@@ -83,8 +83,7 @@ impl Graph {
         let mut committed: HashSet<NodeId> = HashSet::new();
         for commit in &self.commits {
             let (slot, value) = (&self[commit.slot], &self[commit.value]);
-            let Op::State(index) = slot.op else { return Err("only a state slot can be given a new value".into()) };
-            let name = &self.parameters[index].name;
+            let name = &self.slot_at(commit.slot).ok_or("only a state slot can be given a new value")?.name;
             ensure!(slot.ty == value.ty, "the state slot `{name}` is {}, but its new value is {}", slot.ty, value.ty);
             ensure!(committed.insert(commit.slot), "the state slot `{name}` is given two new values");
         }

@@ -2,28 +2,33 @@
 
 use std::collections::HashMap;
 
-use super::schedule::Unit;
-use crate::fuse::{Home, Kernels, TensorId};
+use crate::fuse::{Home, Kernel, Kernels, TensorId};
 use crate::ir::RegionId;
 use crate::plan::Span;
 use crate::{Bytes, Options};
 
 /// Steps are numbered as the plan lists them: the uploads, each kernel once, and then the downloads.
+#[derive(Clone)]
 pub(crate) struct Lifetimes {
     /// For each tensor.
     pub spans: Vec<Span>,
     /// For each tensor, the first of those that use the same bytes in turn. It stands for them all.
     pub owners: Vec<TensorId>,
-    /// For each kernel, the operand that it writes over.
+    /// For each kernel in order, the operand that it writes over.
     pub overwritten: Vec<Option<TensorId>>,
     /// The arena's owners, with the steps in which their bytes are in use.
     pub blocks: Vec<(TensorId, Span, Bytes)>,
 }
 
 impl Lifetimes {
-    pub(super) fn new(kernels: &Kernels, reads: &[Vec<TensorId>], units: &[Unit], options: &Options) -> Self {
-        let mut timeline = Timeline { first_step: kernels.inputs.len(), order: Vec::new(), regions: HashMap::new() };
-        timeline.extend(units);
+    /// Of kernels that are scheduled already.
+    pub fn new(kernels: &Kernels, options: &Options) -> Self {
+        let reads = Vec::from_iter(kernels.kernels.iter().map(Kernel::reads));
+        Self::in_order(kernels, &reads, &Vec::from_iter(0..reads.len()), options)
+    }
+
+    pub(super) fn in_order(kernels: &Kernels, reads: &[Vec<TensorId>], order: &[usize], options: &Options) -> Self {
+        let timeline = Timeline::new(kernels, order);
         let spans = timeline.spans(kernels, reads);
 
         let mut owners: Vec<_> = kernels.tensors().map(|(id, _)| id).collect();
@@ -32,13 +37,9 @@ impl Lifetimes {
             let kernel = &kernels.kernels[index];
             let output = &kernels.tensors[kernel.output.0];
             let is_free = |&&id: &&TensorId| {
-                let operand = &kernels.tensors[id.0];
                 matches!(kernels.tensors[owners[id.0].0].home, Home::Arena)
                     && spans[id.0].last == step
-                    && [operand.region, output.region] == [kernel.region; 2]
-                    && operand.bytes() == output.bytes()
-                    && operand.ty.dtype.is_float() == output.ty.dtype.is_float()
-                    && kernel.can_overwrite(id)
+                    && may_take_over(kernels, kernel, id)
             };
             let predecessor = match output.home {
                 Home::Replacing(present) => Some(present),
@@ -47,7 +48,7 @@ impl Lifetimes {
             };
             if let Some(predecessor) = predecessor {
                 owners[kernel.output.0] = owners[predecessor.0];
-                overwritten[index] = reads[index].contains(&predecessor).then_some(predecessor);
+                overwritten[step - timeline.first_step] = reads[index].contains(&predecessor).then_some(predecessor);
             }
         }
 
@@ -67,24 +68,30 @@ impl Lifetimes {
     }
 }
 
-struct Timeline {
+/// Whether the kernel's output may take the bytes of `operand`, if that dies in it.
+pub(super) fn may_take_over(kernels: &Kernels, kernel: &Kernel, operand: TensorId) -> bool {
+    let [old, new] = [operand, kernel.output].map(|id| &kernels.tensors[id.0]);
+    [old.region, new.region] == [kernel.region; 2]
+        && old.bytes() == new.bytes()
+        && old.ty.dtype.is_float() == new.ty.dtype.is_float()
+        && kernel.can_overwrite(operand)
+}
+
+struct Timeline<'a> {
     first_step: usize,
-    order: Vec<usize>,
+    order: &'a [usize],
     regions: HashMap<RegionId, Span>,
 }
 
-impl Timeline {
-    fn extend(&mut self, units: &[Unit]) {
-        for unit in units {
-            match unit {
-                Unit::Kernel(index) => self.order.push(*index),
-                Unit::Repeat(region, body) => {
-                    let first = self.end();
-                    self.extend(body);
-                    self.regions.insert(*region, Span { first, last: self.end() - 1 });
-                }
+impl<'a> Timeline<'a> {
+    fn new(kernels: &Kernels, order: &'a [usize]) -> Self {
+        let (first_step, mut regions) = (kernels.inputs.len(), HashMap::new());
+        for (step, &index) in (first_step..).zip(order) {
+            for region in kernels.nesting(kernels.kernels[index].region) {
+                regions.entry(region).or_insert(Span::at(step)).last = step;
             }
         }
+        Self { first_step, order, regions }
     }
 
     fn end(&self) -> usize {

@@ -3,9 +3,13 @@
 mod liveness;
 mod pack;
 mod place;
+mod recompute;
 mod schedule;
+mod stream;
 
 pub(crate) use liveness::Lifetimes;
 pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};
-pub(crate) use schedule::{Unit, schedule};
+pub(crate) use recompute::recompute;
+pub(crate) use schedule::{Unit, schedule, units};
+pub(crate) use stream::stream_beyond;

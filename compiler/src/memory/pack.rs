@@ -29,6 +29,11 @@ pub fn peak(blocks: impl Iterator<Item = (Span, u64)>) -> u64 {
 
 /// An offset for each block, given as its steps and its size. None crosses a multiple of `buffer_size`, which no block exceeds.
 pub fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
+    pack_toward(blocks, buffer_size, None)
+}
+
+/// With a `goal`, the search ends at that height.
+pub(super) fn pack_toward(blocks: &[(Span, u64)], buffer_size: u64, goal: Option<u64>) -> Vec<u64> {
     let problem = Problem::new(blocks, buffer_size);
     let bound = peak(blocks.iter().copied());
     let keys: [Priority; 3] = [
@@ -42,7 +47,8 @@ pub fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
         problem.place(order)
     });
     let best = sorted.into_iter().min_by_key(|packing| packing.height).expect("there are three orders");
-    if best.height <= bound { best.offsets } else { problem.anneal(best, bound).offsets }
+    let enough = bound.max(goal.unwrap_or(0));
+    if best.height <= enough { best.offsets } else { problem.anneal(best, bound, enough).offsets }
 }
 
 struct Problem<'a> {
@@ -76,7 +82,7 @@ impl<'a> Problem<'a> {
         offsets[block] + self.blocks[block].1
     }
 
-    fn anneal(&self, mut best: Packing, bound: u64) -> Packing {
+    fn anneal(&self, mut best: Packing, bound: u64, enough: u64) -> Packing {
         let count = self.blocks.len();
         let work: usize = self.neighbours.iter().map(|neighbours| neighbours.len() + 32).sum();
         let rounds = (EFFORT / work).min(MOST_ROUNDS);
@@ -92,7 +98,7 @@ impl<'a> Problem<'a> {
                 best = current.clone();
             }
             let (progress, gap) = (round as f64 / rounds.max(1) as f64, best.height as f64 / bound as f64 - 1.0);
-            if best.height <= bound || progress > (gap / WIDE_GAP) * (gap / WIDE_GAP) {
+            if best.height <= enough || progress > (gap / WIDE_GAP) * (gap / WIDE_GAP) {
                 break;
             }
             let block = random.usize(..count);

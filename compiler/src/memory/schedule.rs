@@ -22,15 +22,31 @@ enum Strategy {
     LeastGrowth,
 }
 
-/// The order with the lowest peak of live bytes, among those that the strategies give.
-pub(crate) fn schedule(kernels: &Kernels, options: &Options) -> (Vec<Unit>, Lifetimes) {
+/// The kernels in the order with the lowest peak of live bytes, among those that the strategies give.
+pub(crate) fn schedule(mut kernels: Kernels, options: &Options) -> (Kernels, Lifetimes) {
     let reads: Vec<_> = kernels.kernels.iter().map(|kernel| kernel.reads()).collect();
     let [first, second] = [Strategy::AsWritten, Strategy::LeastGrowth].map(|strategy| {
-        let units = order(kernels, &reads, &Vec::from_iter(0..reads.len()), 0, strategy);
-        let lifetimes = Lifetimes::new(kernels, &reads, &units, options);
-        (units, lifetimes)
+        let order = order(&kernels, &reads, &Vec::from_iter(0..reads.len()), 0, strategy);
+        let lifetimes = Lifetimes::in_order(&kernels, &reads, &order, options);
+        (order, lifetimes)
     });
-    if second.1.peak() < first.1.peak() { second } else { first }
+    let (order, lifetimes) = if second.1.peak() < first.1.peak() { second } else { first };
+    let mut unordered = Vec::from_iter(kernels.kernels.drain(..).map(Some));
+    kernels.kernels.extend(order.into_iter().filter_map(|index| unordered[index].take()));
+    (kernels, lifetimes)
+}
+
+/// Scheduled kernels, grouped by their regions.
+pub(crate) fn units(kernels: &Kernels) -> Vec<Unit> {
+    fn nested(kernels: &Kernels, members: &[usize], depth: usize) -> Vec<Unit> {
+        let region = |&member: &usize| kernels.nesting(kernels.kernels[member].region).get(depth).copied();
+        let unit = |run: &[usize]| match region(&run[0]) {
+            Some(region) => Unit::Repeat(region, nested(kernels, run, depth + 1)),
+            None => Unit::Kernel(run[0]),
+        };
+        members.chunk_by(|a, b| region(a).is_some() && region(a) == region(b)).map(unit).collect()
+    }
+    nested(kernels, &Vec::from_iter(0..kernels.kernels.len()), 0)
 }
 
 /// The kernels of one unit, and the tensors that they touch.
@@ -43,7 +59,7 @@ struct Group {
 }
 
 /// Orders `members`, which all lie in the same `depth` regions.
-fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize, strategy: Strategy) -> Vec<Unit> {
+fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize, strategy: Strategy) -> Vec<usize> {
     let groups = groups(kernels, reads, members, depth);
     let followers = followers(kernels, &groups);
     let mut waiting = vec![0; groups.len()];
@@ -56,7 +72,7 @@ fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: u
     };
 
     let mut ready: BTreeSet<usize> = (0..groups.len()).filter(|&group| waiting[group] == 0).collect();
-    let (mut units, mut written) = (Vec::new(), BTreeSet::new());
+    let (mut ordered, mut written) = (Vec::new(), BTreeSet::new());
     loop {
         let growth = |&&group: &&usize| {
             let taken: i64 = groups[group].writes.difference(&written).map(arena_bytes).sum();
@@ -69,7 +85,7 @@ fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: u
                 .or(ready.first()),
             Strategy::LeastGrowth => ready.iter().min_by_key(growth),
         };
-        let Some(&next) = next else { return units };
+        let Some(&next) = next else { return ordered };
         ready.remove(&next);
         let group = &groups[next];
         written.extend(&group.writes);
@@ -78,10 +94,10 @@ fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: u
             waiting[follower] -= 1;
             ready.extend((waiting[follower] == 0).then_some(follower));
         }
-        units.push(match group.region {
-            Some(region) => Unit::Repeat(region, order(kernels, reads, &group.members, depth + 1, strategy)),
-            None => Unit::Kernel(group.members[0]),
-        });
+        match group.region {
+            Some(_) => ordered.extend(order(kernels, reads, &group.members, depth + 1, strategy)),
+            None => ordered.push(group.members[0]),
+        }
     }
 }
 

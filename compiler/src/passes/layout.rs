@@ -1,6 +1,7 @@
 //! Chooses the order in memory of each tensor's axes. The graph keeps its logical shapes, and since kernels compute
 //! every address, no layout ever needs a transposition of its own.
 
+use crate::fuse::Ports;
 use crate::ir::{Graph, Node, Op};
 use crate::shape::strides;
 
@@ -23,10 +24,13 @@ impl Layout {
 }
 
 /// Convolutions write channels-last, and the rest follow their operands. Whatever the host sees is row-major.
-pub(crate) fn choose_layouts(graph: &Graph) -> Vec<Layout> {
+pub(crate) fn choose_layouts(graph: &Graph, ports: &Ports) -> Vec<Layout> {
     let mut layouts: Vec<Layout> = Vec::new();
-    for (_, node) in graph.nodes() {
-        let innermost = innermost_axis(graph, node, &layouts).filter(|&axis| node.ty.shape[axis] > 1);
+    for (id, node) in graph.nodes() {
+        let innermost = match graph.slot_at(id) {
+            Some(slot) => slot.innermost.filter(|&axis| slot.ty.shape[axis] > 1),
+            None => innermost_axis(graph, node, &layouts).filter(|&axis| node.ty.shape[axis] > 1),
+        };
         layouts.push(Layout { innermost });
     }
     for (_, node) in graph.nodes() {
@@ -38,8 +42,8 @@ pub(crate) fn choose_layouts(graph: &Graph) -> Vec<Layout> {
     for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_))) {
         layouts[commit.value.0] = layouts[commit.slot.0];
     }
-    for named in graph.outputs.iter().chain(&graph.requirements) {
-        layouts[named.node.0] = Layout::default();
+    for (id, _) in graph.nodes().filter(|(id, _)| ports.is_handed_over[id.0]) {
+        layouts[id.0] = Layout::default();
     }
     layouts
 }
@@ -48,7 +52,6 @@ fn innermost_axis(graph: &Graph, node: &Node, layouts: &[Layout]) -> Option<usiz
     let of = |operand: usize| layouts[node.inputs[operand].0].innermost;
     match &node.op {
         _ if node.is_known => None,
-        Op::State(index) => graph.parameters[*index].innermost,
         Op::Conv(_) => Some(1),
         Op::Fold { .. } => of(0).filter(|&axis| axis < node.ty.shape.len()),
         Op::Map(_) | Op::Concat { .. } => (0..node.inputs.len()).find_map(of),

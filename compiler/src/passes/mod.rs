@@ -2,22 +2,34 @@
 
 mod fold_affine;
 mod layout;
+mod long_sums;
+mod masks;
+mod rebuild;
 mod rows;
 mod share;
-mod split;
 
 pub(crate) use layout::{Layout, choose_layouts};
+pub(crate) use long_sums::split_long_sums;
+pub(crate) use masks::save_masks_as_bits;
+pub(crate) use rebuild::{Rebuild, prune, rewrite};
 pub use rows::RowsInteract;
 pub(crate) use rows::with_smaller_batches;
-pub(crate) use share::share_state;
 
-use crate::ir::{Commit, Func, Graph, Named, NodeId, Op};
-use crate::{Target, Tensor, TraceError, Tracer};
+use crate::ir::{Func, Graph, Op};
+use crate::{CompileError, TraceError, Tracer};
 
-pub(crate) fn simplify(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
+/// The graphs of one program, simplified and agreed on their state.
+pub(crate) fn prepare(graphs: &[Graph]) -> Result<Vec<Graph>, CompileError> {
+    let prepared = |graph: Graph| {
+        graph.verify()?;
+        Ok(simplify(&graph)?)
+    };
+    share::share_state(graphs)?.into_iter().map(prepared).collect()
+}
+
+pub(crate) fn simplify(graph: &Graph) -> Result<Graph, TraceError> {
     let graph = drop_markers(graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
-    let graph = split::split_to_limits(&graph, target)?;
     copy_returned_slots(prune(&graph)?)
 }
 
@@ -44,35 +56,4 @@ fn drop_markers(graph: &Graph) -> Result<Graph, TraceError> {
         };
         is_idle.then(|| operands[0])
     })
-}
-
-fn prune(graph: &Graph) -> Result<Graph, TraceError> {
-    rewrite(graph, |_, _| None)
-}
-
-/// Builds the live part of `graph` again. `rule` gets each old node with its new operands, and may give its new value.
-fn rewrite(
-    graph: &Graph,
-    mut rule: impl for<'t> FnMut(NodeId, &[Tensor<'t>]) -> Option<Tensor<'t>>,
-) -> Result<Graph, TraceError> {
-    let tables = Graph { parameters: graph.parameters.clone(), regions: graph.regions.clone(), ..Graph::default() };
-    let tracer = Tracer::resume(tables);
-    let mut new = vec![NodeId(usize::MAX); graph.nodes.len()];
-    for id in graph.ancestors(graph.roots().chain(graph.inputs.iter().map(|input| input.node))) {
-        let node = &graph[id];
-        tracer.enter(node.layer.clone());
-        tracer.set_backward(node.is_backward);
-        let operands: Vec<_> = node.inputs.iter().map(|input| tracer.tensor(new[input.0])).collect();
-        new[id.0] = rule(id, &operands).unwrap_or_else(|| tracer.push(node.op.clone(), &operands)).id;
-        tracer.status()?;
-    }
-    let renamed = |list: &[Named]| list.iter().map(|old| Named { node: new[old.node.0], ..old.clone() }).collect();
-    tracer.edit(|rebuilt| {
-        rebuilt.inputs = renamed(&graph.inputs);
-        rebuilt.outputs = renamed(&graph.outputs);
-        rebuilt.requirements = renamed(&graph.requirements);
-        let commit = |old: &Commit| Commit { slot: new[old.slot.0], value: new[old.value.0] };
-        rebuilt.commits = graph.commits.iter().map(commit).collect();
-    });
-    tracer.finish()
 }

@@ -4,6 +4,7 @@
 //! that axis through untouched or mixes rows, and then there is no proof.
 
 use super::rewrite;
+use crate::cut::{Cut, Link, resized};
 use crate::ir::{Batching, Graph, NodeId, Op};
 use crate::shape::with;
 use crate::{Options, Rows, Tensor};
@@ -93,21 +94,14 @@ impl Graph {
     }
 }
 
-/// An axis of `outer x batch x inner` positions.
-#[derive(Clone, Copy, PartialEq)]
-struct RowAxis {
-    axis: usize,
-    outer: usize,
-}
-
-const FIRST: RowAxis = RowAxis { axis: 0, outer: 1 };
+const FIRST: Cut = Cut::along(0);
 
 struct Rebatch<'g> {
     graph: &'g Graph,
     old: usize,
     new: usize,
     /// For each old node that depends on the rows, the axis that holds them.
-    axes: Vec<Option<RowAxis>>,
+    axes: Vec<Option<Cut>>,
 }
 
 impl Rebatch<'_> {
@@ -117,63 +111,39 @@ impl Rebatch<'_> {
         id: NodeId,
         operands: &[Tensor<'t>],
         operand: usize,
-        rows: RowAxis,
-    ) -> Option<(Tensor<'t>, RowAxis)> {
-        let axis = rows.axis;
+        rows: Cut,
+    ) -> Option<(Tensor<'t>, Cut)> {
         let (node, tracer) = (&self.graph[id], operands[0].tracer());
-        let from = &self.graph[node.inputs[operand]].ty.shape;
-        let is_alone = node.inputs.iter().filter(|input| self.axes[input.0].is_some()).count() == 1;
-        let is_untouched = node.ty.shape.get(axis) == Some(&from[axis]);
-        let unchanged = |axis| Some((tracer.push(node.op.clone(), operands), RowAxis { axis, ..rows }));
-        let resized = |op: &dyn Fn(Vec<usize>) -> Op, rows: RowAxis| {
-            Some((tracer.push(op(self.scaled(&node.ty.shape, rows.axis)), operands), rows))
-        };
-        let all_with_rows = || {
-            let operands = node.inputs.iter().zip(operands).map(|(&old, &new)| self.with_rows(old, new, rows));
-            Some((tracer.push(node.op.clone(), &operands.collect::<Option<Vec<_>>>()?), rows))
-        };
-        match &node.op {
-            Op::Map(_) => all_with_rows(),
-            Op::Concat { axis: joined } if *joined != axis => all_with_rows(),
-            Op::MatMul if axis + 2 < from.len() => all_with_rows(),
-            Op::MatMul if is_alone && axis + 2 == from.len() + operand => unchanged(axis),
-            Op::Conv(_) if is_alone && operand == 0 && axis == 0 => unchanged(0),
+        let link = match &node.op {
             Op::Reshape(to) => {
-                resized(&Op::Reshape, self.reshaped(from[..axis].iter().product::<usize>() * rows.outer, to)?)
+                let before = self.graph[node.inputs[0]].ty.shape[..rows.axis].iter().product::<usize>() * rows.outer;
+                Link { result: self.reshaped(before, to), operands: vec![Some(rows)], shifts: false }
             }
-            Op::Permute(order) => unchanged(order.iter().position(|&source| source == axis)?),
-            Op::Broadcast(_) if is_untouched => resized(&Op::Broadcast, rows),
-            Op::Slice { starts, steps, .. } if is_untouched && steps[axis] == 1 => {
-                resized(&|shape| Op::Slice { starts: starts.clone(), steps: steps.clone(), shape }, rows)
-            }
-            Op::Pad { .. } if is_untouched => unchanged(axis),
-            Op::Unfold { axis: along, .. } | Op::Fold { axis: along, .. } if *along != axis && is_untouched => {
-                unchanged(axis)
-            }
-            Op::Reduce { axes, .. } if !axes.contains(&axis) => unchanged(axis),
-            &Op::Gather { axis: along } if is_alone => match (operand, axis.cmp(&along)) {
-                (1, _) => unchanged(along + axis),
-                (_, std::cmp::Ordering::Less) => unchanged(axis),
-                (_, std::cmp::Ordering::Greater) => unchanged(axis + operands[1].rank() - 1),
-                _ => None,
-            },
-            _ => None,
-        }
+            Op::Chunk { .. } | Op::Collect { .. } => return None,
+            _ => Link::from_operand(self.graph, id, operand, rows).into_iter().find(|link| !link.shifts)?,
+        };
+        let operand = |((&old, &new), cut): ((&NodeId, &Tensor<'t>), &Option<Cut>)| match cut {
+            Some(rows) => self.with_rows(old, new, *rows),
+            None => self.axes[old.0].is_none().then_some(new),
+        };
+        let (rows, operands) = (link.result?, node.inputs.iter().zip(operands).zip(&link.operands).map(operand));
+        let op = resized(&node.op, self.scaled(&node.ty.shape, rows.axis));
+        Some((tracer.push(op, &operands.collect::<Option<Vec<_>>>()?), rows))
     }
 
     /// Where in `shape` the batch lies, if `before` positions lie outside it. A batch of one could lie in several axes.
     /// Each choice is sound, but the proof goes on only with the one that the model means.
-    fn reshaped(&self, before: usize, shape: &[usize]) -> Option<RowAxis> {
+    fn reshaped(&self, before: usize, shape: &[usize]) -> Option<Cut> {
         let candidates = (0..shape.len()).filter_map(|axis| {
             let earlier: usize = shape[..axis].iter().product();
             let outer = before.checked_div(earlier).filter(|outer| outer * earlier == before)?;
-            shape[axis].is_multiple_of(outer * self.old).then_some(RowAxis { axis, outer })
+            shape[axis].is_multiple_of(outer * self.old).then_some(Cut { axis, outer })
         });
         candidates.min_by_key(|it| (shape[it.axis] != self.old, it.axis + 1 == shape.len(), it.outer > 1))
     }
 
     /// An operand with the new batch along `rows`. One that does not depend on the rows must be alike for all of them.
-    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, rows @ RowAxis { axis, outer }: RowAxis) -> Option<Tensor<'t>> {
+    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, rows @ Cut { axis, outer }: Cut) -> Option<Tensor<'t>> {
         if let Some(own) = self.axes[old.0] {
             return (own == rows).then_some(x);
         }

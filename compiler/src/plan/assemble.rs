@@ -4,17 +4,17 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Port, Space, Staging, Step};
-use crate::fuse::{Home, Kernels};
-use crate::memory::{Lifetimes, Placement, Unit};
-use crate::program::Lowered;
-use crate::{Bytes, CompileError, Target, codegen};
+use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
+use crate::fuse::{Anchor, Home, Kernels};
+use crate::memory::{Lifetimes, Placement, Unit, units};
+use crate::lower::Lowered;
+use crate::{CompileError, Target, codegen};
 
 pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
-    let staging = staging(lowered, placement);
-    let plan = |(Lowered { kernels, schedule, lifetimes, .. }, locations): (&Lowered, &Vec<Location>)| {
+    let plan = |(lowered, locations): (&Lowered, &Vec<Location>)| {
+        let Lowered { kernels, lifetimes, .. } = lowered;
         let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
-        let (steps, handovers) = assembly.steps(schedule)?;
+        let (steps, handovers) = assembly.steps(&units(kernels))?;
         let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
             name: tensor.name.clone(),
             role: tensor.role,
@@ -25,7 +25,7 @@ pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Targ
         });
         Ok(Plan {
             target: target.clone(),
-            staging,
+            staging: placement.staging,
             tensors: tensors.collect(),
             buffers: placement.buffers.clone(),
             shaders: assembly.shaders,
@@ -35,22 +35,11 @@ pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Targ
             steps,
             handovers,
             lower_bound: lifetimes.peak(),
+            measures: lowered.measures.clone(),
+            recomputed_flops: lowered.recomputed_flops,
         })
     };
     lowered.iter().zip(&placement.locations).map(plan).collect()
-}
-
-/// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.
-fn staging(lowered: &[Lowered], placement: &Placement) -> Staging {
-    let resident = |space| placement.buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
-    let (mut up, mut down) = (resident(Space::Weights) + resident(Space::State), resident(Space::State));
-    for Lowered { kernels, .. } in lowered {
-        let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
-        up = up.max(bytes_of(&kernels.inputs));
-        down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements));
-    }
-    let slot = |bytes: u64| Bytes(bytes.max(16)).min(Staging::LARGEST_SLOT);
-    Staging { upload_slot: slot(up), download_slot: slot(down) }
 }
 
 struct Assembly<'a> {
@@ -71,7 +60,12 @@ impl Assembly<'_> {
                     if let Home::Replacing(present) = self.kernels.tensors[next.0].home {
                         handovers.push(Handover { next, present });
                     }
-                    Step::Dispatch(self.dispatch(index)?)
+                    match &self.kernels.kernels[index].anchor {
+                        Anchor::Transfer { source, window } => {
+                            Step::Transfer(Transfer { from: *source, to: next, window: window.clone() })
+                        }
+                        _ => Step::Dispatch(self.dispatch(index)?),
+                    }
                 }
                 Unit::Repeat(region, units) => {
                     let (body, handovers) = self.steps(units)?;

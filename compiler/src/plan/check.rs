@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Dispatch, Handover, Plan, Space, Step, TensorId};
+use super::{Dispatch, Handover, Plan, Space, Step, TensorId, Transfer};
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid plan: {0}")]
@@ -38,7 +38,7 @@ struct Replay<'a> {
 impl Replay<'_> {
     fn check_bounds(&self) -> Result<(), String> {
         let (plan, target) = (self.plan, &self.plan.target);
-        if plan.buffers.iter().any(|buffer| buffer.bytes > target.max_buffer) {
+        if plan.buffers.iter().any(|buffer| buffer.space.is_on_device() && buffer.bytes > target.max_buffer) {
             return Err("a buffer is above the target's limit".into());
         }
         if [plan.staging.upload_slot, plan.staging.download_slot].iter().any(|slot| slot.0 == 0 || slot.0 % 4 != 0) {
@@ -52,7 +52,7 @@ impl Replay<'_> {
                 "lies outside its buffer"
             } else if !location.offset.0.is_multiple_of(target.offset_alignment.0) {
                 "is not aligned"
-            } else if bytes > target.max_binding {
+            } else if bytes > target.max_binding && plan.buffers[location.buffer].space.is_on_device() {
                 "is above the target's binding limit"
             } else if bytes < tensor.ty.device_bytes() || bytes.0 == 0 {
                 "has too few bytes for its elements"
@@ -66,12 +66,14 @@ impl Replay<'_> {
 
     fn two_runs(&mut self) -> Result<(), String> {
         let plan = self.plan;
-        let is_loaded =
-            |&id: &TensorId| plan.space_of(id) != Space::Arena && plan.handovers.iter().all(|h| h.next != id);
+        let is_loaded = |&id: &TensorId| {
+            !matches!(plan.space_of(id), Space::Arena | Space::Host) && plan.handovers.iter().all(|it| it.next != id)
+        };
         for id in (0..plan.tensors.len()).map(TensorId).filter(is_loaded) {
             self.write(id)?;
         }
         for _ in 0..2 {
+            self.contents.retain(|&(buffer, _), _| plan.buffers[buffer].space != Space::Host);
             for input in &plan.inputs {
                 self.check_writable(input.tensor)?;
                 self.write(input.tensor)?;
@@ -92,6 +94,9 @@ impl Replay<'_> {
                 Step::Dispatch(dispatch) => {
                     let blame = |fault| format!("the kernel of `{}` {fault}", dispatch.layer);
                     self.dispatch(dispatch, &iterations).map_err(blame)?;
+                }
+                Step::Transfer(transfer) => {
+                    self.transfer(transfer, &iterations).map_err(|fault| format!("a transfer {fault}"))?;
                 }
                 Step::Repeat { count: 0, .. } => {}
                 Step::Repeat { count, body, handovers } => {
@@ -118,6 +123,7 @@ impl Replay<'_> {
         }
         for &read in &dispatch.reads {
             self.read(read)?;
+            self.check_on_device(read)?;
             let operand = self.range(read)?;
             if operand.start < output.end && output.start < operand.end {
                 return Err(format!("writes into `{}` while it reads it", self.plan[read].name));
@@ -130,16 +136,46 @@ impl Replay<'_> {
             }
         }
         self.check_writable(dispatch.output)?;
+        self.check_on_device(dispatch.output)?;
         let Some(part) = dispatch.part else { return self.write(dispatch.output) };
         let shares = if part.advances { iterations.clone() } else { 0..1 };
         let written = part.start + shares.start * part.length..part.start + shares.end * part.length;
         if written.end > part.total {
             return Err("writes beyond its output".into());
         }
-        let begun = self.contents.remove(&output.start).filter(|content| content.tensor == dispatch.output);
-        let before = begun.map_or_else(|| std::iter::once(0..part.total).collect(), |content| content.missing);
+        self.fill(dispatch.output, written, part.total)
+    }
+
+    fn transfer(&mut self, Transfer { from, to, window }: &Transfer, iterations: &Range<usize>) -> Result<(), String> {
+        self.read(*from)?;
+        self.check_writable(*to)?;
+        let (plan, is_upload) = (self.plan, self.plan.space_of(*to).is_on_device());
+        let (whole, part) = if is_upload { (&plan[*from].ty, &plan[*to].ty) } else { (&plan[*to].ty, &plan[*from].ty) };
+        if plan.space_of(*from).is_on_device() == is_upload {
+            return Err("does not go between the host and the device".into());
+        }
+        if !window.lies_within(&whole.shape, &part.shape, iterations.end - 1) {
+            return Err("reaches outside the host's tensor".into());
+        }
+        if is_upload {
+            return self.write(*to);
+        }
+        // Windows need not be ranges of one axis, so their elements are counted.
+        let begun = self.contents.get(&self.range(*to)?.start).filter(|content| content.tensor == *to);
+        let done = begun.map_or(0, |content| content.missing.first().map_or(whole.elements(), |gap| gap.start));
+        let end = done + part.elements() * if window.advance.is_some() { iterations.len() } else { 1 };
+        if end > whole.elements() {
+            return Err(format!("writes a part of `{}` twice", plan[*to].name));
+        }
+        self.fill(*to, done..end, whole.elements())
+    }
+
+    /// Writes these of the tensor's `total` positions.
+    fn fill(&mut self, tensor: TensorId, written: Range<usize>, total: usize) -> Result<(), String> {
+        let begun = self.contents.remove(&self.range(tensor)?.start).filter(|content| content.tensor == tensor);
+        let before = begun.map_or_else(|| std::iter::once(0..total).collect(), |content| content.missing);
         let around = |gap: Range<usize>| [gap.start..gap.end.min(written.start), gap.start.max(written.end)..gap.end];
-        self.put(dispatch.output, before.into_iter().flat_map(around).filter(|gap| !gap.is_empty()).collect())
+        self.put(tensor, before.into_iter().flat_map(around).filter(|gap| !gap.is_empty()).collect())
     }
 
     fn hand_over(&mut self, handovers: &[Handover]) -> Result<(), String> {
@@ -162,9 +198,14 @@ impl Replay<'_> {
     fn check_writable(&self, id: TensorId) -> Result<(), String> {
         self.range(id)?;
         match self.plan.space_of(id) {
-            Space::Weights => Err(format!("writes `{}` into the weights", self.plan[id].name)),
-            Space::State | Space::Arena => Ok(()),
+            Space::Weights | Space::Streamed => Err(format!("writes `{}` into the weights", self.plan[id].name)),
+            Space::State | Space::Arena | Space::Host => Ok(()),
         }
+    }
+
+    fn check_on_device(&self, id: TensorId) -> Result<(), String> {
+        let is_on_device = self.plan.space_of(id).is_on_device();
+        is_on_device.then_some(()).ok_or_else(|| format!("binds `{}`, which is on the host", self.plan[id].name))
     }
 
     fn read(&self, id: TensorId) -> Result<(), String> {

@@ -2,14 +2,18 @@
 
 mod assemble;
 mod check;
+mod measure;
 mod print;
 mod timeline;
+mod transfer;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assemble::assemble;
 pub use check::InvalidPlan;
+pub use measure::Measure;
 pub use timeline::{Event, Timeline};
+pub use transfer::{Transfer, Window};
 
 pub use crate::fuse::TensorId;
 pub use crate::memory::{pack, peak};
@@ -34,6 +38,12 @@ pub struct Plan {
     /// The peak of live arena bytes.
     #[serde(with = "crate::artifact::byte_count")]
     pub lower_bound: Bytes,
+    /// What was done to fit the budget and the target's limits.
+    #[serde(default)]
+    pub measures: Vec<Measure>,
+    /// The part of [`flops`](Self::flops) that those add.
+    #[serde(default)]
+    pub recomputed_flops: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +52,16 @@ pub enum Space {
     Weights,
     State,
     Arena,
+    /// Weights in host memory, which steps upload as they are needed.
+    Streamed,
+    /// Inputs and outputs in host memory, which steps move in parts.
+    Host,
+}
+
+impl Space {
+    pub fn is_on_device(self) -> bool {
+        !matches!(self, Self::Streamed | Self::Host)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +83,10 @@ pub struct Staging {
 impl Staging {
     pub const SLOTS: usize = 2;
     pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
+
+    pub fn bytes(self) -> Bytes {
+        (self.upload_slot + self.download_slot) * Self::SLOTS as u64
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +121,7 @@ pub struct Location {
     pub offset: Bytes,
 }
 
-/// The steps from `first` to `last`, both included. Each upload, dispatch and download has one number.
+/// The steps from `first` to `last`, both included. Each port, dispatch and transfer has one number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: usize,
@@ -127,6 +151,7 @@ pub struct Port {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     Dispatch(Dispatch),
+    Transfer(Transfer),
     Repeat { count: usize, body: Vec<Step>, handovers: Vec<Handover> },
 }
 
@@ -174,7 +199,7 @@ impl Plan {
     }
 
     pub fn staging_bytes(&self) -> Bytes {
-        (self.staging.upload_slot + self.staging.download_slot) * Staging::SLOTS as u64
+        self.staging.bytes()
     }
 
     /// All the device memory that an executor takes.
@@ -193,24 +218,39 @@ impl Plan {
     /// The sum over tensors; a slot and its next value count once.
     pub fn bytes_of(&self, role: Role) -> Bytes {
         let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
-            tensor.role == role && self.handovers.iter().all(|handover| handover.next.0 != id)
+            tensor.role == role && self.space_of(TensorId(id)).is_on_device() && self.handovers.iter().all(|handover| handover.next.0 != id)
         };
         Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }
 
-    /// Each dispatch once, in order, with the number of times that one run executes it.
-    pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
-        fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Dispatch, u64)>) {
+    /// Each dispatch and transfer once, in order, with the number of times that one run executes it.
+    pub fn flat_steps(&self) -> Vec<(&Step, u64)> {
+        fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Step, u64)>) {
             for step in steps {
                 match step {
-                    Step::Dispatch(dispatch) => found.push((dispatch, times)),
                     Step::Repeat { count, body, .. } => collect(body, times.saturating_mul(*count as u64), found),
+                    _ => found.push((step, times)),
                 }
             }
         }
         let mut found = Vec::new();
         collect(&self.steps, 1, &mut found);
         found
+    }
+
+    /// The dispatches among the [`flat_steps`](Self::flat_steps).
+    pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
+        let dispatch = |(step, times)| if let &Step::Dispatch(ref it) = step { Some((it, times)) } else { None };
+        self.flat_steps().into_iter().filter_map(dispatch).collect()
+    }
+
+    /// The weights that one run uploads, counted each time.
+    pub fn streamed_bytes(&self) -> Bytes {
+        let moved = |(step, times): (&Step, u64)| match step {
+            Step::Transfer(it) if self.space_of(it.from) == Space::Streamed => self[it.to].bytes.0 * times,
+            _ => 0,
+        };
+        Bytes(self.flat_steps().into_iter().map(moved).sum())
     }
 
     pub fn dispatch_count(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Handover, Plan, Port, Role, Step};
+use super::{Handover, Plan, Port, Role, Step, Transfer};
 use crate::shape::join;
 
 impl fmt::Display for Role {
@@ -49,6 +49,10 @@ fn write_steps(f: &mut fmt::Formatter<'_>, steps: &[Step], handovers: &[Handover
                 write!(f, " = shader {}({})", dispatch.shader, join(&dispatch.reads, ", "))?;
                 dispatch.overwrites.iter().try_for_each(|operand| write!(f, " over {operand}"))?;
                 writeln!(f, " {:?}", dispatch.layer)?;
+            }
+            Step::Transfer(Transfer { from, to, window }) => {
+                let onwards = if window.advance.is_some() { " onwards" } else { "" };
+                writeln!(f, "{indent}{to} = transfer({from}) at {:?}{onwards}", window.starts)?;
             }
             Step::Repeat { count, body, handovers } => {
                 writeln!(f, "{indent}repeat {count} times")?;

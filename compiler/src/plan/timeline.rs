@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::{Dispatch, Plan, Space, TensorId};
+use super::{Dispatch, Plan, Space, Step, TensorId};
 use crate::Bytes;
 
 pub struct Timeline<'a> {
@@ -28,19 +28,23 @@ impl Plan {
         let event = |name, reads, writes, dispatch| Event { name, reads, writes, dispatch, live_bytes: Bytes(0) };
         let uploads =
             self.inputs.iter().map(|port| event(format!("upload {}", port.name), vec![], Some(port.tensor), None));
-        let dispatches = self.dispatches().into_iter().map(|(it, times)| {
-            let name = if it.layer.is_empty() { &self[it.output].name } else { &it.layer };
-            event(
-                name.clone(),
-                it.overwrites.iter().chain(&it.reads).copied().collect(),
-                Some(it.output),
-                Some((it, times)),
-            )
+        let steps = self.flat_steps().into_iter().filter_map(|(step, times)| match step {
+            Step::Dispatch(it) => {
+                let name = if it.layer.is_empty() { &self[it.output].name } else { &it.layer };
+                let reads = it.overwrites.iter().chain(&it.reads).copied().collect();
+                Some(event(name.clone(), reads, Some(it.output), Some((it, times))))
+            }
+            Step::Transfer(it) => {
+                let (verb, host) =
+                    if self.space_of(it.to).is_on_device() { ("upload", it.from) } else { ("download", it.to) };
+                Some(event(format!("{verb} {}", self[host].name), vec![it.from], Some(it.to), None))
+            }
+            Step::Repeat { .. } => None,
         });
         let checks = self.requirements.iter().map(|port| event("check".into(), vec![port.tensor], None, None));
         let downloads =
             self.outputs.iter().map(|port| event(format!("download {}", port.name), vec![port.tensor], None, None));
-        let mut events = Vec::from_iter(uploads.chain(dispatches).chain(checks).chain(downloads));
+        let mut events = Vec::from_iter(uploads.chain(steps).chain(checks).chain(downloads));
 
         // A tensor that is written over its operand shares its bytes, which count once.
         let mut changes =

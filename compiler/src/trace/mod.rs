@@ -30,9 +30,8 @@ pub use elementwise::Operand;
 pub use nn::Pool;
 pub use repeat::Body;
 
-use crate::interp::Evaluator;
-use crate::ir::{Builder, Commit, Graph, Init, Kind, Named, NodeId, Op, Parameter, RegionId};
-use crate::{Array, DType, OwnWeights, Scalar, Type};
+use crate::ir::{Builder, Commit, Graph, Init, Kind, Named, Node, NodeId, Op, Parameter, RegionId};
+use crate::{Array, DType, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{layer}{}{cause}", if layer.is_empty() { "" } else { ": " })]
@@ -190,10 +189,15 @@ impl Tracer {
 
     /// The graph, or the first mistake made while tracing it.
     pub fn finish(self) -> Result<Graph, TraceError> {
-        self.status()?;
-        let graph = self.builder.into_inner().graph;
+        let graph = self.into_graph()?;
         graph.verify().map_err(|invalid| TraceError { layer: String::new(), cause: invalid.0 })?;
         Ok(graph)
+    }
+
+    /// As [`finish`](Self::finish), for a pass that has yet to put the nodes in order.
+    pub(crate) fn into_graph(self) -> Result<Graph, TraceError> {
+        self.status()?;
+        Ok(self.builder.into_inner().graph)
     }
 
     /// Records a mistake, and gives a stand-in with which tracing can run to its end.
@@ -219,6 +223,12 @@ impl Tracer {
     /// Sets whether new nodes belong to the backward pass, and returns whether they did before.
     pub(crate) fn set_backward(&self, is_backward: bool) -> bool {
         std::mem::replace(&mut self.builder.borrow_mut().is_backward, is_backward)
+    }
+
+    /// Makes new nodes belong where `node` does.
+    pub(crate) fn follow(&self, node: &Node) {
+        self.enter(node.layer.clone());
+        self.set_backward(node.is_backward);
     }
 
     pub(crate) fn push(&self, op: Op, inputs: &[Tensor<'_>]) -> Tensor<'_> {
@@ -291,17 +301,16 @@ impl<'t> Tensor<'t> {
 
     /// The elements, if the graph alone determines them.
     pub fn value(self) -> Option<Array> {
-        let graph = self.tracer.graph();
-        let is_frozen = |&id: &NodeId| match graph[id].op {
-            Op::Weight(index) => matches!(graph.parameters[index].init, Init::Given(_)),
-            _ => true,
-        };
-        if !graph[self.id].is_known || !graph.ancestors([self.id]).iter().all(is_frozen) {
-            return None;
-        }
-        let value = Evaluator::new(&graph, &OwnWeights).value(self.id);
-        drop(graph);
+        let value = crate::interp::constant(&self.tracer.graph(), self.id)?;
         value.inspect_err(|error| _ = self.tracer.fail(error.to_string())).ok()
+    }
+
+    pub(crate) fn node(self) -> Node {
+        self.tracer.graph()[self.id].clone()
+    }
+
+    pub(crate) fn operands(self) -> Vec<Self> {
+        self.tracer.graph()[self.id].inputs.iter().map(|&id| self.tracer.tensor(id)).collect()
     }
 
     pub(crate) fn axis(self, axis: isize) -> Option<usize> {

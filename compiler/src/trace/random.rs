@@ -17,7 +17,7 @@ impl Tracer {
         let parts = [number(seed as i64), number((seed >> 32) as i64), number(draw)].into_iter().chain(iterations);
         let key = parts.fold(runs, |key, part| key.map(Func::Hash, &[part]));
         let shape = shape.into();
-        let positions = self.iota(crate::shape::checked_elements(&shape).unwrap_or(0)).reshape(shape);
+        let positions = self.iota(shape.iter().fold(1, |count, &size| count.saturating_mul(size))).reshape(shape);
         (key.map(Func::Hash, &[positions]) / 128.0).cast(DType::F32) / 16_777_216.0
     }
 

@@ -40,7 +40,15 @@ impl Tracer {
         traced.update(counter, counter + 1.0);
         body(&mut traced);
         self.region.set(parent);
-        Vec::from_iter(traced.exits.into_iter().map(|(op, inputs)| self.push(op, &inputs))).split_off(1)
+        let (layer, is_backward) = (self.enter("".into()), self.set_backward(false));
+        let leave = |(op, [first, value]): (Op, [Tensor<'t>; 2])| {
+            self.follow(&value.node());
+            self.push(op, &[first, value])
+        };
+        let results = Vec::from_iter(traced.exits.into_iter().map(leave)).split_off(1);
+        self.enter(layer);
+        self.set_backward(is_backward);
+        results
     }
 }
 

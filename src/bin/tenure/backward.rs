@@ -103,9 +103,13 @@ impl BackwardArgs {
         })
     }
 
-    pub fn graph(&self, model: &Model, shapes: &Shapes) -> Result<Graph> {
-        self.warn_about(model)?;
-        self.append_to(model.graph_in(self.mode(0), shapes)?)
+    pub fn graphs(&self, model: &Model, variants: &[Shapes]) -> Result<Vec<Graph>> {
+        variants.iter().map(|shapes| self.append_to(model.graph_in(self.mode(0), shapes)?)).collect()
+    }
+
+    /// What a batch must be a multiple of.
+    pub fn batch_step(&self) -> usize {
+        if self.loss == Some(LossKind::InfoNce) { 2 } else { 1 }
     }
 
     /// Says where the gradients of an ONNX file may not be those of the model that it was exported from.

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use tenure::ir::Parameter;
-use tenure::{Array, Artifact, Executor, Graph, Manifest, Options, Program, Shapes, Target, Weights};
+use tenure::{Array, Artifact, Executor, Graph, Manifest, Program, Shapes, Weights};
 
 use crate::backward::BackwardArgs;
+use crate::budget::Goal;
 use crate::device::Session;
 use crate::model::{Model, Network};
 use crate::terminal;
@@ -16,17 +17,18 @@ pub enum Compiled<'a> {
 
 impl<'a> Compiled<'a> {
     /// With one plan for each of `variants`; an artifact has those that it has.
-    pub fn of(model: &'a Model, backward: &BackwardArgs, variants: &[Shapes], target: &Target) -> Result<Self> {
+    pub fn of(model: &'a Model, backward: &BackwardArgs, variants: &[Shapes], goal: &Goal) -> Result<Self> {
         if let (Network::Artifact(artifact), None) = (&model.network, backward.request()?) {
+            goal.check_artifact(artifact.plan().total_bytes())?;
             return Ok(Self::Earlier(artifact));
         }
-        let graphs = variants.iter().map(|shapes| backward.graph(model, shapes)).collect::<Result<Vec<_>>>()?;
-        Self::of_graphs(&graphs, &model.weights, target)
+        backward.warn_about(model)?;
+        Self::of_graphs(&backward.graphs(model, variants)?, &model.weights, goal)
     }
 
-    pub fn of_graphs(graphs: &[Graph], weights: &'a dyn Weights, target: &Target) -> Result<Self> {
+    pub fn of_graphs(graphs: &[Graph], weights: &'a dyn Weights, goal: &Goal) -> Result<Self> {
         let _spinner = terminal::spinner("compiling");
-        Ok(Self::Now { program: tenure::compile_all(graphs, &Options::default(), target)?, weights })
+        Ok(Self::Now { program: tenure::compile_all(graphs, &goal.options, &goal.target)?, weights })
     }
 
     pub fn manifest(&self) -> &Manifest {

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use tenure::{Adapter, Device, DeviceClass, Target};
+use tenure::{Adapter, Bytes, Device, DeviceClass, Options, Target};
+
+use crate::budget::{Goal, budget};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum TargetKind {
@@ -21,22 +23,25 @@ pub struct DeviceArgs {
     /// What to compile for [default: portable for `plan` and `compile`, else device]
     #[arg(long)]
     target: Option<TargetKind>,
+    /// The most device memory to take, such as 512MiB or 8GB; the model is rewritten until it fits
+    #[arg(long, value_name = "BYTES", value_parser = budget)]
+    budget: Option<Bytes>,
 }
 
-/// An open device, and the target that its programs are compiled for.
+/// An open device, and what its programs are compiled for.
 pub struct Session {
     pub device: Device,
-    pub target: Target,
+    pub goal: Goal,
 }
 
 impl DeviceArgs {
     /// Looks for an adapter only where an option asks for one.
-    pub fn planning_target(&self) -> Result<(Target, String)> {
+    pub fn planning_goal(&self) -> Result<(Goal, String)> {
         if self.target.map_or(self.device.is_none(), |kind| kind == TargetKind::Portable) {
-            return Ok((Target::portable(), "any WebGPU device".into()));
+            return Ok((self.goal(Target::portable()), "any WebGPU device".into()));
         }
         let adapter = self.adapter()?;
-        Ok((adapter.target(), adapter.to_string()))
+        Ok((self.goal(adapter.target()), adapter.to_string()))
     }
 
     pub fn open(&self) -> Result<Session> {
@@ -45,7 +50,11 @@ impl DeviceArgs {
             eprintln!("note: {device} is a software driver, which runs on the CPU");
         }
         let is_portable = self.target == Some(TargetKind::Portable);
-        Ok(Session { target: if is_portable { Target::portable() } else { device.target().clone() }, device })
+        Ok(Session { goal: self.goal(if is_portable { Target::portable() } else { device.target().clone() }), device })
+    }
+
+    fn goal(&self, target: Target) -> Goal {
+        Goal { target, options: self.budget.into_iter().fold(Options::default(), Options::budget) }
     }
 
     fn adapter(&self) -> Result<Adapter, tenure::Error> {

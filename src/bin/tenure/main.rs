@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout; progress, warnings and errors to stderr.
 
 mod backward;
+mod budget;
 mod commands;
 mod compiled;
 mod device;

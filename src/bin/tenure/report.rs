@@ -29,11 +29,28 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// A failure with more keys for `--json` than its message.
+#[derive(Debug)]
+pub struct Detailed {
+    pub message: String,
+    pub json: Value,
+}
+
+impl std::fmt::Display for Detailed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Detailed {}
+
 pub fn finish(result: anyhow::Result<Report>, as_json: bool) -> ExitCode {
     let failure = if result.as_ref().is_err_and(anyhow::Error::is::<Usage>) { 2 } else { 1 };
     let report = result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        Report { lines: Vec::new(), json: json!({ "error": format!("{error:#}") }), is_success: false }
+        let mut json = error.downcast_ref::<Detailed>().map_or(json!({}), |detailed| detailed.json.clone());
+        json["error"] = format!("{error:#}").into();
+        Report { lines: Vec::new(), json, is_success: false }
     });
     let lines = if as_json { vec![report.json.to_string()] } else { report.lines };
     match lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}")) {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tenure::{Array, Dim, InputSpec, Shapes};
+use tenure::{Array, Dim, Graph, InputSpec, Shapes};
 
+use crate::budget::{Batch, Goal, batch};
 use crate::report::Usage;
 
 const MOST_VARIANTS: usize = 64;
@@ -13,9 +14,9 @@ const MOST_VARIANTS: usize = 64;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Shapes")]
 pub struct ShapeArgs {
-    /// The size of the first axis; for photos, how many run at once [default: 1]
-    #[arg(long, value_name = "N", value_parser = size)]
-    pub batch: Option<usize>,
+    /// The size of the first axis; for photos, how many run at once; `max` for the largest that --budget holds whole [default: 1]
+    #[arg(long, value_name = "N|max", value_parser = batch)]
+    pub batch: Option<Batch>,
     /// The size of a named dimension; several sizes, as in seq=32,128, give several plans over one arena
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
     dims: Vec<(String, Vec<usize>)>,
@@ -25,9 +26,27 @@ pub struct ShapeArgs {
 }
 
 impl ShapeArgs {
+    /// These options with a number for `--batch max`. `graphs_for` gives the graphs of some options.
+    pub fn settled(&self, goal: &mut Goal, step: usize, graphs_for: impl Fn(&Self) -> Result<Vec<Graph>>) -> Result<Self> {
+        let rows = goal.rows(self.batch, step, |rows| graphs_for(&self.with_rows(Some(rows))))?;
+        Ok(self.with_rows(rows))
+    }
+
+    pub fn with_rows(&self, rows: Option<usize>) -> Self {
+        Self { batch: rows.map(Batch::Rows), ..self.clone() }
+    }
+
+    pub fn rows(&self) -> Result<Option<usize>> {
+        match self.batch {
+            Some(Batch::Max) => bail!(Usage("the inputs decide the batch here, so leave out --batch max".into())),
+            Some(Batch::Rows(rows)) => Ok(Some(rows)),
+            None => Ok(None),
+        }
+    }
+
     /// One for each combination of the dimensions' sizes, the largest first.
     pub fn variants(&self, inputs: &[InputSpec]) -> Result<Vec<Shapes>> {
-        let mut variants = vec![self.batch.into_iter().fold(self.whole_shapes(inputs)?, Shapes::batch)];
+        let mut variants = vec![self.rows()?.into_iter().fold(self.whole_shapes(inputs)?, Shapes::batch)];
         for (name, sizes) in &self.dims {
             variants =
                 variants.iter().flat_map(|shapes| sizes.iter().map(|&size| shapes.clone().dim(name, size))).collect();
@@ -61,9 +80,10 @@ impl ShapeArgs {
             [shapes] => Ok(vec![own.fold(shapes.clone(), |shapes, (name, array)| shapes.example(name, array))]),
             several => {
                 let rows = own.find(|it| it.0 == inputs[0].name).and_then(|it| it.1.shape().first().copied());
+                let rows = self.rows()?.or(rows);
                 Ok(several
                     .iter()
-                    .map(|shapes| self.batch.or(rows).into_iter().fold(shapes.clone(), Shapes::batch))
+                    .map(|shapes| rows.into_iter().fold(shapes.clone(), Shapes::batch))
                     .collect())
             }
         }

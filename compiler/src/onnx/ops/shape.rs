@@ -3,7 +3,7 @@
 use super::Operator;
 use crate::Tensor;
 use crate::onnx::node::{Node, Result, position, positions, size, sizes};
-use crate::shape::{broadcast, checked_elements, with};
+use crate::shape::{broadcast, elements_within, with};
 use crate::trace::Operand;
 
 pub(super) fn find(name: &str) -> Option<Operator> {
@@ -83,9 +83,9 @@ fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let mut shape = wanted.iter().enumerate().map(stated).collect::<Result<Vec<_>>>()?;
     if let Some(free) = wanted.iter().position(|&value| value == -1) {
         shape[free] =
-            checked_elements(&shape).and_then(|rest| x.ty().elements().checked_div(rest)).ok_or_else(mismatch)?;
+            elements_within(&shape, usize::MAX).and_then(|rest| x.ty().elements().checked_div(rest)).ok_or_else(mismatch)?;
     }
-    if checked_elements(&shape) != Some(x.ty().elements()) {
+    if elements_within(&shape, usize::MAX) != Some(x.ty().elements()) {
         return Err(mismatch().into());
     }
     Ok(x.reshape(shape))

@@ -43,9 +43,14 @@ pub fn execute(args: Args) -> Result<Report> {
     let mut given = Inputs::read(&args.files, &args.backward.input_names(&model))?;
     ensure!(given.photos.is_none(), Usage("bench takes .npy files, or none".into()));
     given.arrays.extend(args.backward.learning_rate());
-    let (session, specs) = (args.device.open()?, model.inputs());
-    let variants = args.shapes.variants_for(&specs, &given.arrays)?;
-    let compiled = Compiled::of(&model, &args.backward, &variants, &session.target)?;
+    let (mut session, specs) = (args.device.open()?, model.inputs());
+    let variants_of = |shapes: &ShapeArgs| shapes.variants_for(&specs, &given.arrays);
+    let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &variants_of(shapes)?);
+    let variants = match &args.files[..] {
+        [] => variants_of(&args.shapes.settled(&mut session.goal, args.backward.batch_step(), graphs_for)?)?,
+        _ => variants_of(&args.shapes)?,
+    };
+    let compiled = Compiled::of(&model, &args.backward, &variants, &session.goal)?;
     let (mut executor, mut inputs) = (compiled.load(&session)?, compiled.taken(given.arrays.clone()));
     let plan = executor.plan();
     let types = match compiled {

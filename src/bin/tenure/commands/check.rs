@@ -85,7 +85,7 @@ fn check(case: &Path, session: &Session, backward: &BackwardArgs, dispatches: &m
             .fold(Shapes::default(), |it, (name, array)| it.example(name, array));
         inputs.extend(backward.learning_rate());
         let compiled =
-            Compiled::of_graphs(&[backward.append_to(model.import(&shapes, &[])?)?], &OwnWeights, &session.target)?;
+            Compiled::of_graphs(&[backward.append_to(model.import(&shapes, &[])?)?], &OwnWeights, &session.goal)?;
         let mut executor = compiled.load(session)?;
         *dispatches = executor.plan().dispatch_count();
         executor.poison_arena()?;

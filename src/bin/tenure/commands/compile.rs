@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use tenure::data::write_atomically;
-use tenure::{Artifact, Bytes, Options, Rows};
+use tenure::{Artifact, Bytes, Rows};
 
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
@@ -36,11 +36,14 @@ pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::PretrainedByDefault)?;
     let preprocess =
         if args.images.is_any_given() { Some(args.images.preprocess(&model)?) } else { model.preprocess()? };
-    let (specs, (target, _)) = (model.inputs(), args.device.planning_target()?);
-    let variants = args.shapes.variants_or_photo(&specs, preprocess.as_ref().and_then(|it| it.size()))?;
+    let (specs, (mut goal, _)) = (model.inputs(), args.device.planning_goal()?);
+    let graphs_for = |shapes: &ShapeArgs| {
+        let variants = shapes.variants_or_photo(&specs, preprocess.as_ref().and_then(|it| it.size()))?;
+        variants.iter().map(|shapes| model.graph_for_any_batch(shapes)).collect()
+    };
+    let graphs = graphs_for(&args.shapes.settled(&mut goal, 1, graphs_for)?)?;
     let _spinner = terminal::spinner("compiling");
-    let graphs = variants.iter().map(|shapes| model.graph_for_any_batch(shapes)).collect::<Result<Vec<_>>>()?;
-    let program = tenure::compile_all(&graphs, &Options::default().any_batch(), &target)?;
+    let program = tenure::compile_all(&graphs, &goal.options.any_batch(), &goal.target)?;
 
     let notes = [
         (PREPROCESS_NOTE, json!(preprocess)),

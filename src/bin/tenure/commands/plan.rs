@@ -2,15 +2,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tenure::Plan;
 use tenure::data::write_atomically;
 use tenure::plan::{PlacedTensor, Role, Space};
+use tenure::{CompileError, Plan};
 
 use crate::backward::BackwardArgs;
 use crate::compiled::Compiled;
 use crate::device::DeviceArgs;
 use crate::model::ModelArgs;
-use crate::report::Report;
+use crate::report::{Detailed, Report};
 use crate::shapes::ShapeArgs;
 use crate::view::{page, text};
 use crate::weights::WeightUse;
@@ -35,9 +35,11 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::Unused)?;
-    let (target, target_name) = args.device.planning_target()?;
-    let (specs, variants) = (model.inputs(), args.shapes.variants(&model.inputs())?);
-    let compiled = Compiled::of(&model, &args.backward, &variants, &target)?;
+    let ((mut goal, target_name), specs) = (args.device.planning_goal()?, model.inputs());
+    let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &shapes.variants(&specs)?);
+    let settled = args.shapes.settled(&mut goal, args.backward.batch_step(), graphs_for);
+    let variants = settled.map_err(with_smallest_plan)?.variants(&specs)?;
+    let compiled = Compiled::of(&model, &args.backward, &variants, &goal).map_err(with_smallest_plan)?;
     let (plans, asked) = (&compiled.manifest().plans, variants[0].resolve(&specs).unwrap_or_default());
     let is_asked = |plan: &&Plan| plan.inputs.iter().map(|port| &plan[port.tensor].ty).eq(&asked);
     let plan = plans.iter().find(is_asked).unwrap_or(&plans[0]);
@@ -58,6 +60,14 @@ pub fn execute(args: Args) -> Result<Report> {
     Ok(Report::new(lines, json(plan)))
 }
 
+/// Where the budget is not met, the JSON describes the smallest plan.
+fn with_smallest_plan(error: anyhow::Error) -> anyhow::Error {
+    let Some(CompileError::OverBudget(over)) = error.downcast_ref() else { return error };
+    let mut json = json(&over.smallest);
+    (json["fits"], json["min_budget_bytes"]) = (false.into(), over.smallest.total_bytes().0.into());
+    Detailed { message: error.to_string(), json }.into()
+}
+
 fn json(plan: &Plan) -> Value {
     let tensor = |tensor: &PlacedTensor| {
         json!({
@@ -70,7 +80,6 @@ fn json(plan: &Plan) -> Value {
             "last": tensor.span.last,
         })
     };
-    // There is no budget to miss, and no pass recomputes.
     json!({
         "fits": true,
         "batch": plan.inputs.first().and_then(|input| plan[input.tensor].ty.shape.first()).unwrap_or(&1),
@@ -82,7 +91,9 @@ fn json(plan: &Plan) -> Value {
         "lower_bound_bytes": plan.lower_bound.0,
         "gradient_bytes": plan.bytes_of(Role::Gradient).0,
         "flops": plan.flops(),
-        "recomputed_flops": 0,
+        "recomputed_flops": plan.recomputed_flops,
+        "streamed_bytes": plan.streamed_bytes().0,
+        "measures": Value::from_iter(plan.measures.iter().map(ToString::to_string)),
         "dispatches": plan.dispatch_count(),
         "tensors": Value::from_iter(plan.arena_tensors().map(tensor)),
     })

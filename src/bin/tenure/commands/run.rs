@@ -95,7 +95,7 @@ pub fn execute(args: Args) -> Result<Report> {
 
 fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Result<Results> {
     let (session, variants) = (args.device.open()?, args.shapes.variants_for(&model.inputs(), &arrays)?);
-    let compiled = Compiled::of(model, &args.backward, &variants, &session.target)?;
+    let compiled = Compiled::of(model, &args.backward, &variants, &session.goal)?;
     let mut executor = compiled.load(&session)?;
     let _spinner = terminal::spinner("running");
     let outputs = executor.run(&compiled.taken(arrays))?;
@@ -111,9 +111,10 @@ fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Resul
 fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[PathBuf]) -> Result<Results> {
     let preprocess = args.images.preprocess(model)?;
     eprintln!("photos: {preprocess}");
-    let mut shapes = args.shapes.clone();
-    let session = args.device.open()?;
-    let size = shapes.batch.take().unwrap_or(1);
+    let (mut session, specs) = (args.device.open()?, model.inputs());
+    let graphs_for = |it: &ShapeArgs| args.backward.graphs(model, &it.variants_or_photo(&specs, preprocess.size())?);
+    let size = args.shapes.settled(&mut session.goal, 1, graphs_for)?.rows()?.unwrap_or(1);
+    let shapes = args.shapes.with_rows(None);
     let (full, short) = files.split_at(files.len() / size * size);
     let (mut groups, mut planned) = (Vec::new(), Bytes(0));
     for files in [full, short].into_iter().filter(|files| !files.is_empty()) {
@@ -122,7 +123,7 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
         };
         let first = arrays(&files[..size.min(files.len())])?;
         let compiled =
-            Compiled::of(model, &args.backward, &shapes.variants_for(&model.inputs(), &first)?, &session.target)?;
+            Compiled::of(model, &args.backward, &shapes.variants_for(&specs, &first)?, &session.goal)?;
         let mut executor = compiled.load(&session)?;
         planned = planned.max(executor.plan().total_bytes());
         let bar = terminal::counter("running", files.len());

@@ -7,6 +7,7 @@ use tenure::training::LOSS;
 use tenure::{Error, Weights};
 
 use crate::backward::{BackwardArgs, LossKind, OptimizerKind};
+use crate::budget::{Batch, batch};
 use crate::compiled::Compiled;
 use crate::device::DeviceArgs;
 use crate::images::ImageArgs;
@@ -39,9 +40,9 @@ pub struct Args {
     /// Where the model, the checkpoint and the metrics go
     #[arg(short = 'o', long, value_name = "DIR")]
     out: PathBuf,
-    /// [default: 32]
-    #[arg(long, value_name = "N", value_parser = size)]
-    pub batch: Option<usize>,
+    /// `max` for the largest that --budget holds whole [default: 32]
+    #[arg(long, value_name = "N|max", value_parser = batch)]
+    pub batch: Option<Batch>,
     /// [default: 1, or as many as --steps needs]
     #[arg(long, value_name = "N", value_parser = size)]
     epochs: Option<usize>,
@@ -86,7 +87,9 @@ pub fn execute(mut args: Args) -> Result<Report> {
         args.out.join(earlier.unwrap_or_default()).display()
     );
 
-    let setup = Setup::new(&args)?;
+    let mut setup = Setup::new(&args)?;
+    let mut session = args.device.open()?;
+    setup.choose_batch(&mut session.goal)?;
     let ((batches, steps), (test, evaluations)) = (setup.training()?, setup.evaluation()?);
     let (settings, parameters) = (setup.settings(&batches)?, steps[0].parameters().to_vec());
     let resumed = earlier.map(|_| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
@@ -95,8 +98,7 @@ pub fn execute(mut args: Args) -> Result<Report> {
     prepare_folder(&args.out)?;
     setup.preprocess.iter().for_each(|preprocess| eprintln!("photos: {preprocess}"));
 
-    let session = args.device.open()?;
-    let mut executor = Compiled::of_graphs(&[steps, evaluations].concat(), weights, &session.target)?.load(&session)?;
+    let mut executor = Compiled::of_graphs(&[steps, evaluations].concat(), weights, &session.goal)?.load(&session)?;
     let planned = executor.plan().total_bytes();
     let (first, per_epoch) = (history.losses.len(), batches.per_epoch());
     let by_epochs = args.epochs.or(args.steps.is_none().then_some(1)).map(|epochs| epochs * per_epoch);

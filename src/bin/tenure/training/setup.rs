@@ -8,6 +8,7 @@ use tenure::{Graph, Loss, Mode, Optimizer, Shapes};
 
 use super::batches::Batches;
 use crate::backward::LossKind;
+use crate::budget::{Batch, Goal};
 use crate::commands::train::{Args, Augmentation};
 use crate::model::{Model, Network};
 use crate::report::Usage;
@@ -21,6 +22,7 @@ pub struct Setup<'a> {
     pub data: Dataset,
     pub preprocess: Option<Preprocess>,
     input_name: String,
+    rows: usize,
 }
 
 impl<'a> Setup<'a> {
@@ -48,13 +50,23 @@ impl<'a> Setup<'a> {
             Content::Pixels(size) => Some(args.images.preprocess_from(&model, Some(size))?),
             Content::Photos => Some(args.images.preprocess(&model)?),
         };
-        Ok(Self { args, input_name: input.name.clone(), model, data, preprocess })
+        Ok(Self { args, input_name: input.name.clone(), model, data, preprocess, rows: DEFAULT_BATCH })
+    }
+
+    pub fn choose_batch(&mut self, goal: &mut Goal) -> Result<()> {
+        let (backward, samples) = (&self.args.backward, &self.data.train);
+        let step = |rows| Ok(vec![backward.append_to(self.graph(samples, backward.mode(self.args.seed), rows)?)?]);
+        // A batch norm may need two rows.
+        let rows = goal.rows(self.args.batch, 2, step)?;
+        let most = if self.args.batch == Some(Batch::Max) { samples.len() * backward.batch_step() } else { usize::MAX };
+        self.rows = rows.unwrap_or(DEFAULT_BATCH).min(most);
+        Ok(())
     }
 
     /// The training batches and the graphs for them. The first graph is a full step.
     pub fn training(&self) -> Result<(Batches<'_>, Vec<Graph>)> {
         let (args, is_paired) = (self.args, !self.args.backward.has_target());
-        let rows = args.batch.unwrap_or(DEFAULT_BATCH);
+        let rows = self.rows;
         ensure!(!is_paired || rows % 2 == 0, Usage("info-nce needs an even --batch: two views of each image".into()));
         let asked = |kind| args.augment.contains(&kind) || is_paired && args.augment.is_empty();
         let mut batches = Batches {
@@ -127,7 +139,7 @@ impl<'a> Setup<'a> {
             samples,
             preprocess: self.preprocess.as_ref(),
             input_name: &self.input_name,
-            size: self.args.batch.unwrap_or(DEFAULT_BATCH),
+            size: self.rows,
             used: samples.len(),
             is_paired: false,
             shuffles: false,

@@ -30,6 +30,7 @@ pub fn summary(plan: &Plan) -> Vec<String> {
     let mut lines = totals(plan, &live);
     let (dispatches, shaders) = (plan.dispatch_count(), plan.shaders.len());
     lines.push(format!("{dispatches} dispatches of {shaders} shaders, {:.2} GFLOP", plan.flops() as f64 / 1e9));
+    lines.extend(measures(plan));
     if let Some(event) = timeline.events.get(peak) {
         lines.push("\nLive bytes in the arena".into());
         lines.extend(chart(&timeline));
@@ -47,6 +48,20 @@ pub fn summary(plan: &Plan) -> Vec<String> {
     lines
 }
 
+/// What was done to make the plan fit, and what that costs.
+pub fn measures(plan: &Plan) -> Vec<String> {
+    let (again, streamed) = (plan.recomputed_flops as f64, plan.streamed_bytes());
+    let share = 100.0 * again / (plan.flops() as f64 - again).max(1.0);
+    let work = match plan.recomputed_flops {
+        0 => "no product is computed twice".into(),
+        _ => format!("{share:.1}% more FLOPs ({:.2} GFLOP)", again / 1e9),
+    };
+    let uploads = if streamed.0 > 0 { format!(", and each run uploads {streamed} of weights") } else { String::new() };
+    let done = plan.measures.iter().map(|measure| format!("  {measure}"));
+    let lines = ["\nTo fit".into()].into_iter().chain(done).chain([format!("  cost: {work}{uploads}")]);
+    lines.filter(|_| !plan.measures.is_empty()).collect()
+}
+
 fn totals(plan: &Plan, at_peak: &[TensorId]) -> Vec<String> {
     let unshared = Bytes(plan.arena_tensors().map(|tensor| tensor.bytes.0).sum());
     let comparison = format!("lower bound {}; keeping every tensor would take {unshared}", plan.lower_bound);
@@ -59,7 +74,7 @@ fn totals(plan: &Plan, at_peak: &[TensorId]) -> Vec<String> {
         ("optimiser".into(), plan.bytes_of(Role::Optimizer), ""),
         ("arena".into(), plan.bytes_in(Space::Arena), comparison.as_str()),
     ];
-    rows.extend([Role::Input, Role::Activation, Role::Saved, Role::Gradient, Role::Output].map(share));
+    rows.extend([Role::Input, Role::Activation, Role::Saved, Role::Gradient, Role::Output, Role::Weight].map(share));
     rows.extend([("staging".into(), plan.staging_bytes(), ""), ("total".into(), plan.total_bytes(), "")]);
     let rows = rows.into_iter().filter(|row| row.1.0 > 0);
     table(rows.map(|(name, bytes, note)| [name, bytes.to_string(), note.into()]), [false, true, false])

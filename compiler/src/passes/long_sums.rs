@@ -1,10 +1,9 @@
-//! Splits sums that are too long for one invocation, and weight matrices that are too large for one binding.
+//! Splits sums that are too long for one invocation.
 //!
 //! Mesa 22.3 silently ends an invocation's loops after 65,535 iterations in all, and a long running sum in `f32`
 //! loses digits on any device.
 
 use super::rewrite;
-use crate::fuse::WIDEST_PANEL;
 use crate::ir::{Conv, FoldTerms, Graph, Op, Reduction};
 use crate::shape::{permuted, with};
 use crate::{Array, DeviceClass, Target, Tensor, TraceError, Type};
@@ -15,11 +14,10 @@ const LONGEST_CONV: usize = 16_384;
 const LONGEST_FOLD: usize = 16;
 const SHORTEST_PART: usize = 512;
 
-pub(super) fn split_to_limits(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
+pub(crate) fn split_long_sums(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
     rewrite(graph, |id, operands| match (&graph[id].op, operands) {
         _ if graph[id].is_known => None,
         (Op::Reduce { kind, axes }, &[x]) => Some(reduce(x, *kind, axes)),
-        (Op::MatMul, &[a, b]) if graph[graph[id].inputs[1]].is_known => Some(matmul_by_columns(a, b, target)),
         (Op::MatMul, &[a, b]) => Some(matmul(a, b, target)),
         (&Op::Fold { axis, length, stride, dilation }, &[x]) => Some(fold(x, axis, length, stride, dilation)),
         (Op::Conv(settings), &[x, weight]) => Some(conv(x, weight, settings)),
@@ -48,19 +46,6 @@ fn blocks<'t>(x: Tensor<'t>, axis: usize, longest: usize, fill: impl crate::trac
     let length = shape[axis].div_ceil(count).next_multiple_of(4);
     let padding = with(&vec![(0, 0); shape.len()], axis, (0, count * length - shape[axis]));
     x.pad(&padding, fill).reshape([&shape[..axis], &[count, length], &shape[axis + 1..]].concat())
-}
-
-fn matmul_by_columns<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
-    let columns = b.dim(-1);
-    // The depth is padded when it is split and packed, by less than this allows for.
-    let column_bytes = 4 * (b.ty().elements() / columns / b.dim(-2)) * (b.dim(-2) + b.dim(-2) / 64 + 4);
-    let widest = target.max_binding.0 as usize / column_bytes / WIDEST_PANEL * WIDEST_PANEL;
-    if widest == 0 || columns <= widest {
-        return matmul(a, b, target);
-    }
-    let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(WIDEST_PANEL);
-    let piece = |start: usize| matmul(a, b.narrow(-1, start, width.min(columns - start)), target);
-    a.tracer().concat(&(0..columns).step_by(width).map(piece).collect::<Vec<_>>(), -1)
 }
 
 /// A deep product with few results, as a weight's gradient is, is split too, so that it gives the device enough to do.

@@ -1,0 +1,48 @@
+//! Drops tensors that backward needs, and computes them again when it does.
+//!
+//! This works on scheduled kernels, where nothing merges duplicates again. Each tensor has a policy. A [`replay`]
+//! of the schedule gives the peak and the cost of a set of policies, and [`search`] anneals them. Small tensors, such
+//! as a batch norm's statistics, are always kept.
+
+mod replay;
+mod search;
+
+use self::replay::Replay;
+use super::Lifetimes;
+use crate::fuse::{Stored, TensorId};
+use crate::lower::Lowered;
+use crate::plan::Measure;
+use crate::{Bytes, Options};
+
+/// The cheapest recomputation that was found whose peak is within `room`, or else the one with the lowest peak.
+pub(crate) fn recompute(lowered: &Lowered, room: Bytes, options: &Options) -> Lowered {
+    let mut replay = Replay::new(lowered);
+    let policies = search::search(&mut replay, room.0, !options.whole_batch);
+    replay.run(&policies);
+
+    let (mut result, old) = (lowered.clone(), &lowered.kernels);
+    result.kernels.kernels.clear();
+    let (mut current, mut is_written) = (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);
+    let (mut tensors, mut products) = (0, 0);
+    for &index in replay.sequence() {
+        let mut kernel = old.kernels[index].clone();
+        for read in kernel.reads().into_iter().filter(|read| current[read.0] != *read) {
+            kernel.redirect(read, current[read.0]);
+        }
+        if std::mem::replace(&mut is_written[index], true) {
+            let (TensorId(output), tensor) = (kernel.output, &old.tensors[kernel.output.0]);
+            if replay.is_first_writer(index) {
+                tensors += usize::from(current[output] == kernel.output);
+                products += usize::from(current[output] == kernel.output && kernel.flops > 0);
+                let name = format!("{} (recomputed)", tensor.name);
+                current[output] = result.kernels.add(Stored { name, ..tensor.clone() });
+            }
+            result.recomputed_flops += kernel.flops * old.times(&kernel);
+            (kernel.output, kernel.layer) = (current[output], format!("{} (recomputed)", kernel.layer).into());
+        }
+        result.kernels.kernels.push(kernel);
+    }
+    result.lifetimes = Lifetimes::new(&result.kernels, options);
+    result.measures.extend((tensors > 0).then_some(Measure::Recomputation { tensors, products }));
+    result
+}

@@ -1,0 +1,252 @@
+//! Plays a schedule under a set of policies. It runs many thousands of times, so it works on plain numbers.
+
+use std::collections::HashMap;
+
+use crate::fuse::{Home, Kernel, Kernels, TensorId};
+use crate::lower::Lowered;
+use crate::memory::liveness::may_take_over;
+
+/// A tensor below this share of the peak is always kept.
+const NEGLIGIBLE: u64 = 2000;
+/// What moving a byte costs, in FLOPs. It is low, so that an elementwise kernel is always cheaper than a product.
+const FLOPS_PER_BYTE: f64 = 1.0;
+
+/// When backward finds a tensor still at hand. Otherwise it is computed again, after whatever that reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Policy {
+    Keep,
+    /// If it was recomputed before.
+    Once,
+    /// If this product or the one before needed it.
+    Nearby,
+    /// If this step needed it already.
+    EachUse,
+}
+
+/// A tensor that could be recomputed.
+pub(super) struct Candidate {
+    pub tensor: usize,
+    pub is_product: bool,
+    /// Whether backward itself reads it.
+    pub is_saved: bool,
+    /// The same for the pieces of one tensor.
+    pub family: usize,
+}
+
+pub(super) struct Score {
+    pub peak: u64,
+    /// What the recomputations cost, as a share of the rest.
+    pub extra: f64,
+}
+
+struct Step {
+    /// The arena's tensors, each with whether the kernel may write over it.
+    reads: Vec<(usize, bool)>,
+    output: usize,
+    is_backward: bool,
+    /// How many layers with products have begun.
+    clock: usize,
+    /// The last step before which the slots and carries that it reads still have their values.
+    deadline: usize,
+    cost: f64,
+}
+
+/// A tensor, or a copy of it.
+#[derive(Clone, Copy, Default)]
+struct Version {
+    bytes: u64,
+    /// Positions in the sequence.
+    first: usize,
+    last: usize,
+    /// The step that last needed it.
+    step: usize,
+}
+
+pub(super) struct Replay {
+    pub candidates: Vec<Candidate>,
+    /// For each step, the most live bytes during it and the recomputations before it.
+    pub live: Vec<u64>,
+    steps: Vec<Step>,
+    writers: Vec<Vec<usize>>,
+    originals: Vec<Version>,
+    /// The tensors that a repeat, a port or their next value keeps, with their first and last steps.
+    held: Vec<(usize, usize, usize)>,
+    base_cost: f64,
+    sequence: Vec<usize>,
+    /// The originals by their ids, and then the copies.
+    versions: Vec<Version>,
+    current: Vec<usize>,
+    /// Positions in the sequence, each with a version that the kernel there may write over.
+    takeovers: Vec<(usize, usize)>,
+}
+
+impl Replay {
+    pub fn new(Lowered { kernels, lifetimes, .. }: &Lowered) -> Self {
+        let steps = steps(kernels);
+        let (count, last_step) = (kernels.tensors.len(), steps.len().saturating_sub(1));
+        let (mut writers, mut is_held, mut is_saved) = (vec![Vec::new(); count], vec![false; count], vec![false; count]);
+        let mut ends = Vec::from_iter(lifetimes.spans.iter().map(|span| span.last));
+        for (index, (kernel, step)) in kernels.kernels.iter().zip(&steps).enumerate() {
+            writers[step.output].push(index);
+            for tensor in step.reads.iter().map(|read| read.0).chain([step.output]) {
+                is_held[tensor] |= kernels.tensors[tensor].region != kernel.region;
+                is_saved[tensor] |= step.is_backward;
+            }
+            if let Home::Replacing(present) = kernels.tensors[step.output].home {
+                (is_held[present.0], ends[present.0]) = (true, ends[present.0].max(ends[step.output]));
+            }
+        }
+        let ports = kernels.inputs.iter().chain(&kernels.outputs).chain(&kernels.requirements);
+        ports.for_each(|port| is_held[port.tensor.0] = true);
+
+        let step_of = |numbered: usize| numbered.saturating_sub(kernels.inputs.len()).min(last_step);
+        let held = (0..count).filter(|&id| is_held[id]).map(|id| (id, step_of(lifetimes.spans[id].first), step_of(ends[id])));
+        let originals = Vec::from_iter(kernels.tensors.iter().map(|tensor| {
+            Version { bytes: if matches!(tensor.home, Home::Arena) { tensor.bytes().0 } else { 0 }, ..Version::default() }
+        }));
+        let (negligible, mut families, mut candidates) = (lifetimes.peak().0 / NEGLIGIBLE, HashMap::new(), Vec::new());
+        for (tensor, stored) in kernels.tensors.iter().enumerate() {
+            let is_forward = writers[tensor].iter().all(|&writer| !steps[writer].is_backward);
+            if originals[tensor].bytes > negligible && !is_held[tensor] && is_forward && !writers[tensor].is_empty() {
+                let is_product = writers[tensor].iter().any(|&writer| kernels.kernels[writer].flops > 0);
+                let next = families.len();
+                let family = *families.entry((&stored.name, stored.ty.shape.get(1..), is_product)).or_insert(next);
+                candidates.push(Candidate { tensor, is_product, is_saved: is_saved[tensor], family });
+            }
+        }
+        let (live, sequence, versions, current, takeovers) = Default::default();
+        let (base_cost, held) = (steps.iter().map(|step| step.cost).sum(), held.collect());
+        Self { candidates, live, steps, writers, originals, held, base_cost, sequence, versions, current, takeovers }
+    }
+
+    pub fn tensor_count(&self) -> usize {
+        self.originals.len()
+    }
+
+    pub fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// The kernels of the last run, in order.
+    pub fn sequence(&self) -> &[usize] {
+        &self.sequence
+    }
+
+    pub fn is_first_writer(&self, step: usize) -> bool {
+        self.writers[self.steps[step].output][0] == step
+    }
+
+    /// `policies` has one for each tensor.
+    pub fn run(&mut self, policies: &[Policy]) -> Score {
+        self.versions.clone_from(&self.originals);
+        self.current.clear();
+        self.current.extend(0..self.originals.len());
+        self.sequence.clear();
+        self.takeovers.clear();
+        let mut starts = Vec::with_capacity(self.steps.len() + 1);
+        for step in 0..self.steps.len() {
+            starts.push(self.sequence.len());
+            if self.steps[step].is_backward {
+                self.provide_for(step, step, policies);
+            }
+            self.execute(step, step);
+        }
+        starts.push(self.sequence.len());
+        for &(tensor, first, last) in &self.held {
+            let version = &mut self.versions[tensor];
+            (version.first, version.last) = (starts[first], version.last.max(starts[last + 1] - 1));
+        }
+
+        let mut changes = vec![0i64; self.sequence.len() + 1];
+        let mut previous = usize::MAX;
+        for &(position, version) in &self.takeovers {
+            if self.versions[version].last == position && position != previous {
+                (self.versions[version].last, previous) = (position.saturating_sub(1), position);
+            }
+        }
+        for version in &self.versions {
+            changes[version.first] += version.bytes as i64;
+            changes[version.last + 1] -= version.bytes as i64;
+        }
+        let mut live = 0;
+        self.live.clear();
+        self.live.extend(starts.windows(2).map(|step| {
+            changes[step[0]..step[1]].iter().fold(0, |most, change| {
+                live += change;
+                most.max(live as u64)
+            })
+        }));
+        let cost: f64 = self.sequence.iter().map(|&step| self.steps[step].cost).sum();
+        Score { peak: self.live.iter().copied().max().unwrap_or(0), extra: cost / self.base_cost - 1.0 }
+    }
+
+    /// Recomputes what the kernel of `step` reads and is not at hand at the step `now`.
+    fn provide_for(&mut self, step: usize, now: usize, policies: &[Policy]) {
+        for read in 0..self.steps[step].reads.len() {
+            let tensor = self.steps[step].reads[read].0;
+            let needed_at = self.versions[self.current[tensor]].step;
+            let is_at_hand = match policies[tensor] {
+                Policy::Keep => true,
+                Policy::Once => self.current[tensor] != tensor || needed_at == now,
+                Policy::Nearby => self.steps[now].clock <= self.steps[needed_at].clock + 1,
+                Policy::EachUse => needed_at == now,
+            };
+            if is_at_hand || self.writers[tensor].iter().any(|&writer| self.steps[writer].deadline < now) {
+                continue;
+            }
+            for number in 0..self.writers[tensor].len() {
+                let writer = self.writers[tensor][number];
+                self.provide_for(writer, now, policies);
+                if number == 0 {
+                    self.current[tensor] = self.versions.len();
+                    self.versions.push(self.originals[tensor]);
+                }
+                self.execute(writer, now);
+            }
+        }
+    }
+
+    fn execute(&mut self, step: usize, now: usize) {
+        let (position, Step { reads, output, .. }) = (self.sequence.len(), &self.steps[step]);
+        for &(tensor, may_take_over) in reads {
+            let version = self.current[tensor];
+            (self.versions[version].last, self.versions[version].step) = (position, now);
+            if may_take_over {
+                self.takeovers.push((position, version));
+            }
+        }
+        let version = &mut self.versions[self.current[*output]];
+        let first = if self.writers[*output][0] == step { position } else { version.first };
+        *version = Version { first, last: position, step: now, ..*version };
+        self.sequence.push(step);
+    }
+}
+
+fn steps(kernels: &Kernels) -> Vec<Step> {
+    let mut replaced_at = vec![usize::MAX; kernels.tensors.len()];
+    for (step, kernel) in kernels.kernels.iter().enumerate() {
+        if let Home::Replacing(present) = kernels.tensors[kernel.output.0].home {
+            replaced_at[present.0] = step;
+        }
+    }
+    let (mut clock, mut layer) = (0, None);
+    let step = |kernel: &'_ Kernel| {
+        let reads = kernel.reads();
+        if kernel.flops > 0 && layer.replace(kernel.layer.clone()).as_ref() != Some(&kernel.layer) {
+            clock += 1;
+        }
+        let is_in_arena = |id: &&TensorId| matches!(kernels.tensors[id.0].home, Home::Arena);
+        let moved: u64 = reads.iter().chain([&kernel.output]).filter(is_in_arena).map(|id| kernels.tensors[id.0].bytes().0).sum();
+        let is_fresh = is_in_arena(&&kernel.output);
+        let read = |&id: &TensorId| (id.0, is_fresh && may_take_over(kernels, kernel, id));
+        Step {
+            reads: reads.iter().filter(is_in_arena).map(read).collect(),
+            output: kernel.output.0,
+            is_backward: kernel.is_backward,
+            clock,
+            deadline: reads.iter().map(|read| replaced_at[read.0]).min().unwrap_or(usize::MAX),
+            cost: kernels.times(kernel) as f64 * (kernel.flops as f64 + FLOPS_PER_BYTE * moved as f64),
+        }
+    };
+    kernels.kernels.iter().map(step).collect()
+}

@@ -1,0 +1,78 @@
+//! A plan's buffers, on the device and on the host.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tenure_compiler::plan::{Location, PlacedTensor, Transfer};
+use tenure_compiler::{Bytes, Plan};
+use wgpu::BufferUsages;
+
+use crate::staging::Ring;
+use crate::{Device, Error};
+
+/// By their numbers in the plan.
+pub(crate) type Buffers = BTreeMap<usize, wgpu::Buffer>;
+
+pub(crate) struct Memory {
+    device: Device,
+    pub on_device: Buffers,
+    on_host: BTreeMap<usize, Vec<u32>>,
+    ring: Ring,
+}
+
+impl Memory {
+    pub fn new(device: &Device, plan: &Plan) -> Self {
+        let (mut on_device, mut on_host) = (Buffers::new(), BTreeMap::new());
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        for (number, buffer) in plan.buffers.iter().enumerate() {
+            if buffer.space.is_on_device() {
+                on_device.insert(number, device.buffer(&format!("{:?}", buffer.space), buffer.bytes, usage));
+            } else {
+                on_host.insert(number, vec![0; buffer.bytes.0.div_ceil(4) as usize]);
+            }
+        }
+        Self { device: device.clone(), on_device, on_host, ring: Ring::new(device, plan.staging) }
+    }
+
+    pub fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {
+        let mut uploads = Vec::new();
+        for &(location, bytes) in stretches {
+            match self.on_host.get_mut(&location.buffer) {
+                Some(words) => {
+                    bytemuck::cast_slice_mut(words)[location.offset.0 as usize..][..bytes.len()].copy_from_slice(bytes);
+                }
+                None => uploads.push((location, bytes)),
+            }
+        }
+        self.ring.upload(&self.device, &self.on_device, &uploads)
+    }
+
+    /// It returns when the device has done all earlier work, so that a fault in that is never missed.
+    pub fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
+        let downloads = Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
+        let mut downloaded = self.ring.download(&self.device, &self.on_device, &downloads)?.into_iter();
+        self.device.wait()?;
+        let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {
+            Some(words) => words[word_range(location, bytes)].to_vec(),
+            None => downloaded.next().unwrap_or_default(),
+        };
+        Ok(stretches.iter().map(words).collect())
+    }
+
+    pub fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
+        let (from, to, window) = (&plan[transfer.from], &plan[transfer.to], &transfer.window);
+        let range = |tensor: &PlacedTensor| word_range(tensor.location, tensor.ty.device_bytes());
+        if let Some(words) = self.on_host.get(&from.location.buffer) {
+            let part = window.read(&words[range(from)], &from.ty.shape, &to.ty.shape, iteration);
+            return self.ring.upload(&self.device, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]);
+        }
+        let part = self.read(&[(from.location, from.ty.device_bytes())])?.remove(0);
+        let words = self.on_host.get_mut(&to.location.buffer).expect("the checker found one end on the host");
+        window.write(&mut words[range(to)], &to.ty.shape, &part, &from.ty.shape, iteration);
+        Ok(())
+    }
+}
+
+fn word_range(location: Location, bytes: Bytes) -> Range<usize> {
+    location.offset.0 as usize / 4..(location.offset.0 + bytes.0) as usize / 4
+}
