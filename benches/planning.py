@@ -13,10 +13,10 @@ from pathlib import Path
 from versus_peers import ROOT, TENURE, median_ms
 
 
-def timed(*command: object) -> tuple[float, str]:
+def timed(*command: object) -> tuple[float, subprocess.CompletedProcess[str]]:
     start = time.perf_counter()
     result = subprocess.run([str(word) for word in command], check=True, capture_output=True, text=True)
-    return time.perf_counter() - start, result.stderr.strip()
+    return time.perf_counter() - start, result
 
 
 def main(*problems: str) -> None:
@@ -30,7 +30,7 @@ def main(*problems: str) -> None:
             print(f"Inception artifact, {target}: batch 1 {one:.0f} ms, batch 64 {full:.0f} ms (1/{full / one:.0f})")
     for problem in problems:
         seconds, result = timed(ROOT / "target" / "release" / "examples" / "pack", problem)
-        print(f"{Path(problem).name}: {result}, {seconds:.1f} s")
+        print(f"{Path(problem).name}: {result.stderr.strip()}, {seconds:.1f} s")
 
 
 if __name__ == "__main__":

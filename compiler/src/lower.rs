@@ -30,9 +30,15 @@ pub(crate) struct Shaping {
     pub largest_port: Option<Bytes>,
 }
 
-pub(crate) fn lower(graph: &Graph, shaping: Shaping, options: &Options, target: &Target) -> Result<Lowered, CompileError> {
+pub(crate) fn lower(
+    graph: &Graph,
+    shaping: Shaping,
+    options: &Options,
+    target: &Target,
+) -> Result<Lowered, CompileError> {
     let limit = target.largest_tensor();
-    let [largest_weight, largest_port] = [shaping.largest_weight, shaping.largest_port].map(|it| it.unwrap_or(limit).min(limit));
+    let [largest_weight, largest_port] =
+        [shaping.largest_weight, shaping.largest_port].map(|it| it.unwrap_or(limit).min(limit));
     let mut measures = Vec::new();
     let mut in_pieces = |mut graph: Graph| {
         for round in 0.. {
@@ -41,11 +47,11 @@ pub(crate) fn lower(graph: &Graph, shaping: Shaping, options: &Options, target: 
             let too_large = fuse::too_large(&graph, &ports, weight, target);
             let Some(node) = too_large.first().map(|&id| &graph[id]) else { break };
             if round == MOST_ROUNDS || graph.nodes.len() >= cut::MOST_NODES {
-                std::fs::write("/tmp/g.txt", format!("{too_large:?}\n{graph}")).unwrap(); // DEBUG
                 let (name, ty) = (node.layer.to_string(), node.ty.clone());
                 return Err(CompileError::TooLarge { name, bytes: ty.device_bytes(), ty, limit });
             }
-            (graph, measures) = (cut::cut_into_pieces(&graph, &ports, &too_large, weight, target)?, vec![Measure::Pieces]);
+            (graph, measures) =
+                (cut::cut_into_pieces(&graph, &ports, &too_large, weight, target)?, vec![Measure::Pieces]);
         }
         Ok(graph)
     };

@@ -80,7 +80,13 @@ impl Slot {
         let stored = Type::new(self.ty.dtype, permuted(&self.ty.shape, &self.order));
         let mut words = if self.pieces.is_empty() { stretches.remove(0) } else { vec![0; stored.elements()] };
         for (piece, part) in self.pieces.iter().zip(stretches) {
-            Window { starts: piece.starts.clone(), advance: None }.write(&mut words, &stored.shape, &part, &piece.shape, 0);
+            Window { starts: piece.starts.clone(), advance: None }.write(
+                &mut words,
+                &stored.shape,
+                &part,
+                &piece.shape,
+                0,
+            );
         }
         Ok(permute(&Array::from_device_words(stored, words)?, &inverse(&self.order)))
     }
@@ -123,7 +129,9 @@ impl Program {
             };
             match slots.iter_mut().find(|slot| piece.is_some() && slot.name == name) {
                 Some(slot) => slot.pieces.extend(piece),
-                None => slots.push(Slot { name, kind: parameter.kind, ty, location, order, pieces: Vec::from_iter(piece) }),
+                None => {
+                    slots.push(Slot { name, kind: parameter.kind, ty, location, order, pieces: Vec::from_iter(piece) })
+                }
             }
         }
         // Only a slot that no run changes can have pieces that no kernel reads.

@@ -116,9 +116,7 @@ impl Executor {
             download(&self.memory, plan)
         };
         let parts = route(&self.manifest, &inputs)?;
-        self.device
-            .guarded(planned, || parts.into_iter().map(run_part).collect())
-            .map(Outputs::joined)
+        self.device.guarded(planned, || parts.into_iter().map(run_part).collect()).map(Outputs::joined)
     }
 
     /// Runs the first of [`plans_for`](Self::plans_for), and gives the device's time for each of its
@@ -164,30 +162,30 @@ impl Executor {
     }
 }
 
-    /// `arrays` are in the order of the plan's inputs, and of their types.
-    fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
-        let ports = &plan.inputs;
-        let words = ports.iter().zip(arrays).map(|(port, array)| {
-            array.device_words().map_err(|cause| InputError::Value { name: port.name.clone(), cause })
-        });
-        let words = words.collect::<Result<Vec<_>, _>>()?;
-        let transfers =
-            ports.iter().zip(&words).map(|(port, words)| (plan[port.tensor].location, bytemuck::cast_slice(words)));
-        memory.write(&Vec::from_iter(transfers))
-    }
+/// `arrays` are in the order of the plan's inputs, and of their types.
+fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
+    let ports = &plan.inputs;
+    let words = ports.iter().zip(arrays).map(|(port, array)| {
+        array.device_words().map_err(|cause| InputError::Value { name: port.name.clone(), cause })
+    });
+    let words = words.collect::<Result<Vec<_>, _>>()?;
+    let transfers =
+        ports.iter().zip(&words).map(|(port, words)| (plan[port.tensor].location, bytemuck::cast_slice(words)));
+    memory.write(&Vec::from_iter(transfers))
+}
 
-    fn download(memory: &Memory, plan: &Plan) -> Result<Outputs, Error> {
-        let tensors = plan.requirements.iter().chain(&plan.outputs).map(|port| &plan[port.tensor]);
-        let transfers: Vec<_> = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes())).collect();
-        let mut results = memory.read(&transfers)?.into_iter();
-        if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
-            return Err(Error::Value(unmet.name.clone()));
-        }
-        let outputs = plan.outputs.iter().zip(results).map(|(port, words)| {
-            let array = Array::from_device_words(plan[port.tensor].ty.clone(), words);
-            Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
-        });
-        outputs.collect::<Result<_, _>>().map(Outputs)
+fn download(memory: &Memory, plan: &Plan) -> Result<Outputs, Error> {
+    let tensors = plan.requirements.iter().chain(&plan.outputs).map(|port| &plan[port.tensor]);
+    let transfers: Vec<_> = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes())).collect();
+    let mut results = memory.read(&transfers)?.into_iter();
+    if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
+        return Err(Error::Value(unmet.name.clone()));
+    }
+    let outputs = plan.outputs.iter().zip(results).map(|(port, words)| {
+        let array = Array::from_device_words(plan[port.tensor].ty.clone(), words);
+        Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
+    });
+    outputs.collect::<Result<_, _>>().map(Outputs)
 }
 
 fn borrowed(inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Vec<(&str, &Array)> {

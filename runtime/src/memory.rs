@@ -49,7 +49,8 @@ impl Memory {
 
     /// It returns when the device has done all earlier work, so that a fault in that is never missed.
     pub fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
-        let downloads = Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
+        let downloads =
+            Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
         let mut downloaded = self.ring.download(&self.device, &self.on_device, &downloads)?.into_iter();
         self.device.wait()?;
         let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {

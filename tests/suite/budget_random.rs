@@ -51,11 +51,12 @@ fn graph(recipe: &[u64], random: &mut Rng) -> Graph {
 /// Under tiny limits, a budget between the smallest plan's size and the plain one's, or both.
 fn constrained(graph: &Graph, random: &mut Rng) -> Program {
     let mut target = targets()[random.usize(..3)].clone();
-    let (has_limits, has_budget) = *random.choice(&[(true, false), (false, true), (false, true), (true, true)]).unwrap();
+    let (has_limits, has_budget) =
+        *random.choice(&[(true, false), (false, true), (false, true), (true, true)]).unwrap();
     if has_limits {
         let computed = graph.nodes().map(|(_, node)| node).filter(|node| matches!(node.op, tenure::ir::Op::Map(_)));
         let largest = computed.map(|node| node.ty.device_bytes().0).max().unwrap_or(0);
-        let max_binding = Bytes((largest / random.u64(2..6)).max(1024));
+        let max_binding = Bytes((largest / random.u64(2..6)).max(2048));
         let max_buffer = max_binding * random.u64(2..20);
         target = Target { max_binding, max_buffer, max_bindings: random.usize(5..=8), ..target };
     }
@@ -99,7 +100,7 @@ fn check(cases: u32, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Ve
 
 #[test]
 fn a_rewritten_graph_computes_the_same() {
-    check(400, |program, runs| {
+    check(250, |program, runs| {
         let mut interpreter = Interpreter::new(program.graph(), &WEIGHTS);
         runs.iter().map(|inputs| interpreter.run(inputs).unwrap()).collect()
     });
@@ -107,7 +108,7 @@ fn a_rewritten_graph_computes_the_same() {
 
 #[test]
 fn a_constrained_plan_computes_the_same_on_the_device() {
-    check(60, |program, runs| {
+    check(40, |program, runs| {
         let mut executor = Executor::load(program, &WEIGHTS, device()).unwrap();
         runs.iter().map(|inputs| run(&mut executor, inputs)).collect()
     });

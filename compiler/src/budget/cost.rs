@@ -35,6 +35,9 @@ impl Cost {
             };
             kernels.kernels.iter().map(|it| kernels.times(it) as f64 * (once(it) + prices.dispatch)).sum::<f64>()
         };
-        Self { recomputed_flops: lowered.iter().map(|it| it.recomputed_flops).sum(), time: lowered.iter().map(time).sum() }
+        Self {
+            recomputed_flops: lowered.iter().map(|it| it.recomputed_flops).sum(),
+            time: lowered.iter().map(time).sum(),
+        }
     }
 }

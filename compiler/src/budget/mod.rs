@@ -29,26 +29,31 @@ pub(crate) struct Fitted {
 }
 
 pub(crate) fn fit(graphs: &[Graph], options: &Options, target: &Target) -> Result<Fitted, CompileError> {
-    let plain = graphs.iter().map(|graph| lower(graph, Shaping::default(), options, target)).collect::<Result<Vec<_>, _>>();
+    let plain =
+        || graphs.iter().map(|graph| lower(graph, Shaping::default(), options, target)).collect::<Result<Vec<_>, _>>();
     let placed = |lowered: Vec<_>| Fitted { placement: place(&lowered, None, Staging::LARGEST_SLOT, target), lowered };
-    let Some(budget) = options.budget else { return plain.map(placed) };
+    let Some(budget) = options.budget else { return plain().map(placed) };
     let search = Search::new(graphs, budget, options, target);
-    match plain {
-        Ok(plain) if peak(&plain) + search.state <= budget => {
+    match graphs.iter().all(|graph| shrink::is_within_reach(graph, budget)).then(plain) {
+        Some(Ok(plain)) if peak(&plain) + search.state <= budget => {
             let plain = placed(plain);
             if plain.placement.total() <= budget {
                 return Ok(plain);
             }
         }
-        Ok(_) | Err(CompileError::TooLarge { .. }) => {}
-        Err(other) => return Err(other),
+        None | Some(Ok(_) | Err(CompileError::TooLarge { .. })) => {}
+        Some(Err(other)) => return Err(other),
     }
     if let Some(fitted) = search.fastest()? {
         return Ok(fitted);
     }
     // This does not depend on the budget, so a budget of its size is sure to be met.
     let smallest = Search::new(graphs, Bytes(0), options, target).smallest()?;
-    if smallest.placement.total() <= budget { Ok(smallest) } else { Err(refusal::refuse(graphs, &smallest, budget, target)) }
+    if smallest.placement.total() <= budget {
+        Ok(smallest)
+    } else {
+        Err(refusal::refuse(graphs, &smallest, budget, target))
+    }
 }
 
 struct Search<'a> {
@@ -102,7 +107,9 @@ impl<'a> Search<'a> {
         let streaming = (0..4).map(|halvings| all_streamed >> halvings).filter(|&room| room > all_resident);
         for room in [all_resident].into_iter().chain(streaming).filter(|&room| room > 0) {
             // A little more room is not worth another search.
-            if best.as_ref().is_some_and(|(cost, _)| cost.recomputed_flops == 0) && room.abs_diff(all_resident) < room / 8 {
+            if best.as_ref().is_some_and(|(cost, _)| cost.recomputed_flops == 0)
+                && room.abs_diff(all_resident) < room / 8
+            {
                 continue;
             }
             let Some(fitted) = self.within(&mut shrinkers, Bytes(room))? else { continue };
@@ -132,7 +139,8 @@ impl<'a> Search<'a> {
     }
 
     fn smallest(&self) -> Result<Fitted, CompileError> {
-        let drafts = self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect::<Result<Vec<_>, _>>()?;
+        let drafts =
+            self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect::<Result<Vec<_>, _>>()?;
         Ok(self.placed(&drafts))
     }
 
@@ -143,11 +151,14 @@ impl<'a> Search<'a> {
         loop {
             let mut lowered = drafts.to_vec();
             let resident = stream_beyond(&mut lowered, Bytes(allowance), self.options, self.target).0;
-            let arena = Bytes(free.saturating_sub(resident));
-            let placement = place(&lowered, Some(arena), self.largest_slot(), self.target);
+            let placed = |enough| place(&lowered, Some(Bytes(enough)), self.largest_slot(), self.target);
+            // Streaming a little more is quicker to plan than packing tighter.
+            let placement = placed(u64::MAX);
             let excess = placement.total().0.saturating_sub(self.budget.0);
-            if excess == 0 || excess > resident || resident > allowance {
+            if excess == 0 {
                 return Fitted { lowered, placement };
+            } else if excess > resident || resident > allowance {
+                return Fitted { placement: placed(free.saturating_sub(resident)), lowered };
             }
             allowance = resident.saturating_sub(excess.max(resident / 32));
         }

@@ -28,9 +28,15 @@ pub(super) fn refuse(graphs: &[Graph], smallest: &Fitted, budget: Bytes, target:
     let largest = (0..plans.len()).rev().max_by_key(|&plan| plans[plan].lower_bound).unwrap_or(0);
     let graph = &graphs[largest];
     let coupling = Chunking::new(graph).and_then(|chunking| Some((chunking.coupling?.to_string(), chunking.batch)));
-    let has_state = |layer: &str| graph.nodes().any(|(_, node)| matches!(node.op, Op::State(_)) && *node.layer == *layer);
+    let has_state =
+        |layer: &str| graph.nodes().any(|(_, node)| matches!(node.op, Op::State(_)) && *node.layer == *layer);
     let is_batch_norm = coupling.as_ref().is_some_and(|(layer, _)| has_state(layer));
-    CompileError::OverBudget(Box::new(OverBudget { budget, smallest: plans.swap_remove(largest), coupling, is_batch_norm }))
+    CompileError::OverBudget(Box::new(OverBudget {
+        budget,
+        smallest: plans.swap_remove(largest),
+        coupling,
+        is_batch_norm,
+    }))
 }
 
 impl fmt::Display for OverBudget {

@@ -17,7 +17,7 @@ use crate::{Bytes, CompileError, Graph, Options, Target};
 
 /// Each tiling that is tried aims at this share of the room of the one before.
 const TILING_STEP: f64 = 0.75;
-/// Recomputing is tried in place of a second pass over chunks where the whole batch is at most this much too large.
+/// The whole batch is not tried where it is more than this many times too large.
 const WITHIN_REACH: u64 = 4;
 
 pub(super) struct Shrinker<'a> {
@@ -40,7 +40,12 @@ struct Form {
 type Draft = Option<Rc<Lowered>>;
 
 impl<'a> Shrinker<'a> {
-    pub fn new(graph: &Graph, shaping: Shaping, options: &'a Options, target: &'a Target) -> Result<Self, CompileError> {
+    pub fn new(
+        graph: &Graph,
+        shaping: Shaping,
+        options: &'a Options,
+        target: &'a Target,
+    ) -> Result<Self, CompileError> {
         let (graph, count) = save_masks_as_bits(graph)?;
         let measures = Vec::from_iter((count > 0).then_some(Measure::Masks { count }));
         Ok(Self { graph, measures, shaping, options, target, drafts: HashMap::new() })
@@ -48,28 +53,31 @@ impl<'a> Shrinker<'a> {
 
     /// The cheapest that was found within `room`, or else the smallest.
     pub fn within(&mut self, room: Bytes) -> Result<Lowered, CompileError> {
-        let whole = self.draft(Form::default())?;
-        let mut found = Vec::from_iter(whole.clone());
         let fits = |draft: &Rc<Lowered>| draft.lifetimes.peak() <= room;
-        if !found.iter().any(fits) {
-            let chunked = self.chunked(room)?;
-            let whole_peak = whole.as_ref().map_or(Bytes(u64::MAX), |whole| whole.lifetimes.peak());
-            let chunked = chunked.filter(|(_, draft)| draft.lifetimes.peak() < whole_peak);
-            if let Some((form, draft)) = &chunked {
-                found.push(draft.clone());
-                if !fits(draft) {
-                    found.extend(self.squeezed(*form, draft, room)?);
-                }
-            }
-            let may_be_better = |(_, draft): (Form, Rc<Lowered>)| {
-                let saves_little = whole_peak.0 / WITHIN_REACH <= draft.lifetimes.peak().max(room).0;
-                saves_little && !found.iter().any(|it| fits(it) && it.recomputed_flops == 0)
-            };
-            if let (Some(whole), true) = (&whole, chunked.is_none_or(may_be_better)) {
-                found.extend(self.squeezed(Form::default(), whole, room)?);
+        let mut found = Vec::new();
+        if is_within_reach(&self.graph, room) {
+            found.extend(self.draft(Form::default())?);
+        }
+        let mut aim = Bytes(u64::MAX);
+        if !found.iter().any(fits)
+            && let Some((form, chunked)) = self.chunked(room)?
+        {
+            aim = chunked.lifetimes.peak().max(room);
+            found.push(chunked.clone());
+            if !fits(&chunked) {
+                found.extend(self.squeezed(form, &chunked, room)?);
             }
         }
-        let rank = |draft: &Rc<Lowered>| (draft.lifetimes.peak().max(room), Cost::of(slice::from_ref(draft), self.target));
+        // Recomputing the whole batch may cost less than a second pass over its chunks.
+        if !found.iter().any(|draft| fits(draft) && draft.recomputed_flops == 0)
+            && is_within_reach(&self.graph, aim)
+            && let Some(whole) = self.draft(Form::default())?.filter(|it| it.lifetimes.peak().0 / WITHIN_REACH <= aim.0)
+        {
+            found.extend(self.squeezed(Form::default(), &whole, room)?);
+            found.push(whole);
+        }
+        let rank =
+            |draft: &Rc<Lowered>| (draft.lifetimes.peak().max(room), Cost::of(slice::from_ref(draft), self.target));
         let best = found.into_iter().reduce(|best, draft| if rank(&draft) < rank(&best) { draft } else { best });
         match best {
             Some(best) => Ok(Rc::unwrap_or_clone(best)),
@@ -79,9 +87,8 @@ impl<'a> Shrinker<'a> {
 
     /// With the most rows that fit, or else with one.
     fn chunked(&mut self, room: Bytes) -> Result<Option<(Form, Rc<Lowered>)>, CompileError> {
-        let Some(batch) = Chunking::new(&self.graph).filter(|_| !self.options.whole_batch).map(|it| it.batch) else {
-            return Ok(None);
-        };
+        let chunking = Chunking::new(&self.graph).filter(|it| !self.options.whole_batch && it.coupling.is_none());
+        let Some(Chunking { batch, .. }) = chunking else { return Ok(None) };
         let form = |rows| Form { rows: Some(rows), tiled_to: None };
         let Some(single) = self.draft(form(1))? else { return Ok(None) };
         let least = single.lifetimes.peak().0;
@@ -108,7 +115,9 @@ impl<'a> Shrinker<'a> {
         }
         let (peak, flops, mut best) = (draft.lifetimes.peak(), self.graph.flops(), None::<Rc<Lowered>>);
         let aims = std::iter::successors(Some(peak.0 as f64), |aim| Some(aim * TILING_STEP)).skip(1);
-        for aim in aims.skip_while(|&aim| room.0 > 0 && aim > room.0 as f64).take(8).filter(|_| !self.options.whole_batch) {
+        for aim in
+            aims.skip_while(|&aim| room.0 > 0 && aim > room.0 as f64).take(8).filter(|_| !self.options.whole_batch)
+        {
             let Some(tiled) = self.draft(Form { tiled_to: Some(Bytes(aim as u64)), ..form })? else { break };
             if tiled.recomputed_flops > flops + draft.recomputed_flops {
                 break;
@@ -148,6 +157,12 @@ impl<'a> Shrinker<'a> {
         self.drafts.insert(form, draft.clone());
         Ok(draft)
     }
+}
+
+/// Whether the graph might fit `room` with its batch whole, judged without lowering it.
+pub(super) fn is_within_reach(graph: &Graph, room: Bytes) -> bool {
+    let mut products = graph.nodes().filter(|(_, node)| node.op.is_contraction() && !node.is_known);
+    products.all(|(_, node)| node.ty.device_bytes().0 / WITHIN_REACH <= room.0)
 }
 
 /// The most rows, up to `most`, that divide the batch well. A rest needs a second copy of the kernels.

@@ -18,7 +18,7 @@ const NEGLIGIBLE: usize = 8;
 pub(crate) struct Chunking<'g> {
     split: Split<'g>,
     pub batch: usize,
-    /// The layer that needs all rows, if it keeps the largest tensors whole, as a batch norm in training does.
+    /// The layer that needs all rows, if that keeps most of the work whole, as batch norms in training do.
     pub coupling: Option<Arc<str>>,
 }
 
@@ -31,8 +31,8 @@ impl<'g> Chunking<'g> {
             let is_even = |length: usize| length > 0 && length.is_multiple_of(batch);
             graph[id].region.is_none() && !link.shifts && link.lengths(graph, id).all(is_even)
         });
-        let coupling = split.clone().separate_passes(true);
-        let coupling = coupling.filter(|&(_, whole)| whole >= split.largest()).map(|(id, _)| graph[id].layer.clone());
+        let coupling = split.clone().separate_passes(true).filter(|coupling| coupling.flops > graph.flops() / 2);
+        let coupling = coupling.map(|coupling| graph[coupling.first].layer.clone());
         Some(Self { split, batch, coupling })
     }
 
@@ -54,7 +54,7 @@ impl<'g> Chunking<'g> {
                 sinks.iter().zip(values).for_each(|(&sink, value)| rebuild.set(sink, value));
             }
         })?;
-        let coupling = coupling.filter(|_| passes.len() > 1).map(|(id, _)| graph[id].layer.to_string());
+        let coupling = coupling.filter(|_| passes.len() > 1).map(|it| graph[it.first].layer.to_string());
         let measures = [Measure::Chunks { batch: self.batch, rows }].into_iter();
         Ok((prune(&chunked)?, measures.chain(coupling.map(|coupling| Measure::TwoPasses { coupling })).collect()))
     }

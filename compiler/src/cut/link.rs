@@ -80,16 +80,16 @@ impl Link {
                     _ => (vec![Some(axis + along + 1 - after), None], false),
                 });
                 // Positions that are known, as a resize's are, say which range of the source a part reads.
-                let is_known = after == along + 1 && matches!(crate::interp::constant(graph, node.inputs[1]), Some(Ok(_)));
+                let is_known =
+                    after == along + 1 && matches!(crate::interp::constant(graph, node.inputs[1]), Some(Ok(_)));
                 is_known.then(|| link(Some(along), &[Some(along), None], true)).into_iter().chain(others).collect()
             }
             Op::Reduce { axes, .. } => {
                 (0..rank).map(|axis| link((!axes.contains(&axis)).then_some(axis), &[Some(axis)], false)).collect()
             }
             Op::MatMul => {
-                let mut links = each(&|axis| {
-                    (vec![(axis + 1 != rank).then_some(axis), (axis + 2 != rank).then_some(axis)], false)
-                });
+                let mut links =
+                    each(&|axis| (vec![(axis + 1 != rank).then_some(axis), (axis + 2 != rank).then_some(axis)], false));
                 links.push(link(None, &[Some(rank - 1), Some(rank - 2)], false));
                 links
             }

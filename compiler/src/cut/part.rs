@@ -56,7 +56,9 @@ impl Cut {
     pub(super) fn merged(self, x: Tensor<'_>) -> Tensor<'_> {
         let (shape, axis) = (x.shape(), self.axis);
         match shape.get(axis + 1) {
-            Some(size) if self.outer > 1 => x.reshape([&shape[..axis], &[self.outer * size], &shape[axis + 2..]].concat()),
+            Some(size) if self.outer > 1 => {
+                x.reshape([&shape[..axis], &[self.outer * size], &shape[axis + 2..]].concat())
+            }
             _ => x,
         }
     }
@@ -121,7 +123,8 @@ impl Part {
             }
             _ if !link.shifts => {}
             (Op::Slice { starts, steps, .. }, ..) => {
-                let [first, last] = [start, end - 1].map(|at| starts[axis].wrapping_add_signed(at as isize * steps[axis]));
+                let [first, last] =
+                    [start, end - 1].map(|at| starts[axis].wrapping_add_signed(at as isize * steps[axis]));
                 ranges[0] = first.min(last)..first.max(last) + 1;
                 starts[axis] = first - ranges[0].start;
             }

@@ -19,7 +19,13 @@ use crate::{Bytes, Target, Tensor, TraceError, Tracer};
 pub(crate) const MOST_NODES: usize = 150_000;
 
 /// `too_large` lists the nodes that would be stored, of which only the views are not obvious.
-pub(crate) fn cut_into_pieces(graph: &Graph, ports: &Ports, too_large: &[NodeId], largest_weight: Bytes, target: &Target) -> Result<Graph, TraceError> {
+pub(crate) fn cut_into_pieces(
+    graph: &Graph,
+    ports: &Ports,
+    too_large: &[NodeId],
+    largest_weight: Bytes,
+    target: &Target,
+) -> Result<Graph, TraceError> {
     let (limit, mut commits, mut results) = (target.largest_tensor(), Vec::new(), Vec::new());
     let mut cut = Rebuild::run(graph, |rebuild| {
         let (unbound, taken) = Default::default();
@@ -74,7 +80,9 @@ impl<'t> Pieces<'t> {
             (&Op::State(index), []) => {
                 let state = tracer.push(op.clone(), &[]);
                 let innermost = tracer.graph().parameters[index].innermost;
-                tracer.edit(|graph| graph.parameters[index].is_in_pieces = graph[state.id].ty.device_bytes() > self.limit);
+                tracer.edit(|graph| {
+                    graph.parameters[index].is_in_pieces = graph[state.id].ty.device_bytes() > self.limit
+                });
                 let slot = |starts, shape| state.apply(Op::Slice { starts, steps: vec![1; state.rank()], shape });
                 self.halved(vec![0; state.rank()], state.shape(), innermost, &slot)
             }
@@ -90,10 +98,16 @@ impl<'t> Pieces<'t> {
                 carries
             }
             (Op::Carry { .. }, &[first]) => self.settled(first).apply(op.clone()),
-            (Op::Final, &[carry, next]) => self.zip(carry, next, &mut |carry, next| tracer.push(Op::Final, &[carry, next])),
-            (Op::Collect { .. }, &[counter, part]) if is_joined_on_host => tracer.push(op.clone(), &[counter, self.settled(part)]),
+            (Op::Final, &[carry, next]) => {
+                self.zip(carry, next, &mut |carry, next| tracer.push(Op::Final, &[carry, next]))
+            }
+            (Op::Collect { .. }, &[counter, part]) if is_joined_on_host => {
+                tracer.push(op.clone(), &[counter, self.settled(part)])
+            }
             // No reader could cut the chunked axis of the source, so the chunk is copied.
-            (Op::Chunk { .. }, &[_, source]) if self.is_unbound(source) && !tracer.graph().is_window(source.id) => self.settled(tracer.push(op.clone(), operands)),
+            (Op::Chunk { .. }, &[_, source]) if self.is_unbound(source) && !tracer.graph().is_window(source.id) => {
+                self.settled(tracer.push(op.clone(), operands))
+            }
             _ => self.computed(tracer.push(op.clone(), operands)),
         }
     }
@@ -160,7 +174,7 @@ impl<'t> Pieces<'t> {
             let node = &graph[id];
             let (bytes, inherits) = (node.ty.device_bytes(), node.inputs.iter().any(|input| self.unbound[input.0]));
             self.unbound.push(match node.op {
-                Op::Broadcast(_) => inherits,
+                Op::Broadcast(_) | Op::Iota(_) => inherits,
                 _ if node.ty.elements() > MAX_ELEMENTS => true,
                 _ if node.is_known && !graph.repeats_elements(id) => bytes > self.largest_weight,
                 _ if graph.is_window(id) => bytes > self.limit,
@@ -177,7 +191,9 @@ impl<'t> Pieces<'t> {
         if node.is_known || node.op.is_movement() || matches!(node.op, Op::Concat { .. }) {
             return self.tightened(x);
         }
-        let Some((link, seam)) = self.choice(x).filter(|_| self.tracer.graph().nodes.len() < MOST_NODES) else { return x };
+        let Some((link, seam)) = self.choice(x).filter(|_| self.tracer.graph().nodes.len() < MOST_NODES) else {
+            return x;
+        };
         let length = link.length(&self.tracer.graph(), x.id);
         let halves = [0..seam, seam..length].map(|range| {
             let part = Part::new(&self.tracer.graph(), x.id, &link, range);
@@ -188,15 +204,20 @@ impl<'t> Pieces<'t> {
         });
         let Some(cut) = link.result else { return self.computed(combine(&node.op, halves[0], halves[1])) };
         // What fits one binding is stored as one tensor, so its readers need not be cut.
-        let is_flat = |half: &Tensor<'t>| node.ty.device_bytes() <= self.limit && half.node().op == Op::Concat { axis: cut.axis };
-        cut.join(&Vec::from_iter(halves.into_iter().flat_map(|half| if is_flat(&half) { half.operands() } else { vec![half] })))
+        let is_flat =
+            |half: &Tensor<'t>| node.ty.device_bytes() <= self.limit && half.node().op == Op::Concat { axis: cut.axis };
+        cut.join(&Vec::from_iter(
+            halves.into_iter().flat_map(|half| if is_flat(&half) { half.operands() } else { vec![half] }),
+        ))
     }
 
     /// How to halve a node that touches something unbound, and where.
     fn choice(&mut self, x: Tensor<'t>) -> Option<(Link, usize)> {
         let (tracer, operands) = (self.tracer, x.operands());
         let is_packed_large = packed_bytes(&tracer.graph(), x.id) > Some(self.largest_weight);
-        let unbound = Vec::from_iter((0..operands.len()).filter(|&at| at == 1 && is_packed_large || self.is_unbound(operands[at])));
+        let unbound = Vec::from_iter(
+            (0..operands.len()).filter(|&at| at == 1 && is_packed_large || self.is_unbound(operands[at])),
+        );
         if unbound.is_empty() && !self.is_unbound(x) {
             return None;
         }
@@ -230,7 +251,8 @@ impl<'t> Pieces<'t> {
         let link = Link::to_result(&self.tracer.graph(), x.id, cut).into_iter().next()?;
         let source_cut = link.operands[at]?;
         let (seam, source_length) = (self.seam(operands[at], source_cut)?, source_cut.length(&operands[at].shape()));
-        let position = seam.position.filter(|_| !link.shifts).map(|it| (it * length / source_length).clamp(1, length - 1));
+        let position =
+            seam.position.filter(|_| !link.shifts).map(|it| (it * length / source_length).clamp(1, length - 1));
         Some(Seam { position, overlaps: seam.overlaps || link.shifts, ..seam })
     }
 
@@ -301,6 +323,7 @@ fn middle(length: usize) -> usize {
 /// A fold's halves overlap, so they may each be as large as the whole.
 fn shrinks(graph: &Graph, id: NodeId, link: &Link) -> bool {
     let (length, source) = (link.length(graph, id), &graph[graph[id].inputs[0]].ty.shape);
-    let is_smaller = |range| Part::new(graph, id, link, range).needs[0].as_ref().is_none_or(|need| !need.is_all_of(source));
+    let is_smaller =
+        |range| Part::new(graph, id, link, range).needs[0].as_ref().is_none_or(|need| !need.is_all_of(source));
     !matches!(graph[id].op, Op::Fold { .. }) || is_smaller(0..middle(length)) && is_smaller(middle(length)..length)
 }

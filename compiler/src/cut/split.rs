@@ -14,6 +14,13 @@ use crate::Tensor;
 use crate::ir::{Graph, NodeId, Op};
 use crate::passes::Rebuild;
 
+/// What lies between two passes.
+pub(super) struct Coupling {
+    /// The first node that needs all parts of something.
+    pub first: NodeId,
+    pub flops: u64,
+}
+
 #[derive(Clone)]
 pub(super) struct Split<'g> {
     pub graph: &'g Graph,
@@ -94,9 +101,8 @@ impl<'g> Split<'g> {
         }
     }
 
-    /// Leaves whole the members that the last pass depends on, but for those of a first pass if there may be one. Gives
-    /// the first that needs all parts of something, and the elements of the largest that is now whole.
-    pub fn separate_passes(&mut self, has_first_pass: bool) -> Option<(NodeId, usize)> {
+    /// Leaves whole the members that the last pass depends on, but for those of a first pass if there may be one.
+    pub fn separate_passes(&mut self, has_first_pass: bool) -> Option<Coupling> {
         let graph = self.graph;
         self.leave_spreading_views_whole();
         let (is_early, mut is_after_sink) = (self.early(), vec![false; graph.nodes.len()]);
@@ -104,13 +110,12 @@ impl<'g> Split<'g> {
             let reads_sink = self.operands(id).any(|(input, is_part)| !is_part && self.links.contains_key(&input));
             is_after_sink[id.0] = reads_sink || node.inputs.iter().any(|input| is_after_sink[input.0]);
         }
-        let between = Vec::from_iter(graph.nodes().filter(|(id, _)| is_early[id.0] && is_after_sink[id.0]));
-        let sizes = between.iter().filter(|it| !it.1.op.is_movement()).map(|it| it.1.ty.elements());
-        let first = between.first().map(|it| it.0);
-        let coupling = first.or(self.members().find(|id| is_after_sink[id.0])).map(|id| (id, sizes.max().unwrap_or(0)));
+        let between = Vec::from_iter(graph.nodes().map(|it| it.0).filter(|id| is_early[id.0] && is_after_sink[id.0]));
+        let flops = between.iter().map(|&id| crate::fuse::flops(graph, id)).fold(0, u64::saturating_add);
+        let first = between.first().copied().or(self.members().find(|id| is_after_sink[id.0]));
         self.links.retain(|id, _| !is_early[id.0] || has_first_pass && !is_after_sink[id.0]);
         self.leave_spreading_views_whole();
-        coupling
+        first.map(|first| Coupling { first, flops })
     }
 
     /// The sinks of each pass. There are two at most.
@@ -179,7 +184,8 @@ impl<'g> Split<'g> {
         range_of: impl Fn(usize) -> Range<usize>,
         mut take: impl FnMut(Tensor<'t>, &Share) -> Tensor<'t>,
     ) -> Vec<Option<Tensor<'t>>> {
-        let own_range = |sink: NodeId| Some(range_of(self.links[&sink].length(self.graph, sink))).filter(|it| !it.is_empty());
+        let own_range =
+            |sink: NodeId| Some(range_of(self.links[&sink].length(self.graph, sink))).filter(|it| !it.is_empty());
         let mut ranges = BTreeMap::from_iter(sinks.iter().filter_map(|&sink| Some((sink, own_range(sink)?))));
         // Each member computes all that any reader needs of it, which is where halos grow.
         let mut parts = Vec::new();

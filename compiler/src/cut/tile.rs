@@ -75,7 +75,8 @@ fn split_of<'g>(graph: &'g Graph, stretch: &RangeInclusive<usize>) -> Option<Spl
         });
         split.separate_passes(false);
         let members = Vec::from_iter(split.members());
-        let whole = stretch.clone().map(NodeId).filter(|&id| takes_memory(graph, id) && members.binary_search(&id).is_err());
+        let whole =
+            stretch.clone().map(NodeId).filter(|&id| takes_memory(graph, id) && members.binary_search(&id).is_err());
         let stored: usize = whole.chain(split.passes().concat()).map(|id| graph[id].ty.elements()).sum();
         (!members.is_empty()).then_some(((stored, std::cmp::Reverse(shape[axis])), split))
     };

@@ -13,7 +13,12 @@ use crate::passes::Layout;
 
 /// The committed values that others read too, as an update reads its new moments, with their slots. Storing such a
 /// value in its slot saves a tensor and a copy.
-pub(super) fn computed_in_place(graph: &Graph, layouts: &[Layout], partition: &Partition, ports: &Ports) -> HashMap<NodeId, NodeId> {
+pub(super) fn computed_in_place(
+    graph: &Graph,
+    layouts: &[Layout],
+    partition: &Partition,
+    ports: &Ports,
+) -> HashMap<NodeId, NodeId> {
     let qualifies = |&&Commit { slot, value }: &&Commit| {
         matches!(graph[value].op, Op::Map(_))
             && partition.is_stored[value.0]

@@ -84,7 +84,9 @@ pub(crate) fn too_large(graph: &Graph, ports: &Ports, largest_weight: Bytes, tar
     let partition = Partition::new(graph, ports, target);
     let mut is_bound = ports.is_handed_over.clone();
     let jobs = jobs(graph, &partition, ports, &HashMap::new());
-    jobs.iter().flat_map(|job| job.reads(&partition).into_iter().chain([job.like])).for_each(|id| is_bound[id.0] = true);
+    jobs.iter()
+        .flat_map(|job| job.reads(&partition).into_iter().chain([job.like]))
+        .for_each(|id| is_bound[id.0] = true);
     let is_too_large = |&(id, node): &(NodeId, &Node)| {
         let limit = if node.is_known { largest_weight } else { target.largest_tensor() };
         is_bound[id.0] && (node.ty.device_bytes() > limit || packed_bytes(graph, id) > Some(largest_weight))

@@ -45,8 +45,8 @@ impl fmt::Display for Kernel {
 
 #[cfg(test)]
 mod tests {
-    use crate::trace::Pool;
     use crate::lower::{Shaping, lower};
+    use crate::trace::Pool;
     use crate::{Init, Options, Target, Tracer, passes};
 
     #[test]

@@ -51,8 +51,14 @@ pub(crate) fn flops(graph: &Graph, id: NodeId) -> u64 {
 fn panels(graph: &Graph, id: NodeId) -> Option<Panels> {
     let Product { batches, columns, depth, taps, .. } = dimensions(graph, id)?;
     let (width, is_filter) = (PANEL.min(columns.next_power_of_two()), graph[id].op != Op::MatMul);
-    (graph[graph[id].inputs[1]].is_known && columns >= tiling::FEWEST_COLUMNS)
-        .then_some(Panels { batches, columns, depth, taps, width, is_filter })
+    (graph[graph[id].inputs[1]].is_known && columns >= tiling::FEWEST_COLUMNS).then_some(Panels {
+        batches,
+        columns,
+        depth,
+        taps,
+        width,
+        is_filter,
+    })
 }
 
 /// The size of a product's packed weights, if it has some.

@@ -91,7 +91,11 @@ impl<'a> Registry<'a> {
             Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
             _ if graph.slot_at(id).is_some() => {
                 let is_training = graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Training);
-                Stored { role: if is_training { Role::Optimizer } else { Role::Weight }, home: Home::State(recipe), ..activation }
+                Stored {
+                    role: if is_training { Role::Optimizer } else { Role::Weight },
+                    home: Home::State(recipe),
+                    ..activation
+                }
             }
             Op::Carry { region, .. } => Stored { region: graph.regions[region.0].parent, ..activation },
             Op::Final => Stored { home: Home::Replacing(self.tensor(Key::Value(node.inputs[0]))), ..activation },

@@ -8,7 +8,12 @@ use crate::{CompileError, Target};
 impl Kernels {
     pub fn verify(&self, target: &Target) -> Result<(), CompileError> {
         let limit = target.largest_tensor();
-        let largest = self.tensors.iter().filter(|tensor| !matches!(tensor.home, Home::Host)).rev().max_by_key(|tensor| tensor.bytes());
+        let largest = self
+            .tensors
+            .iter()
+            .filter(|tensor| !matches!(tensor.home, Home::Host))
+            .rev()
+            .max_by_key(|tensor| tensor.bytes());
         if let Some(tensor) = largest.filter(|tensor| tensor.bytes() > limit) {
             let (name, ty) = (tensor.name.clone(), tensor.ty.clone());
             return Err(CompileError::TooLarge { name, ty, bytes: tensor.bytes(), limit });

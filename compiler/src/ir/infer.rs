@@ -30,7 +30,9 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
         (Op::Map(func), [first, rest @ ..]) if rest.iter().all(|x| x.shape == first.shape) => {
             Some(Type::new(mapped(*func, &types.iter().map(|x| x.dtype).collect::<Vec<_>>())?, &*first.shape))
         }
-        (Op::Reshape(shape), [x]) => (elements_within(shape, usize::MAX)? == x.elements()).then(|| like(x, shape.clone())),
+        (Op::Reshape(shape), [x]) => {
+            (elements_within(shape, usize::MAX)? == x.elements()).then(|| like(x, shape.clone()))
+        }
         (Op::Permute(order), [x]) => {
             let is_permutation = order.len() == x.shape.len() && (0..order.len()).all(|axis| order.contains(&axis));
             is_permutation.then(|| like(x, permuted(&x.shape, order)))

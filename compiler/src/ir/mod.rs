@@ -205,7 +205,8 @@ impl Graph {
     /// Whether storing the node would copy elements that a kernel can compute, or read from a smaller tensor.
     pub(crate) fn repeats_elements(&self, id: NodeId) -> bool {
         let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
-        let mut chain = std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
+        let mut chain =
+            std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
         chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_)))
     }
 
@@ -266,7 +267,8 @@ impl Graph {
 
     /// The products' multiplications and additions in one run.
     pub(crate) fn flops(&self) -> u64 {
-        let times = |node: &Node| self.enclosing(node.region).map(|it| self.regions[it.0].count as u64).product::<u64>();
+        let times =
+            |node: &Node| self.enclosing(node.region).map(|it| self.regions[it.0].count as u64).product::<u64>();
         let computed = self.nodes().filter(|(_, node)| !node.is_known);
         computed.map(|(id, node)| crate::fuse::flops(self, id).saturating_mul(times(node))).fold(0, u64::saturating_add)
     }

@@ -37,7 +37,8 @@ pub(crate) fn place(lowered: &[Lowered], enough: Option<Bytes>, largest_slot: By
     let alignment = target.offset_alignment.0.max(16);
     let aligned = |bytes: Bytes| bytes.0.next_multiple_of(alignment);
     let blocks = |it: &Lowered| it.lifetimes.blocks.iter().map(|&(_, span, bytes)| (span, aligned(bytes))).collect();
-    let (blocks, largest_buffer) = (Vec::from_iter(lowered.iter().map(blocks)), target.max_buffer.0 / alignment * alignment);
+    let (blocks, largest_buffer) =
+        (Vec::from_iter(lowered.iter().map(blocks)), target.max_buffer.0 / alignment * alignment);
     let arena_buffer = arena_buffer_size(&blocks, largest_buffer);
     let buffer_size = |space: Space| match space {
         Space::Arena => arena_buffer,
@@ -96,13 +97,20 @@ pub(crate) fn place(lowered: &[Lowered], enough: Option<Bytes>, largest_slot: By
 fn arena_buffer_size(blocks: &[Vec<(Span, u64)>], limit: u64) -> u64 {
     let height = |size: u64| {
         let ends = |blocks: &Vec<(Span, u64)>| {
-            pack_toward(blocks, size, Some(u64::MAX)).into_iter().zip(blocks).map(|(offset, block)| offset + block.1).max()
+            pack_toward(blocks, size, Some(u64::MAX))
+                .into_iter()
+                .zip(blocks)
+                .map(|(offset, block)| offset + block.1)
+                .max()
         };
         blocks.iter().filter_map(ends).max()
     };
     let largest = blocks.iter().flatten().map(|block| block.1).max().unwrap_or(limit);
     let is_one_enough = blocks.iter().all(|blocks| peak(blocks.iter().copied()) <= limit / 2);
-    [limit, limit / largest * largest].into_iter().min_by_key(|&size| if is_one_enough { None } else { height(size) }).unwrap_or(limit)
+    [limit, limit / largest * largest]
+        .into_iter()
+        .min_by_key(|&size| if is_one_enough { None } else { height(size) })
+        .unwrap_or(limit)
 }
 
 /// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.

@@ -59,7 +59,13 @@ struct Group {
 }
 
 /// Orders `members`, which all lie in the same `depth` regions.
-fn order(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize, strategy: Strategy) -> Vec<usize> {
+fn order(
+    kernels: &Kernels,
+    reads: &[Vec<TensorId>],
+    members: &[usize],
+    depth: usize,
+    strategy: Strategy,
+) -> Vec<usize> {
     let groups = groups(kernels, reads, members, depth);
     let followers = followers(kernels, &groups);
     let mut waiting = vec![0; groups.len()];

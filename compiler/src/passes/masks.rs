@@ -38,7 +38,8 @@ pub(crate) fn save_masks_as_bits(graph: &Graph) -> Result<(Graph, usize), TraceE
 }
 
 fn packing_axis(shape: &[usize], layout: Layout) -> Option<usize> {
-    layout.fastest_axis(shape).filter(|&axis| shape[axis] >= SHORTEST_AXIS)
+    // A word across the batch would keep it from being chunked.
+    layout.fastest_axis(shape).filter(|&axis| axis > 0 && shape[axis] >= SHORTEST_AXIS)
 }
 
 /// In order, the masks that backward derives from forward values alone, of which it needs at least one for nothing else.
@@ -58,7 +59,9 @@ fn freeing_masks(graph: &Graph) -> Vec<NodeId> {
     for (id, node) in graph.nodes().rev() {
         if is_needed_late[id.0] && is_mask(id) {
             masks.push(id);
-        } else if node.is_backward && !is_early[id.0] || is_needed_late[id.0] && (is_early[id.0] || node.op.is_movement()) {
+        } else if node.is_backward && !is_early[id.0]
+            || is_needed_late[id.0] && (is_early[id.0] || node.op.is_movement())
+        {
             node.inputs.iter().for_each(|input| is_needed_late[input.0] = true);
         }
     }
@@ -82,7 +85,8 @@ fn through_bits(mask: Tensor<'_>, axis: usize) -> Tensor<'_> {
     let grouped = mask.pad_axis(axis, 0, words * width - shape[axis]);
     let grouped = grouped.reshape([&shape[..axis], &[words, width], &shape[axis + 1..]].concat());
     let bits = (0..width).map(|bit| Scalar::Int((1i32 << bit).into()));
-    let bits = tracer.constant(Array::from_scalars(Type::new(DType::I32, with(&vec![1; shape.len() - axis], 0, width)), bits));
+    let bits =
+        tracer.constant(Array::from_scalars(Type::new(DType::I32, with(&vec![1; shape.len() - axis], 0, width)), bits));
     let packed = grouped.select(bits, 0.0).sum(&[axis as isize + 1], true);
     tracer.set_backward(true);
     let unpacked = !packed.map(Func::BitAnd, &[bits]).equal(0.0);

@@ -25,7 +25,8 @@ impl<'t> Rebuild<'t> {
             rebuilt.inputs = renamed(&old.inputs);
             rebuilt.outputs = renamed(&old.outputs);
             rebuilt.requirements = renamed(&old.requirements);
-            rebuilt.commits = old.commits.iter().map(|it| Commit { slot: new(it.slot), value: new(it.value) }).collect();
+            rebuilt.commits =
+                old.commits.iter().map(|it| Commit { slot: new(it.slot), value: new(it.value) }).collect();
         });
         tracer.into_graph()
     }
@@ -54,7 +55,8 @@ impl<'t> Rebuild<'t> {
             let node = &self.old[id];
             self.tracer.follow(node);
             let operands = Vec::from_iter(node.inputs.iter().map(|&input| self.value(input)));
-            self.values[id.0] = Some(rule(id, &operands).unwrap_or_else(|| self.tracer.push(node.op.clone(), &operands)));
+            self.values[id.0] =
+                Some(rule(id, &operands).unwrap_or_else(|| self.tracer.push(node.op.clone(), &operands)));
         }
     }
 
@@ -83,7 +85,9 @@ pub(crate) fn prune(graph: &Graph) -> Result<Graph, TraceError> {
         for &id in &live {
             let (node, left) = (&graph[id], graph.region_left_by(&graph[id]));
             let last = if left.is_some() { node.inputs[0].max(node.inputs[1]) } else { id };
-            graph.enclosing(left.or(node.region)).for_each(|region| body_ends[region.0] = body_ends[region.0].max(last));
+            graph
+                .enclosing(left.or(node.region))
+                .for_each(|region| body_ends[region.0] = body_ends[region.0].max(last));
         }
         // The node to follow, and how many repeats end there first.
         let mut places = vec![(NodeId(0), 0); graph.nodes.len()];

@@ -106,13 +106,7 @@ struct Rebatch<'g> {
 
 impl Rebatch<'_> {
     /// The new node and its axis of rows. `operand` is the first that has rows, along `rows`.
-    fn node<'t>(
-        &self,
-        id: NodeId,
-        operands: &[Tensor<'t>],
-        operand: usize,
-        rows: Cut,
-    ) -> Option<(Tensor<'t>, Cut)> {
+    fn node<'t>(&self, id: NodeId, operands: &[Tensor<'t>], operand: usize, rows: Cut) -> Option<(Tensor<'t>, Cut)> {
         let (node, tracer) = (&self.graph[id], operands[0].tracer());
         let link = match &node.op {
             Op::Reshape(to) => {

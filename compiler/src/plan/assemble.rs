@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
 use crate::fuse::{Anchor, Home, Kernels};
-use crate::memory::{Lifetimes, Placement, Unit, units};
 use crate::lower::Lowered;
+use crate::memory::{Lifetimes, Placement, Unit, units};
 use crate::{CompileError, Target, codegen};
 
 pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {

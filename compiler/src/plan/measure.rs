@@ -36,7 +36,9 @@ impl fmt::Display for Measure {
             Self::Recomputation { tensors, products } => {
                 write!(f, "{tensors} tensors are recomputed for backward, {products} of them by products")
             }
-            Self::Streaming { tensors } => write!(f, "{tensors} weights stay on the host, and are uploaded for each use"),
+            Self::Streaming { tensors } => {
+                write!(f, "{tensors} weights stay on the host, and are uploaded for each use")
+            }
         }
     }
 }

@@ -218,7 +218,9 @@ impl Plan {
     /// The sum over tensors; a slot and its next value count once.
     pub fn bytes_of(&self, role: Role) -> Bytes {
         let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
-            tensor.role == role && self.space_of(TensorId(id)).is_on_device() && self.handovers.iter().all(|handover| handover.next.0 != id)
+            tensor.role == role
+                && self.space_of(TensorId(id)).is_on_device()
+                && self.handovers.iter().all(|handover| handover.next.0 != id)
         };
         Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }

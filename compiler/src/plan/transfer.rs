@@ -56,7 +56,8 @@ impl Window {
 
     /// The stretches of the whole that make up the part, in order and all of one length.
     fn runs(&self, whole: &[usize], part: &[usize], iteration: usize) -> Vec<Range<usize>> {
-        let (strides, divided) = (strides(whole), (0..whole.len()).rfind(|&axis| part[axis] != whole[axis]).unwrap_or(0));
+        let (strides, divided) =
+            (strides(whole), (0..whole.len()).rfind(|&axis| part[axis] != whole[axis]).unwrap_or(0));
         let mut firsts = vec![(0..whole.len()).map(|axis| self.start(axis, iteration) * strides[axis]).sum::<usize>()];
         for (&size, &stride) in part[..divided].iter().zip(&strides) {
             firsts = firsts.into_iter().flat_map(|first| (0..size).map(move |at| first + at * stride)).collect();

@@ -40,7 +40,10 @@ impl Goal {
     /// An artifact's memory is fixed, so a budget can only refuse it.
     pub fn check_artifact(&self, planned: Bytes) -> Result<()> {
         let budget = self.options.budget.unwrap_or(planned);
-        ensure!(planned <= budget, "cannot fit in {budget}; the artifact takes {planned}\n  compile it with this --budget");
+        ensure!(
+            planned <= budget,
+            "cannot fit in {budget}; the artifact takes {planned}\n  compile it with this --budget"
+        );
         Ok(())
     }
 }

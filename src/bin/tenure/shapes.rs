@@ -27,7 +27,12 @@ pub struct ShapeArgs {
 
 impl ShapeArgs {
     /// These options with a number for `--batch max`. `graphs_for` gives the graphs of some options.
-    pub fn settled(&self, goal: &mut Goal, step: usize, graphs_for: impl Fn(&Self) -> Result<Vec<Graph>>) -> Result<Self> {
+    pub fn settled(
+        &self,
+        goal: &mut Goal,
+        step: usize,
+        graphs_for: impl Fn(&Self) -> Result<Vec<Graph>>,
+    ) -> Result<Self> {
         let rows = goal.rows(self.batch, step, |rows| graphs_for(&self.with_rows(Some(rows))))?;
         Ok(self.with_rows(rows))
     }
@@ -81,10 +86,7 @@ impl ShapeArgs {
             several => {
                 let rows = own.find(|it| it.0 == inputs[0].name).and_then(|it| it.1.shape().first().copied());
                 let rows = self.rows()?.or(rows);
-                Ok(several
-                    .iter()
-                    .map(|shapes| rows.into_iter().fold(shapes.clone(), Shapes::batch))
-                    .collect())
+                Ok(several.iter().map(|shapes| rows.into_iter().fold(shapes.clone(), Shapes::batch)).collect())
             }
         }
     }

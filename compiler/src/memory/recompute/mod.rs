@@ -22,7 +22,8 @@ pub(crate) fn recompute(lowered: &Lowered, room: Bytes, options: &Options) -> Lo
 
     let (mut result, old) = (lowered.clone(), &lowered.kernels);
     result.kernels.kernels.clear();
-    let (mut current, mut is_written) = (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);
+    let (mut current, mut is_written) =
+        (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);
     let (mut tensors, mut products) = (0, 0);
     for &index in replay.sequence() {
         let mut kernel = old.kernels[index].clone();

@@ -84,7 +84,8 @@ impl Replay {
     pub fn new(Lowered { kernels, lifetimes, .. }: &Lowered) -> Self {
         let steps = steps(kernels);
         let (count, last_step) = (kernels.tensors.len(), steps.len().saturating_sub(1));
-        let (mut writers, mut is_held, mut is_saved) = (vec![Vec::new(); count], vec![false; count], vec![false; count]);
+        let (mut writers, mut is_held, mut is_saved) =
+            (vec![Vec::new(); count], vec![false; count], vec![false; count]);
         let mut ends = Vec::from_iter(lifetimes.spans.iter().map(|span| span.last));
         for (index, (kernel, step)) in kernels.kernels.iter().zip(&steps).enumerate() {
             writers[step.output].push(index);
@@ -100,9 +101,11 @@ impl Replay {
         ports.for_each(|port| is_held[port.tensor.0] = true);
 
         let step_of = |numbered: usize| numbered.saturating_sub(kernels.inputs.len()).min(last_step);
-        let held = (0..count).filter(|&id| is_held[id]).map(|id| (id, step_of(lifetimes.spans[id].first), step_of(ends[id])));
-        let originals = Vec::from_iter(kernels.tensors.iter().map(|tensor| {
-            Version { bytes: if matches!(tensor.home, Home::Arena) { tensor.bytes().0 } else { 0 }, ..Version::default() }
+        let held =
+            (0..count).filter(|&id| is_held[id]).map(|id| (id, step_of(lifetimes.spans[id].first), step_of(ends[id])));
+        let originals = Vec::from_iter(kernels.tensors.iter().map(|tensor| Version {
+            bytes: if matches!(tensor.home, Home::Arena) { tensor.bytes().0 } else { 0 },
+            ..Version::default()
         }));
         let (negligible, mut families, mut candidates) = (lifetimes.peak().0 / NEGLIGIBLE, HashMap::new(), Vec::new());
         for (tensor, stored) in kernels.tensors.iter().enumerate() {
@@ -236,7 +239,8 @@ fn steps(kernels: &Kernels) -> Vec<Step> {
             clock += 1;
         }
         let is_in_arena = |id: &&TensorId| matches!(kernels.tensors[id.0].home, Home::Arena);
-        let moved: u64 = reads.iter().chain([&kernel.output]).filter(is_in_arena).map(|id| kernels.tensors[id.0].bytes().0).sum();
+        let moved: u64 =
+            reads.iter().chain([&kernel.output]).filter(is_in_arena).map(|id| kernels.tensors[id.0].bytes().0).sum();
         let is_fresh = is_in_arena(&&kernel.output);
         let read = |&id: &TensorId| (id.0, is_fresh && may_take_over(kernels, kernel, id));
         Step {

@@ -23,10 +23,19 @@ pub(super) fn search(replay: &mut Replay, room: u64, may_recompute_products: boo
     if !may_recompute_products || replay.run(&start).peak as f64 <= HOPELESS * room as f64 {
         start = anneal(replay, start, room, |candidate| !candidate.is_product);
     }
-    if !may_recompute_products || replay.run(&start).peak <= room { start } else { anneal(replay, start, room, |_| true) }
+    if !may_recompute_products || replay.run(&start).peak <= room {
+        start
+    } else {
+        anneal(replay, start, room, |_| true)
+    }
 }
 
-fn anneal(replay: &mut Replay, mut policies: Vec<Policy>, room: u64, may_change: fn(&Candidate) -> bool) -> Vec<Policy> {
+fn anneal(
+    replay: &mut Replay,
+    mut policies: Vec<Policy>,
+    room: u64,
+    may_change: fn(&Candidate) -> bool,
+) -> Vec<Policy> {
     let mut families = Vec::<Vec<usize>>::new();
     for candidate in replay.candidates.iter().filter(|candidate| may_change(candidate)) {
         families.resize(families.len().max(candidate.family + 1), Vec::new());
@@ -46,7 +55,8 @@ fn anneal(replay: &mut Replay, mut policies: Vec<Policy>, room: u64, may_change:
         let near = (first + random.usize(..9)).saturating_sub(4).min(families.len() - 1);
         for family in [first, near].into_iter().take(random.usize(1..=2)).map(|family| &families[family]) {
             let policy = POLICIES[random.usize(..POLICIES.len())];
-            let members = if random.f64() < 0.3 * progress { &family[random.usize(..family.len())..][..1] } else { family };
+            let members =
+                if random.f64() < 0.3 * progress { &family[random.usize(..family.len())..][..1] } else { family };
             undo.extend(members.iter().map(|&tensor| (tensor, std::mem::replace(&mut policies[tensor], policy))));
         }
         if undo.iter().all(|&(tensor, policy)| policies[tensor] == policy) {

@@ -82,8 +82,9 @@ fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     };
     let mut shape = wanted.iter().enumerate().map(stated).collect::<Result<Vec<_>>>()?;
     if let Some(free) = wanted.iter().position(|&value| value == -1) {
-        shape[free] =
-            elements_within(&shape, usize::MAX).and_then(|rest| x.ty().elements().checked_div(rest)).ok_or_else(mismatch)?;
+        shape[free] = elements_within(&shape, usize::MAX)
+            .and_then(|rest| x.ty().elements().checked_div(rest))
+            .ok_or_else(mismatch)?;
     }
     if elements_within(&shape, usize::MAX) != Some(x.ty().elements()) {
         return Err(mismatch().into());

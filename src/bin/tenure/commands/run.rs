@@ -122,8 +122,7 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
             Ok([vec![(name.to_owned(), batch_of(group, &preprocess)?)], inputs.arrays.clone()].concat())
         };
         let first = arrays(&files[..size.min(files.len())])?;
-        let compiled =
-            Compiled::of(model, &args.backward, &shapes.variants_for(&specs, &first)?, &session.goal)?;
+        let compiled = Compiled::of(model, &args.backward, &shapes.variants_for(&specs, &first)?, &session.goal)?;
         let mut executor = compiled.load(&session)?;
         planned = planned.max(executor.plan().total_bytes());
         let bar = terminal::counter("running", files.len());
