@@ -1,7 +1,8 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-const UNFINISHED: &str = ".tenure-unfinished-";
+/// Readers of a folder of Parquet files skip what starts with an underscore.
+const UNFINISHED: &str = "_tenure-unfinished-";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} `{}`: {cause}", path.display())]

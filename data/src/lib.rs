@@ -1,4 +1,4 @@
-//! Tensor files, images, data sets and downloads.
+//! Tensor files, images, data sets, downloads and the feature store.
 
 #[cfg(feature = "datasets")]
 pub mod dataset;
@@ -9,7 +9,11 @@ pub mod hub;
 pub mod image;
 pub mod npy;
 #[cfg(feature = "images")]
+pub mod photos;
+#[cfg(feature = "images")]
 mod preprocess;
+#[cfg(feature = "store")]
+pub mod store;
 
 pub use file::{FileError, prepare_folder, write_atomically};
 #[cfg(feature = "images")]

@@ -85,6 +85,12 @@ impl Preprocess {
         if let Resize::Exact(size) = self.resize { self.crop.or(Some(size)) } else { self.crop }
     }
 
+    /// As [`size`](Self::size), or why these settings would fail for every photo.
+    pub fn checked_size(&self) -> Result<[usize; 2], String> {
+        self.apply(&RgbImage::new(1, 1))?;
+        self.size().ok_or_else(|| "the photos would differ in size; give a crop".into())
+    }
+
     /// Reads a photo into an array of `1 x 3 x height x width`.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Array, FileError> {
         let image = crate::image::read(&path)?;

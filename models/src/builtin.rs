@@ -59,6 +59,16 @@ impl Builtin {
         matches!(self.network, Network::ResNet(_) | Network::Vgg16)
     }
 
+    /// The layer that holds its pooled features, if it has one.
+    pub fn features(&self) -> Option<&'static str> {
+        match self.network {
+            Network::ResNet(_) => Some("global_pool"),
+            Network::Vgg16 => Some("pre_logits"),
+            Network::Inception => Some("head.0"),
+            Network::Pyramid => None,
+        }
+    }
+
     /// The share of a photo's shorter side that it was evaluated on; none where it takes the whole image.
     pub fn crop_share(&self) -> Option<f64> {
         match self.network {

@@ -15,6 +15,8 @@ use crate::common::*;
 const MODEL: &str = "tests/data/tiny/model.onnx";
 /// `tenure compile tests/data/tiny/model.onnx --shape 2x3x4x4`, in format version 1.
 const VERSION_1: &[u8] = include_bytes!("../data/tiny/artifact_v1.tenure");
+/// The same with `--budget 2200B`, which chunks and streams, in format version 2.
+const VERSION_2: &[u8] = include_bytes!("../data/tiny/artifact_v2.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
     let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
@@ -65,14 +67,15 @@ fn an_artifact_keeps_its_photo_settings() {
 }
 
 #[test]
-fn a_version_1_file_runs_on_a_device_with_the_default_limits() {
+fn a_file_of_each_version_runs_on_a_device_with_the_default_limits() {
     let instance = tenure::wgpu::Instance::new(tenure::wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
-    let mut executor =
-        Executor::new(&Artifact::from_bytes(VERSION_1).unwrap(), &Device::from_wgpu(device, queue)).unwrap();
-    let (input, expected) = reference([3, 3, 4, 4]);
-    assert_close(&executor.run(&[("input", input)]).unwrap()["output"], &expected, 1e-5);
+    let (device, (input, expected)) = (Device::from_wgpu(device, queue), reference([3, 3, 4, 4]));
+    for bytes in [VERSION_1, VERSION_2] {
+        let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), &device).unwrap();
+        assert_close(&executor.run(&[("input", &input)]).unwrap()["output"], &expected, 1e-5);
+    }
 }
 
 #[test]

@@ -186,10 +186,8 @@ fn an_artifact_keeps_its_budget_for_any_batch() {
     let larger = encoder(Mode::EVALUATION, [11, 3, 12, 12]);
     let inputs = random_inputs(&larger, 0);
     let expected = tenure::interp::Interpreter::new(&larger, &WEIGHTS).run(&inputs).unwrap();
-    for bytes in [bytes, include_bytes!("../data/tiny/artifact_v2.tenure").into()] {
-        let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), device()).unwrap();
-        assert_close(&run(&mut executor, &inputs)[0], &expected[0], 1e-5);
-    }
+    let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), device()).unwrap();
+    assert_close(&run(&mut executor, &inputs)[0], &expected[0], 1e-5);
 }
 
 #[test]

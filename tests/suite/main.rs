@@ -6,6 +6,7 @@ mod budget_random;
 mod checker;
 mod cli;
 mod common;
+mod embed;
 mod executor;
 mod generator;
 mod gradients;

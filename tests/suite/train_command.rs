@@ -84,7 +84,7 @@ fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
     };
     let expected = run(whole.path(), 8);
     run(parts.path(), 2);
-    let leftover = parts.path().join(".tenure-unfinished-abc");
+    let leftover = parts.path().join("_tenure-unfinished-abc");
     std::fs::write(&leftover, "half a checkpoint").unwrap();
     assert!(run(parts.path(), 8) == expected && run(parts.path(), 8) == expected);
     assert!(!leftover.exists());

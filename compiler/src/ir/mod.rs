@@ -165,6 +165,11 @@ impl Graph {
         &self.parameters
     }
 
+    /// The parameters that the outputs depend on.
+    pub fn used_parameters(&self) -> Vec<&Parameter> {
+        self.ancestors(self.roots()).into_iter().filter_map(|id| self.parameter_at(id)).collect()
+    }
+
     /// Returns these layers instead of the outputs; what only follows them is never computed.
     pub fn select_outputs(mut self, names: &[impl AsRef<str>]) -> Result<Self, UnknownLayer> {
         let find = |name: &str| {

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Dataset, Inputs, Samples};
-use crate::FileError;
-
-const EXTENSIONS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
+use crate::{FileError, photos};
 
 pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
     // "train" may also be one class among others, beside "plane" and "ship".
@@ -26,7 +24,7 @@ pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
     };
     match dataset.empty_class() {
         Some(class) => {
-            let cause = format!("the class has no image ({}); add some, or remove its folder", EXTENSIONS.join(", "));
+            let cause = "the class has no image; add some, or remove its folder";
             Err(FileError::new("use", &train.join(&dataset.class_names[class]), cause))
         }
         None => Ok(dataset),
@@ -38,32 +36,22 @@ fn samples(root: &Path, class_names: &[String]) -> Result<Samples, FileError> {
     for folder in class_folders(root)? {
         let label = class_names.iter().position(|class| *class == name(&folder));
         let label = label.ok_or_else(|| FileError::new("use", &folder, "the training data has no such class"))?;
-        add_images(&folder, &mut files)?;
+        for photo in photos::in_folder(&folder)? {
+            files.push(folder.join(photo.map_err(|it| FileError::new("use", &folder.join(it.name), it.cause))?));
+        }
         labels.resize(files.len(), label as i64);
     }
     Samples::labelled(root, Inputs::Photos(files), labels)
-}
-
-fn add_images(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), FileError> {
-    for path in entries(folder)? {
-        if path.is_dir() {
-            add_images(&path, files)?;
-        } else if path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known))) {
-            files.push(path);
-        }
-    }
-    Ok(())
 }
 
 fn class_folders(root: &Path) -> Result<Vec<PathBuf>, FileError> {
     Ok(entries(root)?.into_iter().filter(|path| path.is_dir()).collect())
 }
 
-/// Sorted, without what notebooks and macOS leave behind.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = listed.map_err(|error| FileError::new("list", folder, error))?;
-    paths.retain(|path| !name(path).starts_with('.') && name(path) != "__MACOSX");
+    paths.retain(|path| !photos::is_hidden(path.file_name().unwrap_or_default()));
     paths.sort();
     Ok(paths)
 }

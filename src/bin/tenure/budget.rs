@@ -1,6 +1,6 @@
 //! The options that bound a job's memory, and what a command compiles for.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tenure::{Bytes, Graph, Options, Target};
 
 use crate::report::Usage;
@@ -35,16 +35,6 @@ impl Goal {
                 tenure::largest_batch(graphs_for, step, budget, &self.target).map(Some)
             }
         }
-    }
-
-    /// An artifact's memory is fixed, so a budget can only refuse it.
-    pub fn check_artifact(&self, planned: Bytes) -> Result<()> {
-        let budget = self.options.budget.unwrap_or(planned);
-        ensure!(
-            planned <= budget,
-            "cannot fit in {budget}; the artifact takes {planned}\n  compile it with this --budget"
-        );
-        Ok(())
     }
 }
 

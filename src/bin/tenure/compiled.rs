@@ -1,6 +1,6 @@
 //! A model's plans, compiled now or read from its artifact.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tenure::ir::Parameter;
 use tenure::{Array, Artifact, Executor, Graph, Manifest, Program, Shapes, Weights};
 
@@ -19,11 +19,21 @@ impl<'a> Compiled<'a> {
     /// With one plan for each of `variants`; an artifact has those that it has.
     pub fn of(model: &'a Model, backward: &BackwardArgs, variants: &[Shapes], goal: &Goal) -> Result<Self> {
         if let (Network::Artifact(artifact), None) = (&model.network, backward.request()?) {
-            goal.check_artifact(artifact.plan().total_bytes())?;
-            return Ok(Self::Earlier(artifact));
+            return Self::of_artifact(artifact, goal);
         }
         backward.warn_about(model)?;
         Self::of_graphs(&backward.graphs(model, variants)?, &model.weights, goal)
+    }
+
+    /// An artifact's memory is fixed, so a budget can only refuse it.
+    pub fn of_artifact(artifact: &'a Artifact, goal: &Goal) -> Result<Self> {
+        let planned = artifact.plan().total_bytes();
+        let budget = goal.options.budget.unwrap_or(planned);
+        ensure!(
+            planned <= budget,
+            "cannot fit in {budget}; the artifact takes {planned}\n  compile it with this --budget"
+        );
+        Ok(Self::Earlier(artifact))
     }
 
     pub fn of_graphs(graphs: &[Graph], weights: &'a dyn Weights, goal: &Goal) -> Result<Self> {

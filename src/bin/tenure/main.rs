@@ -5,6 +5,8 @@ mod budget;
 mod commands;
 mod compiled;
 mod device;
+mod embedding;
+mod fingerprint;
 mod images;
 mod inputs;
 mod model;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde_json::from_str;
+use serde::de::DeserializeOwned;
 use tenure::data::hub::HubError;
 use tenure::data::{Interpolation, Preprocess};
 use tenure::{Artifact, ArtifactError, BUILTINS, Builtin, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
@@ -13,11 +13,13 @@ use crate::report::Usage;
 use crate::weights::{ChosenWeights, WeightArgs, WeightUse, fetch};
 
 /// The notes in which trained weights and artifacts keep, as JSON, how photos are prepared and what the classes are
-/// called; and in which an artifact keeps the names of its dimensions, and whether it may be a classifier.
+/// called; and in which an artifact keeps the names of its dimensions, whether it may be a classifier, and the
+/// fingerprint of its weights.
 pub const PREPROCESS_NOTE: &str = "tenure_preprocess_v1";
 pub const LABELS_NOTE: &str = "tenure_labels_v1";
 pub const INPUTS_NOTE: &str = "tenure_inputs_v1";
 pub const CLASSIFIER_NOTE: &str = "tenure_classifier_v1";
+pub const FINGERPRINT_NOTE: &str = "tenure_fingerprint_v1";
 
 #[derive(Args)]
 pub struct ModelArgs {
@@ -31,6 +33,8 @@ pub struct ModelArgs {
 }
 
 pub struct Model {
+    /// As the user gave it.
+    pub name: String,
     pub network: Network,
     pub weights: ChosenWeights,
     outputs: Vec<String>,
@@ -48,7 +52,7 @@ impl ModelArgs {
             Some(builtin) => (Network::Builtin(builtin), self.weights.for_builtin(builtin, weight_use)?),
             None => self.open_file(Path::new(&self.model))?,
         };
-        Ok(Model { network, weights, outputs: self.outputs.clone() })
+        Ok(Model { name: self.model.clone(), network, weights, outputs: self.outputs.clone() })
     }
 
     fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {
@@ -73,11 +77,21 @@ impl ModelArgs {
 }
 
 impl Model {
+    /// A built-in returns its pooled features, unless `--output` says otherwise.
+    pub fn with_features_by_default(mut self) -> Self {
+        if let (Network::Builtin(builtin), []) = (&self.network, &self.outputs[..]) {
+            self.outputs.extend(builtin.features().map(String::from));
+        }
+        self
+    }
+
     pub fn inputs(&self) -> Vec<InputSpec> {
         match &self.network {
             Network::Builtin(builtin) => vec![builtin.input()],
             Network::Onnx(model) => model.inputs().to_vec(),
-            Network::Artifact(artifact) => artifact_inputs(artifact),
+            Network::Artifact(artifact) => {
+                artifact_inputs(artifact, &self.note::<Vec<_>>(INPUTS_NOTE).unwrap_or_default())
+            }
         }
     }
 
@@ -105,7 +119,7 @@ impl Model {
 
     /// How the model's photos were prepared, where that is known.
     pub fn preprocess(&self) -> Result<Option<Preprocess>> {
-        let noted = self.note(PREPROCESS_NOTE).and_then(|json| from_str(json).ok());
+        let noted = self.note(PREPROCESS_NOTE);
         let (Network::Builtin(builtin), None) = (&self.network, &noted) else { return Ok(noted) };
         let other_recipe = self.weights.repository.as_deref().filter(|&it| Some(it) != builtin.pretrained);
         match other_recipe.map(|repository| fetch(repository, "config.json")) {
@@ -120,7 +134,7 @@ impl Model {
 
     /// The names of the classes, if it was trained with some.
     pub fn own_labels(&self) -> Option<Vec<String>> {
-        self.note(LABELS_NOTE).and_then(|json| from_str(json).ok())
+        self.note(LABELS_NOTE)
     }
 
     /// Its own, or else ImageNet's for 1,000 classes.
@@ -135,15 +149,16 @@ impl Model {
         match &self.network {
             Network::Builtin(builtin) => builtin.is_classifier() && self.outputs.is_empty(),
             Network::Onnx(_) => self.outputs.is_empty(),
-            Network::Artifact(_) => self.note(CLASSIFIER_NOTE) != Some("false"),
+            Network::Artifact(_) => self.note(CLASSIFIER_NOTE) != Some(false),
         }
     }
 
-    fn note(&self, key: &str) -> Option<&str> {
-        match &self.network {
+    pub fn note<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        let json = match &self.network {
             Network::Artifact(artifact) => artifact.note(key),
             _ => self.weights.checkpoint.as_ref()?.note(key),
-        }
+        };
+        serde_json::from_str(json?).ok()
     }
 
     fn output_names(&self) -> Vec<&str> {
@@ -152,8 +167,7 @@ impl Model {
 }
 
 /// The first plan's inputs. An axis that may have another size is named as in the source model.
-fn artifact_inputs(artifact: &Artifact) -> Vec<InputSpec> {
-    let sources: Vec<InputSpec> = artifact.note(INPUTS_NOTE).and_then(|json| from_str(json).ok()).unwrap_or_default();
+fn artifact_inputs(artifact: &Artifact, sources: &[InputSpec]) -> Vec<InputSpec> {
     let (manifest, first) = (artifact.manifest(), artifact.plan());
     let mut specs =
         Vec::from_iter(first.inputs.iter().map(|port| InputSpec::fixed(&port.name, &first[port.tensor].ty)));

@@ -25,6 +25,12 @@ pub fn counter(message: &str, total: usize) -> ProgressBar {
     bar
 }
 
+pub fn photo_counter(total: usize) -> ProgressBar {
+    let bar = styled("{spinner} {msg} {wide_bar} {pos}/{len}, {per_sec:1}, {eta} left", "embedding");
+    bar.set_length(total as u64);
+    bar
+}
+
 pub fn download(message: &str) -> ProgressBar {
     styled("{spinner} {msg} {wide_bar} {bytes}/{total_bytes}, {eta} left", message)
 }

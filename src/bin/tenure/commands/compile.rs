@@ -7,8 +7,9 @@ use tenure::data::write_atomically;
 use tenure::{Artifact, Bytes, Rows};
 
 use crate::device::DeviceArgs;
+use crate::fingerprint::fingerprint;
 use crate::images::ImageArgs;
-use crate::model::{CLASSIFIER_NOTE, INPUTS_NOTE, LABELS_NOTE, ModelArgs, PREPROCESS_NOTE};
+use crate::model::{CLASSIFIER_NOTE, FINGERPRINT_NOTE, INPUTS_NOTE, LABELS_NOTE, ModelArgs, PREPROCESS_NOTE};
 use crate::report::Report;
 use crate::shapes::ShapeArgs;
 use crate::terminal;
@@ -50,6 +51,7 @@ pub fn execute(args: Args) -> Result<Report> {
         (LABELS_NOTE, json!(model.own_labels())),
         (INPUTS_NOTE, json!(specs)),
         (CLASSIFIER_NOTE, json!(model.may_classify())),
+        (FINGERPRINT_NOTE, json!(fingerprint(&model, Some(&graphs[0]))?)),
     ];
     let notes = notes.map(|(key, value)| (key, value.to_string()));
     write_atomically(&args.out, |file| {

@@ -2,6 +2,7 @@ mod bench;
 mod check;
 mod compile;
 mod devices;
+mod embed;
 mod inspect;
 mod plan;
 mod run;
@@ -13,6 +14,8 @@ use crate::report::Report;
 pub enum Command {
     /// Run a model on photos or .npy files
     Run(run::Args),
+    /// Store the features of every photo in a folder; a rerun continues where it stopped
+    Embed(embed::Args),
     /// Train a model, with evaluations and checkpoints
     Train(train::Args),
     /// Show the memory that a model will take; needs no device and no download
@@ -33,6 +36,7 @@ impl Command {
     pub fn execute(self) -> anyhow::Result<Report> {
         match self {
             Self::Run(args) => run::execute(args),
+            Self::Embed(args) => embed::execute(args),
             Self::Train(args) => train::execute(args),
             Self::Plan(args) => plan::execute(args),
             Self::Compile(args) => compile::execute(args),

@@ -1,0 +1,5 @@
+//! The parts of `tenure embed`.
+
+pub mod encoder;
+pub mod job;
+pub mod shard;
