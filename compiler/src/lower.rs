@@ -56,7 +56,7 @@ pub(crate) fn lower(
         Ok(graph)
     };
     // Pieces come first, since the blocks of a long sum would straddle them. Its partial sums may need more.
-    let graph = in_pieces(graph.clone())?;
+    let graph = in_pieces(cut::attend_in_blocks(graph)?)?;
     let graph = in_pieces(passes::prune(&passes::split_long_sums(&graph, target)?)?)?;
 
     let ports = Ports::new(&graph, largest_port);

@@ -70,6 +70,7 @@ fn scalar<'t>(
         (Func::Log, _) => g / a,
         (Func::Sin, _) => g * a.cos(),
         (Func::Cos, _) => -g * a.sin(),
+        (Func::Atan, _) => g / (a * a + 1.0),
         (Func::Tanh, _) => g * (1.0 - y * y),
         (Func::Sigmoid, _) => g * y * (1.0 - y),
         (Func::Erf, _) => g * (-a * a).exp() * FRAC_2_SQRT_PI,
@@ -86,7 +87,8 @@ fn scalar<'t>(
         (Func::Select, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
         (Func::Floor | Func::Ceil | Func::Round | Func::Detach, _) => return None,
-        (Func::Equal | Func::Less | Func::LessEqual | Func::Hash | Func::BitAnd, _) => return None,
+        (Func::Equal | Func::Less | Func::LessEqual | Func::Hash, _) => return None,
+        (Func::BitAnd | Func::BitXor | Func::Reinterpret, _) => return None,
     })
 }
 

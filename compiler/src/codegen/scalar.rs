@@ -52,6 +52,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
             helpers.insert("sine");
             format!("sine({}, {})", operands[0], i32::from(func == Func::Cos))
         }
+        Func::Atan => builtin("atan"),
         Func::Tanh => helper("hyperbolic_tangent"),
         Func::Sigmoid => helper("sigmoid"),
         Func::Erf => helper("erf"),
@@ -64,6 +65,8 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
         Func::Detach => operands[0].clone(),
         Func::BitAnd => infix("&"),
+        Func::BitXor => infix("^"),
+        Func::Reinterpret => builtin(&format!("bitcast<{}>", name(to))),
         Func::Hash => helper("hash"),
         Func::Pow => helper("power"),
         Func::Max if to == DType::Bool => infix("|"),

@@ -4,6 +4,7 @@
 //! ranges of its operands. On those rest [`pieces`], which stores every part, and [`split`], which runs many layers on
 //! one part at a time: chunks along the batch, and tiles along any other axis.
 
+mod attention;
 mod chunk;
 mod link;
 mod part;
@@ -11,6 +12,7 @@ mod pieces;
 mod split;
 mod tile;
 
+pub(crate) use attention::attend_in_blocks;
 pub(crate) use chunk::Chunking;
 pub(crate) use link::{Cut, Link};
 pub(crate) use part::resized;

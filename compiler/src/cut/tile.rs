@@ -45,7 +45,7 @@ pub(crate) fn tile(graph: &Graph, room: Bytes) -> Result<(Graph, Vec<Measure>), 
     Ok((prune(&tiled)?, measures))
 }
 
-fn build(split: &Split<'_>, rebuild: &mut Rebuild<'_>, count: usize) {
+pub(super) fn build(split: &Split<'_>, rebuild: &mut Rebuild<'_>, count: usize) {
     let (graph, sinks) = (split.graph, split.passes().concat());
     split.prepare(rebuild, &sinks);
     let tile = |number: usize| {

@@ -175,25 +175,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
 
     /// `func`, as a step of computing the node `id`.
     pub fn apply(&mut self, id: NodeId, func: Func, operands: Vec<ExprId>) -> ExprId {
-        self.check_range(id, func, self.exprs.dtype(operands[0]));
         self.exprs.push(Expr::Apply(func, operands), self.graph[id].ty.dtype)
-    }
-
-    /// Refuses what could wrap around in the device's 32 bits although the node's own type would not.
-    pub fn check_range(&mut self, id: NodeId, func: Func, from: DType) {
-        let to = self.graph[id].ty.dtype;
-        let is_signed = matches!(from, DType::I8 | DType::I16 | DType::I32 | DType::I64);
-        let can_overflow = match func {
-            Func::Cast(_) => from.is_float() || is_signed && to != DType::I64,
-            _ => matches!(func, Func::Neg | Func::Abs | Func::Add | Func::Sub | Func::Mul),
-        };
-        if to.is_wide_integer() && can_overflow {
-            let op = Op::Map(func);
-            self.refuse(
-                id,
-                format!("{op} on {to} at run time could pass the device's 32 bits; use i32 or a float there"),
-            );
-        }
     }
 
     fn refuse(&mut self, id: NodeId, cause: String) {

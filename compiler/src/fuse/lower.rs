@@ -99,7 +99,6 @@ impl Lowering<'_, '_> {
             }
             _ => (Reduction::Sum, super::product::terms_per_element(graph, id), false),
         };
-        self.check_range(id, kind.func(), node.ty.dtype);
         let layout = layouts[id.0];
         let is_unrolled = length <= LONGEST_UNROLLED;
         let has_vectors = layout.fastest_axis(shape).is_some_and(|axis| shape[axis] % 4 == 0);

@@ -11,6 +11,7 @@ pub(super) fn map(func: Func, operands: &[&Array], ty: &Type) -> Result<Array, S
     Ok(match func {
         Func::Cast(to) => a.cast(to),
         Func::Detach => a.clone(),
+        Func::Reinterpret => Array::from_le_bytes(ty.clone(), &a.to_le_bytes()).map_err(|error| error.to_string())?,
         Func::Select => {
             let pick = |index| if a.get(index) == Scalar::Int(0) { b.get(index) } else { operands[1].get(index) };
             Array::from_scalars(ty.clone(), elements.map(pick))
@@ -50,6 +51,7 @@ fn float(func: Func, a: f64, b: f64) -> f64 {
         Func::Log => libm::log(a),
         Func::Sin => libm::sin(a),
         Func::Cos => libm::cos(a),
+        Func::Atan => libm::atan(a),
         Func::Tanh => libm::tanh(a),
         Func::Sigmoid => 1.0 / (1.0 + libm::exp(-a)),
         Func::Erf => libm::erf(a),
@@ -79,6 +81,7 @@ fn int(func: Func, dtype: DType, a: i64, b: i64) -> Result<i64, String> {
         Func::Max => a.max(b),
         Func::Min => a.min(b),
         Func::BitAnd => a & b,
+        Func::BitXor => a ^ b,
         Func::Hash => (mix(mix(a as u32) ^ b as u32) >> 1).into(),
         _ => unreachable!("the verifier allows {func:?} on floats only"),
     }))

@@ -97,9 +97,14 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
     use Func::*;
     match (func, operands) {
         (Cast(to), [_]) => Some(to),
-        (Detach, &[x]) | (Hash | BitAnd, &[x @ DType::I32, DType::I32]) => Some(x),
+        (Detach, &[x]) | (Hash, &[x @ DType::I32, DType::I32]) => Some(x),
+        (BitAnd | BitXor, &[a, b]) if a == b && !a.is_float() && a != DType::Bool => Some(a),
+        (Reinterpret, [DType::F32]) => Some(DType::I32),
+        (Reinterpret, [DType::I32]) => Some(DType::F32),
         (Neg | Abs, &[x]) if x != DType::Bool => Some(x),
-        (Floor | Ceil | Round | Sqrt | Exp | Log | Sin | Cos | Tanh | Sigmoid | Erf, &[x]) if x.is_float() => Some(x),
+        (Floor | Ceil | Round | Sqrt | Exp | Log | Sin | Cos | Atan | Tanh | Sigmoid | Erf, &[x]) if x.is_float() => {
+            Some(x)
+        }
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),
         (Pow, &[a, b]) if a == b && a.is_float() => Some(a),
         (Max | Min, &[a, b]) | (Select, &[DType::Bool, a, b]) if a == b => Some(a),

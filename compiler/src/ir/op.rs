@@ -151,6 +151,7 @@ pub enum Func {
     Log,
     Sin,
     Cos,
+    Atan,
     Tanh,
     Sigmoid,
     Erf,
@@ -177,6 +178,9 @@ pub enum Func {
     /// 31 well-mixed bits of two `i32`s.
     Hash,
     BitAnd,
+    BitXor,
+    /// The same 32 bits, from `f32` to `i32` or back.
+    Reinterpret,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

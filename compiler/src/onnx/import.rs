@@ -1,11 +1,12 @@
 //! Traces the nodes of a model that its requested outputs need.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use super::node::{Fault, Node};
-use super::{ImportError, Model, layer_of, ops, proto, tensor, unsupported_among};
-use crate::ir::{Batching, Op, Parameter, UnknownLayer, ValueNumbers};
-use crate::{Dim, Graph, Init, InputSpec, Shapes, Tensor, Tracer};
+use super::node::Fault;
+use super::scope::{Scope, Value};
+use super::{ImportError, Model, layer_of, proto, unsupported_among};
+use crate::ir::{Batching, UnknownLayer, ValueNumbers};
+use crate::{Dim, Graph, InputSpec, Shapes, Tracer};
 
 impl Model {
     /// The graph for these shapes. It returns the named tensors, or with none the model's own outputs. A file with a
@@ -59,7 +60,7 @@ impl Model {
     fn trace(&self, shapes: &Shapes, specs: &[InputSpec], outputs: &[&str]) -> Result<Graph, ImportError> {
         let outputs: Vec<&str> = if outputs.is_empty() { self.outputs().collect() } else { outputs.to_vec() };
         let nodes = self.nodes_for(&outputs);
-        let unsupported = unsupported_among(nodes.iter().copied());
+        let unsupported = unsupported_among(&nodes);
         if !unsupported.is_empty() {
             return Err(ImportError::Unsupported(unsupported));
         }
@@ -67,21 +68,21 @@ impl Model {
         let mut compiled_in: HashSet<String> = HashSet::new();
         loop {
             let tracer = Tracer::new();
-            let initializers = self.graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
-            let mut scope = Scope { model: self, tracer: &tracer, initializers, values: HashMap::new() };
+            let mut scope = Scope::new(self, &tracer);
             for (spec, ty) in self.inputs.iter().zip(&types) {
                 let value = match shapes.array(&spec.name).filter(|_| compiled_in.contains(&spec.name)) {
                     Some(array) => tracer.constant(array.cast(spec.dtype)),
                     None => tracer.typed_input(&spec.name, ty.clone()),
                 };
-                scope.values.insert(&spec.name, value);
+                scope.define(&spec.name, Value::Tensor(value));
             }
             tracer.status()?;
             match nodes.iter().try_for_each(|&node| scope.trace(node).map_err(|fault| (node, fault))) {
                 Ok(()) => {
                     for name in outputs {
-                        let value = scope.value(name).map_err(|cause| invalid(format!("`{name}`"), cause))?;
-                        tracer.output(name, value.ok_or_else(|| UnknownLayer(name.into()))?);
+                        let invalid = |fault: Fault| invalid(format!("`{name}`"), fault.to_string());
+                        let value = scope.value(name).map_err(invalid)?.ok_or_else(|| UnknownLayer(name.into()))?;
+                        tracer.output(name, value.tensor().map_err(invalid)?);
                     }
                     let batched = self
                         .inputs
@@ -90,7 +91,9 @@ impl Model {
                     let batching = Batching::Inputs(batched.map(|spec| spec.name.clone()).collect());
                     return Ok(Graph { batching, ..tracer.finish()? });
                 }
-                Err((_, Fault::NeedsInputs(names))) if names.iter().all(|name| shapes.array(name).is_some()) => {
+                Err((_, Fault::NeedsInputs(names)))
+                    if !names.is_empty() && names.iter().all(|name| shapes.array(name).is_some()) =>
+                {
                     compiled_in.extend(names);
                 }
                 Err((node, fault)) => {
@@ -105,7 +108,10 @@ impl Model {
         let mut nodes = Vec::new();
         for node in self.graph.nodes.iter().rev() {
             if node.outputs.iter().any(|name| !name.is_empty() && needed.contains(name.as_str())) {
-                needed.extend(node.inputs.iter().map(String::as_str));
+                for inner in node.with_nested() {
+                    let results = inner.attributes.iter().filter_map(|it| it.graph.as_ref()).flat_map(|it| &it.outputs);
+                    needed.extend(inner.inputs.iter().chain(results.map(|it| &it.name)).map(String::as_str));
+                }
                 nodes.push(node);
             }
         }
@@ -116,45 +122,4 @@ impl Model {
 
 fn invalid(place: String, cause: String) -> ImportError {
     ImportError::Invalid { place, cause }
-}
-
-/// The tensors that have a name so far.
-struct Scope<'t> {
-    model: &'t Model,
-    tracer: &'t Tracer,
-    initializers: HashMap<&'t str, &'t proto::Tensor>,
-    values: HashMap<&'t str, Tensor<'t>>,
-}
-
-impl<'t> Scope<'t> {
-    fn trace(&mut self, proto: &'t proto::Node) -> Result<(), Fault> {
-        self.tracer.enter(layer_of(proto).into());
-        let mut operand = |name: &String| match name.as_str() {
-            "" => Ok(None),
-            _ => self.value(name)?.map(Some).ok_or_else(|| format!("no earlier node computes its input `{name}`")),
-        };
-        let operands = proto.inputs.iter().map(&mut operand).collect::<Result<_, String>>()?;
-        let node = Node::new(proto, self.model, self.tracer, operands);
-        let first = ops::find(proto).ok_or("the operator is not supported")?(&node);
-        self.tracer.status().map_err(|error| error.cause)?;
-        let results = node.finish(first?)?;
-        self.values.extend(proto.outputs.iter().map(String::as_str).zip(results));
-        Ok(())
-    }
-
-    /// An initialiser is read when it is first needed.
-    fn value(&mut self, name: &str) -> Result<Option<Tensor<'t>>, String> {
-        if let Some((name, stored)) = self.initializers.remove_entry(name) {
-            let array = tensor::decode(stored, &self.model.folder).map_err(|cause| format!("`{name}`: {cause}"))?;
-            let value = if array.dtype().is_float() && !array.shape().is_empty() {
-                let kind = self.model.kind_of(name, &array);
-                let parameter = Parameter::new(name, array.ty().clone(), Init::Given(array), kind);
-                self.tracer.parameter(Op::Weight, parameter)
-            } else {
-                self.tracer.constant(array)
-            };
-            self.values.insert(name, value);
-        }
-        Ok(self.values.get(name).copied())
-    }
 }

@@ -1,9 +1,11 @@
 //! ONNX import. Each operator is a short function over the tracing API, so it needs no kernel of its own.
 
+mod functions;
 mod import;
 mod node;
 mod ops;
 mod proto;
+mod scope;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -17,12 +19,13 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use prost::bytes::Bytes;
 
+pub use self::ops::operators;
 use crate::ir::UnknownLayer;
 use crate::shape::join;
 use crate::{Array, Dim, InputError, InputSpec, TraceError};
 
-/// Earlier versions broadcast by other rules, and later ones may mean anything.
-const OPSETS: RangeInclusive<i64> = 7..=27;
+/// Later versions may mean anything.
+const OPSETS: RangeInclusive<i64> = 1..=27;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -31,8 +34,9 @@ pub enum ImportError {
     File { path: PathBuf, cause: String },
     #[error(
         "the model uses operators that are not supported:\n  {}\n\
-         export it without them, or stop before them with --output LAYER",
-        join(.0, "\n  ")
+         export it without them{}",
+        join(.0, "\n  "),
+        .0.first().and_then(|it| it.computed_input.as_ref()).map_or(String::new(), |it| format!(", or stop before them with --output {it}"))
     )]
     Unsupported(Vec<Unsupported>),
     #[error(
@@ -55,14 +59,17 @@ pub struct Unsupported {
     pub operator: String,
     pub uses: usize,
     pub first_layer: String,
+    /// What its first use reads, unless that is only inputs and weights.
+    pub computed_input: Option<String>,
 }
 
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.uses {
-            1 => write!(f, "{}, in `{}`", self.operator, self.first_layer),
-            uses => write!(f, "{}, in `{}` and {} more", self.operator, self.first_layer, uses - 1),
+        write!(f, "{}, in `{}`", self.operator, self.first_layer)?;
+        if self.uses > 1 {
+            write!(f, " and {} more", self.uses - 1)?;
         }
+        ops::reason_against(&self.operator).map_or(Ok(()), |reason| write!(f, " ({reason})"))
     }
 }
 
@@ -82,8 +89,13 @@ impl Model {
     fn parse(bytes: Bytes, folder: &Path) -> Result<Self, String> {
         let advice = "it is cut short or no ONNX model; write one with torch.onnx.export";
         let model = proto::Model::decode(bytes).map_err(|_| advice)?;
-        let graph = model.graph.filter(|_| !model.opsets.is_empty()).ok_or(advice)?;
-        let standard = model.opsets.iter().find(|opset| is_standard(&opset.domain));
+        let mut graph = model.graph.filter(|_| !model.opsets.is_empty()).ok_or(advice)?;
+        functions::inline(&mut graph, &model.functions)?;
+        let standard = model
+            .opsets
+            .iter()
+            .chain(model.functions.iter().flat_map(|it| &it.opsets))
+            .find(|opset| is_standard(&opset.domain));
         let opset = standard.map_or(*OPSETS.end(), |opset| opset.version);
         if !OPSETS.contains(&opset) {
             let (first, last) = OPSETS.into_inner();
@@ -111,7 +123,13 @@ impl Model {
     }
 
     pub fn unsupported(&self) -> Vec<Unsupported> {
-        unsupported_among(&self.graph.nodes)
+        unsupported_among(&Vec::from_iter(&self.graph.nodes))
+    }
+
+    /// Whether an input or a weight is `f64`, which is computed in `f32`.
+    pub fn has_doubles(&self) -> bool {
+        let weights = self.graph.initializers.iter().filter_map(|stored| tensor::dtype(stored.element.into()).ok());
+        self.inputs.iter().map(|spec| spec.dtype).chain(weights).any(|dtype| dtype == crate::DType::F64)
     }
 }
 
@@ -148,14 +166,21 @@ fn layer_of(node: &proto::Node) -> &str {
     node.outputs.iter().find(|name| !name.is_empty()).unwrap_or(&node.op_type)
 }
 
-fn unsupported_among<'a>(nodes: impl IntoIterator<Item = &'a proto::Node>) -> Vec<Unsupported> {
+fn unsupported_among(nodes: &[&proto::Node]) -> Vec<Unsupported> {
     let mut found: Vec<Unsupported> = Vec::new();
-    for node in nodes.into_iter().filter(|node| ops::find(node).is_none()) {
-        let domain = if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
-        let operator = domain + &node.op_type;
-        match found.iter_mut().find(|known| known.operator == operator) {
-            Some(known) => known.uses += 1,
-            None => found.push(Unsupported { operator, uses: 1, first_layer: layer_of(node).into() }),
+    let is_computed =
+        |name: &&String| nodes.iter().any(|node| node.op_type != "Constant" && node.outputs.contains(name));
+    for outer in nodes {
+        for node in outer.with_nested().into_iter().filter(|node| ops::find(node).is_none()) {
+            let domain = if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
+            let operator = domain + &node.op_type;
+            match found.iter_mut().find(|known| known.operator == operator) {
+                Some(known) => known.uses += 1,
+                None => {
+                    let computed_input = outer.inputs.iter().filter(|name| !name.is_empty()).find(is_computed).cloned();
+                    found.push(Unsupported { operator, uses: 1, first_layer: layer_of(outer).into(), computed_input });
+                }
+            }
         }
     }
     found

@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 
 use super::proto::{self, Kind};
+use super::scope::Value;
 use super::{Model, tensor};
 use crate::shape::{MAX_ELEMENTS, join};
-use crate::{Array, Tensor, Tracer};
+use crate::{Array, DType, Scalar, Tensor, Tracer};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -40,25 +41,21 @@ pub(super) struct Node<'t> {
     pub opset: i64,
     proto: &'t proto::Node,
     model: &'t Model,
-    operands: Vec<Option<Tensor<'t>>>,
+    pub operands: Vec<Value<'t>>,
     read: RefCell<HashSet<&'static str>>,
     later_results: RefCell<Vec<Tensor<'t>>>,
 }
 
 impl<'t> Node<'t> {
-    pub fn new(
-        proto: &'t proto::Node,
-        model: &'t Model,
-        tracer: &'t Tracer,
-        operands: Vec<Option<Tensor<'t>>>,
-    ) -> Self {
+    pub fn new(proto: &'t proto::Node, model: &'t Model, tracer: &'t Tracer, operands: Vec<Value<'t>>) -> Self {
         let (read, later_results) = Default::default();
         Self { tracer, opset: model.opset, proto, model, operands, read, later_results }
     }
 
     /// All results, once it is certain that the operator did all that the node asks for.
-    pub fn finish(self, first: Tensor<'t>) -> Result<Vec<Tensor<'t>>> {
-        let (read, results) = (self.read.take(), [vec![first], self.later_results.take()].concat());
+    pub fn finish(self, mut results: Vec<Value<'t>>) -> Result<Vec<Value<'t>>> {
+        results.extend(self.later_results.take().into_iter().map(Value::Tensor));
+        let read = self.read.take();
         if let Some(unread) = self.proto.attributes.iter().find(|attribute| !read.contains(attribute.name.as_str())) {
             return Err(format!("the attribute `{}` is not supported", unread.name).into());
         }
@@ -82,7 +79,28 @@ impl<'t> Node<'t> {
     }
 
     pub fn optional(&self, position: usize) -> Option<Tensor<'t>> {
-        self.operands.get(position).copied().flatten()
+        self.operands.get(position)?.tensor().ok()
+    }
+
+    pub fn value(&self, position: usize) -> Value<'t> {
+        self.operands.get(position).cloned().unwrap_or(Value::Absent)
+    }
+
+    /// An input that must have `N` axes, with their sizes.
+    pub fn ranked<const N: usize>(&self, position: usize) -> Result<(Tensor<'t>, [usize; N])> {
+        let input = self.input(position)?;
+        let shape =
+            input.shape().try_into().map_err(|_| format!("input {position} is {}, but needs {N} axes", input.ty()))?;
+        Ok((input, shape))
+    }
+
+    /// An input of `[batch, channels, ...]`, with the sizes of those and of its other axes.
+    pub fn image(&self, position: usize) -> Result<(Tensor<'t>, [usize; 2], Vec<usize>)> {
+        let input = self.input(position)?;
+        match &input.shape()[..] {
+            [batch, channels, image @ ..] if !image.is_empty() => Ok((input, [*batch, *channels], image.to_vec())),
+            _ => Err(format!("input {position} is {}, but needs a batch, channels and more axes", input.ty()).into()),
+        }
     }
 
     /// One or more.
@@ -92,13 +110,15 @@ impl<'t> Node<'t> {
 
     /// The elements of an input that decides a shape, an axis or a mode.
     pub fn known(&self, position: usize) -> Result<Option<Array>> {
-        let Some(input) = self.optional(position) else { return Ok(None) };
-        input.value().map(Some).ok_or_else(|| {
-            let graph = self.tracer.graph();
-            let sources = graph.ancestors([input.id]);
-            let inputs = graph.inputs().iter().filter(|input| sources.contains(&input.node));
-            Fault::NeedsInputs(inputs.map(|input| input.name.clone()).collect())
-        })
+        self.optional(position).map(known).transpose()
+    }
+
+    pub fn known_number(&self, position: usize) -> Result<Option<f64>> {
+        Ok(self.known(position)?.and_then(|array| array.scalars().next()).map(Scalar::to_f64))
+    }
+
+    pub fn required_ints(&self, name: &'static str, position: usize) -> Result<Vec<i64>> {
+        self.ints_or_input(name, position)?.ok_or_else(|| format!("`{name}` is missing").into())
     }
 
     /// The integers that older opsets give as the attribute `name`, and newer ones as an input.
@@ -147,6 +167,30 @@ impl<'t> Node<'t> {
         Ok(stored.map(|stored| tensor::decode(stored, &self.model.folder)).transpose()?)
     }
 
+    /// An attribute that counts something, and so is at least 1.
+    pub fn count(&self, name: &'static str, default: Option<usize>) -> Result<usize> {
+        let count = self.optional_int(name)?.map(size).transpose()?.or(default).filter(|&count| count > 0);
+        count.ok_or_else(|| format!("`{name}` must be given, and be at least 1").into())
+    }
+
+    pub fn dtype(&self, name: &'static str, default: DType) -> Result<DType> {
+        Ok(self.optional_int(name)?.filter(|&code| code != 0).map_or(Ok(default), tensor::dtype)?)
+    }
+
+    pub fn text(&self, name: &'static str) -> Result<Option<String>> {
+        Ok(self.attribute(name, Kind::Text)?.map(|attribute| String::from_utf8_lossy(&attribute.text).into()))
+    }
+
+    pub fn texts(&self, name: &'static str) -> Result<Option<Vec<String>>> {
+        let decoded =
+            |it: &proto::Attribute| it.texts.iter().map(|text| String::from_utf8_lossy(text).into()).collect();
+        Ok(self.attribute(name, Kind::Texts)?.map(decoded))
+    }
+
+    pub fn graph(&self, name: &'static str) -> Result<&'t proto::Graph> {
+        self.attribute(name, Kind::Graph)?.and_then(|it| it.graph.as_ref()).ok_or(format!("`{name}` is missing").into())
+    }
+
     /// One of the supported `choices`, of which the first is the default.
     pub fn choice(&self, name: &'static str, choices: &[&'static str]) -> Result<&'static str> {
         let Some(attribute) = self.attribute(name, Kind::Text)? else { return Ok(choices[0]) };
@@ -161,13 +205,30 @@ impl<'t> Node<'t> {
         position(self.int("axis", default)?, rank)
     }
 
-    fn attribute(&self, name: &'static str, kind: Kind) -> Result<Option<&proto::Attribute>> {
+    fn attribute(&self, name: &'static str, kind: Kind) -> Result<Option<&'t proto::Attribute>> {
         self.ignore(&[name]);
         match self.proto.attributes.iter().find(|attribute| attribute.name == name) {
             Some(other) if other.kind != kind as i32 => Err(format!("the attribute `{name}` is no {kind:?}").into()),
             found => Ok(found),
         }
     }
+}
+
+/// The elements of a tensor that decides a shape, an axis or a mode.
+pub(super) fn known(x: Tensor<'_>) -> Result<Array> {
+    x.value().ok_or_else(|| {
+        let graph = x.tracer().graph();
+        let sources = graph.ancestors([x.id]);
+        let inputs = graph.inputs().iter().filter(|input| sources.contains(&input.node));
+        Fault::NeedsInputs(inputs.map(|input| input.name.clone()).collect())
+    })
+}
+
+/// How many times a loop is written out.
+pub(super) fn steps(count: usize) -> Result<usize> {
+    const MOST_STEPS: usize = 4096;
+    let refusal = || format!("{count} steps are above the limit of {MOST_STEPS}; run the sequence in parts").into();
+    (count <= MOST_STEPS).then_some(count).ok_or_else(refusal)
 }
 
 /// An axis among `rank`; a negative one counts from the end.

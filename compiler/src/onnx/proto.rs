@@ -9,6 +9,28 @@ pub(super) struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -43,6 +65,16 @@ pub(super) struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
+}
+
+impl Node {
+    /// The node, and all those in its branches and bodies.
+    pub fn with_nested(&self) -> Vec<&Self> {
+        let graphs = self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref());
+        [self].into_iter().chain(graphs.flat_map(|graph| &graph.nodes).flat_map(Self::with_nested)).collect()
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,12 +89,19 @@ pub(super) struct Attribute {
     pub text: Vec<u8>,
     #[prost(message, optional, tag = "5")]
     pub tensor: Option<Tensor>,
+    #[prost(message, optional, tag = "6")]
+    pub graph: Option<Graph>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub texts: Vec<Vec<u8>>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// Inside a function, the caller's attribute that gives the value.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
 /// The values of [`Attribute::kind`].
@@ -72,8 +111,10 @@ pub(super) enum Kind {
     Int = 2,
     Text = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
+    Texts = 8,
 }
 
 #[derive(Clone, PartialEq, Message)]

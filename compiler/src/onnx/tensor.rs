@@ -23,6 +23,7 @@ pub(super) fn dtype(code: i64) -> Result<DType, String> {
         12 => DType::U32,
         13 => DType::U64,
         16 => DType::BF16,
+        8 => return Err("strings are not supported; tokenise before the model".into()),
         _ => return Err(format!("ONNX's element type {code} is not supported; use a float, integer or bool type")),
     })
 }

@@ -27,7 +27,12 @@ fn graph(nodes: Vec<proto::Node>) -> proto::Graph {
 }
 
 fn encoded(graph: proto::Graph, version: i64) -> Vec<u8> {
-    proto::Model { graph: Some(graph), opsets: vec![proto::Opset { domain: String::new(), version }] }.encode_to_vec()
+    proto::Model {
+        graph: Some(graph),
+        opsets: vec![proto::Opset { domain: String::new(), version }],
+        ..Default::default()
+    }
+    .encode_to_vec()
 }
 
 fn model(graph: proto::Graph) -> Model {
@@ -40,13 +45,17 @@ fn error(graph: proto::Graph) -> String {
 
 fn with_unsupported_tail() -> proto::Graph {
     let custom = proto::Node { domain: "com.example".into(), ..node("Relu", &["c"], "y") };
-    graph(vec![node("Neg", &["x"], "a"), node("Det", &["a"], "b"), node("Det", &["b"], "c"), custom])
+    graph(vec![node("Neg", &["x"], "a"), node("NonZero", &["a"], "b"), node("NonZero", &["b"], "c"), custom])
 }
 
 #[test]
 fn one_error_lists_every_unsupported_operator() {
     let message = error(with_unsupported_tail());
-    assert!(message.contains("Det, in `b` and 1 more\n  com.example.Relu, in `y`"), "{message}");
+    assert!(
+        message.contains("NonZero, in `b` and 1 more (its shape depends on its data)\n  com.example.Relu, in `y`"),
+        "{message}"
+    );
+    assert!(message.ends_with("--output a"), "{message}");
 }
 
 #[test]
@@ -92,5 +101,5 @@ fn a_cut_file_or_a_foreign_opset_is_refused() {
     let bytes = encoded(graph(vec![node("Relu", &["x"], "y")]), 18);
     let refusal = |bytes: Vec<u8>| Model::parse(bytes.into(), Path::new("")).err().unwrap();
     assert!((0..bytes.len()).all(|length| refusal(bytes[..length].to_vec()).contains("cut short")));
-    assert!(refusal(encoded(graph(Vec::new()), 6)).contains("opset 6"));
+    assert!(refusal(encoded(graph(Vec::new()), 28)).contains("opset 28"));
 }

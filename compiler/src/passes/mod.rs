@@ -7,6 +7,7 @@ mod masks;
 mod rebuild;
 mod rows;
 mod share;
+mod wide;
 
 pub(crate) use layout::{Layout, choose_layouts};
 pub(crate) use long_sums::split_long_sums;
@@ -29,6 +30,7 @@ pub(crate) fn prepare(graphs: &[Graph]) -> Result<Vec<Graph>, CompileError> {
 
 pub(crate) fn simplify(graph: &Graph) -> Result<Graph, TraceError> {
     let graph = drop_markers(graph)?;
+    let graph = wide::check_wide_integers(&graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
     copy_returned_slots(prune(&graph)?)
 }

@@ -20,11 +20,11 @@ impl<'t> Rebuild<'t> {
         rebuild.map(rebuild.interface(), |_, _| None);
         tracer.status()?;
         let new = |id: NodeId| rebuild.value(id).id;
-        let renamed = |list: &[Named]| list.iter().map(|it| Named { node: new(it.node), ..it.clone() }).collect();
+        let renamed = |list: &[Named]| Vec::from_iter(list.iter().map(|it| Named { node: new(it.node), ..it.clone() }));
         tracer.edit(|rebuilt| {
             rebuilt.inputs = renamed(&old.inputs);
             rebuilt.outputs = renamed(&old.outputs);
-            rebuilt.requirements = renamed(&old.requirements);
+            rebuilt.requirements.splice(..0, renamed(&old.requirements));
             rebuilt.commits =
                 old.commits.iter().map(|it| Commit { slot: new(it.slot), value: new(it.value) }).collect();
         });

@@ -48,7 +48,7 @@ macro_rules! functions {
 impl<'t> Tensor<'t> {
     functions!(
         abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, log: Log, sin: Sin, cos: Cos,
-        tanh: Tanh, sigmoid: Sigmoid, erf: Erf, detach: Detach;
+        atan: Atan, tanh: Tanh, sigmoid: Sigmoid, erf: Erf, detach: Detach;
         maximum: Max, minimum: Min, equal: Equal, less: Less, less_equal: LessEqual
     );
 
@@ -82,6 +82,16 @@ impl<'t> Tensor<'t> {
     /// A tensor of this one's type and shape, full of `value`.
     pub fn full_like(self, value: f32) -> Self {
         value.beside(self).broadcast_to(self.shape())
+    }
+
+    /// By its bits, since a driver may assume that `x == x`.
+    pub fn is_nan(self) -> Self {
+        if !self.dtype().is_float() {
+            return !self.equal(self);
+        }
+        let magnitude =
+            self.cast(DType::F32).map(Func::Reinterpret, &[]).map(Func::BitAnd, &[self.tracer.int(i32::MAX)]);
+        magnitude.greater(self.tracer.int(f32::INFINITY.to_bits() as i32))
     }
 
     pub fn cast(self, dtype: DType) -> Self {

@@ -17,6 +17,7 @@
 
 mod adjoint;
 mod elementwise;
+mod indexing;
 mod loss;
 mod movement;
 mod nn;
@@ -134,6 +135,14 @@ impl Tracer {
 
     pub fn scalar(&self, dtype: DType, value: Scalar) -> Tensor<'_> {
         self.constant(Array::scalar(dtype, value))
+    }
+
+    /// An `i32` scalar.
+    pub(crate) fn int(&self, value: impl TryInto<i32>) -> Tensor<'_> {
+        match value.try_into() {
+            Ok(value) => self.scalar(DType::I32, Scalar::Int(value.into())),
+            Err(_) => self.fail("a position is beyond 32 bits"),
+        }
     }
 
     /// A constant `i64` vector.

@@ -1,7 +1,6 @@
 //! Operations that rearrange elements.
 
 use super::{Operand, Tensor, Tracer};
-use crate::DType;
 use crate::ir::Op;
 use crate::shape::with;
 
@@ -11,6 +10,11 @@ impl Tracer {
             Some(first) => first.along(axis, |axis| self.push(Op::Concat { axis }, parts)),
             None => self.fail("concat needs at least one tensor"),
         }
+    }
+
+    /// Joins the parts along a new axis.
+    pub fn stack<'t>(&'t self, parts: &[Tensor<'t>], axis: isize) -> Tensor<'t> {
+        self.concat(&Vec::from_iter(parts.iter().map(|part| part.unsqueeze(axis))), axis)
     }
 }
 
@@ -52,6 +56,12 @@ impl<'t> Tensor<'t> {
         self.slice(axis, start, length, 1)
     }
 
+    /// One position of an axis, without that axis.
+    pub fn at(self, axis: isize, position: usize) -> Self {
+        let shape = self.shape();
+        self.along(axis, |at| self.narrow(axis, position, 1).reshape([&shape[..at], &shape[at + 1..]].concat()))
+    }
+
     /// `length` positions of an axis, `step` apart; a negative step runs backwards from `start`.
     pub fn slice(self, axis: isize, start: usize, length: usize, step: isize) -> Self {
         let (rank, step) = (self.rank(), if length > 1 { step } else { 1 });
@@ -80,19 +90,7 @@ impl<'t> Tensor<'t> {
 
     /// Replaces `axis` by the axes of `indices`. A negative index counts from the end; one out of range is an error.
     pub fn gather(self, axis: isize, indices: Self) -> Self {
-        if indices.dtype().is_float() || indices.dtype() == DType::Bool {
-            return self.tracer.fail(format!("indices must be integers, not {}", indices.dtype()));
-        }
-        self.along(axis, |axis| {
-            let size = self.shape()[axis] as i64;
-            let number = |dtype, value| self.tracer.scalar(dtype, crate::Scalar::Int(value));
-            let wide = indices.cast(DType::I64);
-            let is_inside = wide.less(number(DType::I64, size)).minimum(wide.greater_equal(number(DType::I64, -size)));
-            self.tracer.require(is_inside, &format!("an index is outside an axis of size {size}"));
-            let indices = indices.cast(DType::I32);
-            let positions = indices.less(0.0).select(indices + number(DType::I32, size), indices);
-            self.tracer.push(Op::Gather { axis }, &[self, positions])
-        })
+        self.along(axis, |axis| self.pick(axis, indices.positions_below(self.shape()[axis])))
     }
 
     /// Resizes the last `sizes.len()` axes, as PyTorch's `interpolate` does in its `nearest` mode.
@@ -105,7 +103,7 @@ impl<'t> Tensor<'t> {
         })
     }
 
-    pub(super) fn along(self, axis: isize, operation: impl FnOnce(usize) -> Self) -> Self {
+    pub(crate) fn along(self, axis: isize, operation: impl FnOnce(usize) -> Self) -> Self {
         self.axis(axis).map_or(self, operation)
     }
 }

@@ -115,6 +115,9 @@ impl<'t> Tensor<'t> {
         let mismatch = || self.tracer.fail(format!("matmul cannot multiply {} by {}", self.ty(), other.ty()));
         match (&left[..], &right[..]) {
             ([leading @ .., depth], &[inner]) if *depth == inner => self.matmul(other.unsqueeze(1)).reshape(leading),
+            ([.., depth], [.., inner, _]) if depth == inner && !self.dtype().is_float() && left.len() > 1 => {
+                (self.unsqueeze(-1) * other.unsqueeze(-3)).sum(&[-2], false)
+            }
             // One matrix for all rows is a single tall product.
             ([leading @ .., depth], &[inner, columns]) if *depth == inner => {
                 let rows = self.reshape([leading.iter().product(), inner]);
@@ -167,7 +170,12 @@ impl<'t> Tensor<'t> {
         })
     }
 
-    fn pooled(self, kind: Reduction, pool: &Pool, padding: Scalar) -> Self {
+    pub(crate) fn pooled(self, kind: Reduction, pool: &Pool, padding: Scalar) -> Self {
+        self.windows(kind, pool, padding).reduce(kind, &Vec::from_iter(-(pool.size.len() as isize)..0), false)
+    }
+
+    /// With an axis through the window at the end for each that is pooled. An overhang holds the identity of `kind`.
+    pub(crate) fn windows(self, kind: Reduction, pool: &Pool, padding: Scalar) -> Self {
         let spatial = pool.size.len();
         let is_consistent = [pool.strides.len(), pool.dilations.len(), pool.padding.len()] == [spatial; 3];
         let overhangs = self.rank().checked_sub(spatial).filter(|_| is_consistent).and_then(|first| {
@@ -181,6 +189,6 @@ impl<'t> Tensor<'t> {
         // Each unfold adds an axis at the end, so the next spatial axis is always as far from it.
         let first = -(spatial as isize);
         let unfold = |x: Self, axis: usize| x.unfold(first, pool.size[axis], pool.strides[axis], pool.dilations[axis]);
-        (0..spatial).fold(padded, unfold).reduce(kind, &Vec::from_iter(first..0), false)
+        (0..spatial).fold(padded, unfold)
     }
 }

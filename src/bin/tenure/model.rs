@@ -60,6 +60,9 @@ impl ModelArgs {
         match Artifact::open(path) {
             Err(ArtifactError::Foreign | ArtifactError::Io(_)) if path.extension().is_none_or(|it| it != "tenure") => {
                 let model = onnx::Model::open(path)?;
+                if model.has_doubles() {
+                    eprintln!("warning: the model has float64 values, which are computed in float32");
+                }
                 let weights = self.weights.for_onnx(&model)?;
                 Ok((Network::Onnx(model), weights))
             }

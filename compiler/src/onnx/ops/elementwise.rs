@@ -1,72 +1,150 @@
 //! Arithmetic, logic, activations and casts.
 
+use std::f32::consts::{FRAC_PI_2, LN_2};
+
 use super::Operator;
-use crate::Tensor;
-use crate::onnx::node::{Node, Result};
+use crate::ir::{Func, Op, Reduction};
+use crate::onnx::node::{Node, Result, position};
 use crate::onnx::tensor::dtype;
 use crate::trace::Operand;
+use crate::{DType, Tensor};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
-    Some(match name {
-        "Abs" => |node| Ok(node.input(0)?.abs()),
-        "Add" => |node| Ok(node.input(0)? + node.input(1)?),
-        "And" => |node| Ok(node.input(0)?.minimum(node.input(1)?)),
-        "Cast" => |node| cast(node, dtype(node.int("to", 0)?)?),
-        "CastLike" => |node| cast(node, node.input(1)?.dtype()),
-        "Ceil" => |node| Ok(node.input(0)?.ceil()),
-        "Clip" => clip,
-        "Cos" => |node| Ok(node.input(0)?.cos()),
-        "Div" => |node| Ok(node.input(0)? / node.input(1)?),
-        "Dropout" => dropout,
-        "Elu" => |node| Ok(elu(node.input(0)?, node.float("alpha", 1.0)?)),
-        "Equal" => |node| Ok(node.input(0)?.equal(node.input(1)?)),
-        "Erf" => |node| Ok(node.input(0)?.erf()),
-        "Exp" => |node| Ok(node.input(0)?.exp()),
-        "Floor" => |node| Ok(node.input(0)?.floor()),
-        "Gelu" => gelu,
-        "Greater" => |node| Ok(node.input(0)?.greater(node.input(1)?)),
-        "GreaterOrEqual" => |node| Ok(node.input(0)?.greater_equal(node.input(1)?)),
-        "HardSigmoid" => |node| Ok(hard_sigmoid(node.input(0)?, node.float("alpha", 0.2)?, node.float("beta", 0.5)?)),
-        "HardSwish" => |node| Ok(node.input(0)? * hard_sigmoid(node.input(0)?, 1.0 / 6.0, 0.5)),
-        "Identity" => |node| node.input(0),
-        "LeakyRelu" => |node| Ok(node.input(0)?.leaky_relu(node.float("alpha", 0.01)?)),
-        "Less" => |node| Ok(node.input(0)?.less(node.input(1)?)),
-        "LessOrEqual" => |node| Ok(node.input(0)?.less_equal(node.input(1)?)),
-        "Log" => |node| Ok(node.input(0)?.log()),
-        "Max" => |node| combined(node, Tensor::maximum),
-        "Mean" => |node| Ok(combined(node, |a, b| a + b)? / node.inputs()?.len() as f32),
-        "Min" => |node| combined(node, Tensor::minimum),
-        "Mish" => |node| Ok(node.input(0)? * node.input(0)?.softplus().tanh()),
-        "Mod" => modulo,
-        "Mul" => |node| Ok(node.input(0)? * node.input(1)?),
-        "Neg" => |node| Ok(-node.input(0)?),
-        "Not" => |node| Ok(!node.input(0)?),
-        "Or" => |node| Ok(node.input(0)?.maximum(node.input(1)?)),
-        "Pow" => pow,
-        "PRelu" => |node| Ok(node.input(0)?.leaky_relu(node.input(1)?)),
-        "Reciprocal" => |node| Ok(1.0 / node.input(0)?),
-        "Relu" => |node| Ok(node.input(0)?.relu()),
-        "Round" => |node| Ok(node.input(0)?.round()),
-        "Selu" => |node| Ok(elu(node.input(0)?, node.float("alpha", 1.673_263_2)?) * node.float("gamma", 1.050_701)?),
-        "Sigmoid" => |node| Ok(node.input(0)?.sigmoid()),
-        "Sin" => |node| Ok(node.input(0)?.sin()),
-        "Softplus" => |node| Ok(node.input(0)?.softplus()),
-        "Softsign" => |node| Ok(node.input(0)? / (node.input(0)?.abs() + 1.0)),
-        "Sqrt" => |node| Ok(node.input(0)?.sqrt()),
-        "Sub" => |node| Ok(node.input(0)? - node.input(1)?),
-        "Sum" => |node| combined(node, |a, b| a + b),
-        "Tanh" => |node| Ok(node.input(0)?.tanh()),
-        "Where" => |node| Ok(node.input(0)?.select(node.input(1)?, node.input(2)?)),
-        "Xor" => |node| Ok(!node.input(0)?.equal(node.input(1)?)),
-        _ => return None,
-    })
+pub(super) const OPERATORS: &[(&str, Operator)] = &[
+    ("Abs", |node| Ok(node.input(0)?.abs())),
+    ("Acos", |node| Ok(FRAC_PI_2 - asin(node.input(0)?))),
+    ("Acosh", |node| node.input(0).map(|x| ((x + 1.0).sqrt() * 0.5 + (x - 1.0).sqrt() * 0.5).log() * 2.0 + LN_2)),
+    ("Add", |node| operands(node).map(|(a, b)| a + b)),
+    ("And", |node| operands(node).map(|(a, b)| a.minimum(b))),
+    ("Asin", |node| Ok(asin(node.input(0)?))),
+    ("Asinh", |node| Ok(asinh(node.input(0)?))),
+    ("Atan", |node| Ok(node.input(0)?.atan())),
+    ("Atanh", |node| node.input(0).map(|x| ((1.0 + x) / (1.0 - x)).log() * 0.5)),
+    ("Cast", |node| cast(node, dtype(node.int("to", 0)?)?)),
+    ("CastLike", |node| cast(node, node.input(1)?.dtype())),
+    ("Ceil", |node| Ok(node.input(0)?.ceil())),
+    ("Celu", celu),
+    ("Clip", clip),
+    ("Cos", |node| Ok(node.input(0)?.cos())),
+    ("Cosh", |node| node.input(0).map(|x| (x - LN_2).exp() + (-x - LN_2).exp())),
+    ("Div", |node| operands(node).map(|(a, b)| stable_softmax(a, b).unwrap_or_else(|| a / b))),
+    ("Elu", |node| Ok(elu(node.input(0)?, node.float("alpha", 1.0)?))),
+    ("Equal", |node| operands(node).map(|(a, b)| a.equal(b))),
+    ("Erf", |node| Ok(node.input(0)?.erf())),
+    ("Exp", |node| Ok(node.input(0)?.exp())),
+    ("Floor", |node| Ok(node.input(0)?.floor())),
+    ("Gelu", gelu),
+    ("Greater", |node| operands(node).map(|(a, b)| a.greater(b))),
+    ("GreaterOrEqual", |node| Ok(node.input(0)?.greater_equal(node.input(1)?))),
+    ("HardSigmoid", |node| Ok(hard_sigmoid(node.input(0)?, node.float("alpha", 0.2)?, node.float("beta", 0.5)?))),
+    ("HardSwish", |node| Ok(node.input(0)? * hard_sigmoid(node.input(0)?, 1.0 / 6.0, 0.5))),
+    ("IsInf", is_infinite),
+    ("IsNaN", |node| Ok(node.input(0)?.is_nan())),
+    ("LeakyRelu", |node| Ok(node.input(0)?.leaky_relu(node.float("alpha", 0.01)?))),
+    ("Less", |node| operands(node).map(|(a, b)| a.less(b))),
+    ("LessOrEqual", |node| Ok(node.input(0)?.less_equal(node.input(1)?))),
+    ("Log", |node| Ok(node.input(0)?.log())),
+    ("Max", |node| combined(node, Tensor::maximum)),
+    ("Mean", |node| Ok(combined(node, |a, b| a + b)? / node.inputs()?.len() as f32)),
+    ("Min", |node| combined(node, Tensor::minimum)),
+    ("Mish", |node| Ok(node.input(0)? * node.input(0)?.softplus().tanh())),
+    ("Mod", modulo),
+    ("Mul", |node| operands(node).map(|(a, b)| a * b)),
+    ("Neg", |node| Ok(-node.input(0)?)),
+    ("Not", |node| Ok(!node.input(0)?)),
+    ("Or", |node| operands(node).map(|(a, b)| a.maximum(b))),
+    ("Pow", pow),
+    ("PRelu", prelu),
+    ("Reciprocal", |node| Ok(1.0 / node.input(0)?)),
+    ("Relu", |node| Ok(node.input(0)?.relu())),
+    ("Round", |node| Ok(node.input(0)?.round())),
+    ("Selu", |node| Ok(elu(node.input(0)?, node.float("alpha", 1.673_263_2)?) * node.float("gamma", 1.050_701)?)),
+    ("Shrink", shrink),
+    ("Sigmoid", |node| Ok(node.input(0)?.sigmoid())),
+    ("Sign", |node| {
+        node.input(0).map(|x| x.is_nan().select(x, x.greater(0.0).cast(x.dtype()) - x.less(0.0).cast(x.dtype())))
+    }),
+    ("Sin", |node| Ok(node.input(0)?.sin())),
+    ("Sinh", |node| node.input(0).map(|x| (x - LN_2).exp() - (-x - LN_2).exp())),
+    ("Softplus", |node| Ok(node.input(0)?.softplus())),
+    ("Softsign", |node| Ok(node.input(0)? / (node.input(0)?.abs() + 1.0))),
+    ("Sqrt", |node| Ok(node.input(0)?.sqrt())),
+    ("Sub", |node| operands(node).map(|(a, b)| a - b)),
+    ("Sum", |node| combined(node, |a, b| a + b)),
+    ("Swish", |node| Ok(node.input(0)? * (node.input(0)? * node.float("alpha", 1.0)?).sigmoid())),
+    ("Tan", |node| node.input(0).map(|x| x.sin() / x.cos())),
+    ("Tanh", |node| Ok(node.input(0)?.tanh())),
+    ("ThresholdedRelu", |node| Ok(node.input(0)?.greater(node.float("alpha", 1.0)?).select(node.input(0)?, 0.0))),
+    ("Where", |node| Ok(node.input(0)?.select(node.input(1)?, node.input(2)?))),
+    ("Xor", |node| operands(node).map(|(a, b)| !a.equal(b))),
+];
+
+/// Before opset 7, `axis` says where the second operand's axes lie among the first's.
+fn operands<'t>(node: &Node<'t>) -> Result<(Tensor<'t>, Tensor<'t>)> {
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    node.ignore(if node.opset < 7 { &["broadcast"] } else { &[] });
+    let axis = if node.opset < 7 { node.optional_int("axis")? } else { None };
+    let after = axis
+        .map(|axis| position(axis, a.rank()))
+        .transpose()?
+        .map_or(0, |axis| (a.rank() - axis).saturating_sub(b.rank()));
+    Ok((a, b.reshape([b.shape(), vec![1; after]].concat())))
+}
+
+/// `exp(x) / sum(exp(x))`, as some exporters spell it, in a form that stays finite.
+fn stable_softmax<'t>(powers: Tensor<'t>, sum: Tensor<'t>) -> Option<Tensor<'t>> {
+    let Op::Reduce { kind: Reduction::Sum, axes } = sum.node().op else { return None };
+    let is_softmax = powers.node().op == Op::Map(Func::Exp) && sum.operands()[0].id == powers.id;
+    let (x, axes) =
+        (*powers.operands().first().filter(|_| is_softmax)?, Vec::from_iter(axes.into_iter().map(|it| it as isize)));
+    let powers = (x - x.max_over(&axes, true).detach()).exp();
+    Some(powers / powers.sum(&axes, true))
+}
+
+fn asin(x: Tensor<'_>) -> Tensor<'_> {
+    (x / (((1.0 - x) * (1.0 + x)).sqrt() + 1.0)).atan() * 2.0
+}
+
+fn asinh(x: Tensor<'_>) -> Tensor<'_> {
+    let size = x.less(0.0).select(-x, x);
+    // Dividing by the size keeps its square finite.
+    let scale = size.maximum(1.0).detach();
+    let result = scale.log() + (size / scale + ((size / scale).pow(2.0) + (1.0 / scale).pow(2.0)).sqrt()).log();
+    x.less(0.0).select(-result, result)
+}
+
+fn celu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, alpha) = (node.input(0)?, node.float("alpha", 1.0)?);
+    Ok(x.relu() + (((x.greater(0.0).select(x.full_like(0.0), x) / alpha).exp() - 1.0) * alpha).minimum(0.0))
+}
+
+fn is_infinite<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let bits = node.input(0)?.cast(DType::F32).map(Func::Reinterpret, &[]);
+    let is = |name, value: f32| -> Result<_> {
+        Ok(bits.equal(node.tracer.int(value.to_bits() as i32)).minimum(f32::from(node.flag(name, true)?)))
+    };
+    Ok(is("detect_positive", f32::INFINITY)?.maximum(is("detect_negative", f32::NEG_INFINITY)?))
+}
+
+/// Before opset 7, a vector of slopes has one for each channel.
+fn prelu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, slope) = (node.input(0)?, node.input(1)?);
+    Ok(x.leaky_relu(if node.opset < 7 && slope.rank() == 1 && slope.dim(0) > 1 {
+        slope.per_channel_of(x)
+    } else {
+        slope
+    }))
+}
+
+fn shrink<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, bias, limit) = (node.input(0)?.cast(DType::F32), node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+    Ok(x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0.0)).cast(node.input(0)?.dtype()))
 }
 
 fn combined<'t>(node: &Node<'t>, combine: impl Fn(Tensor<'t>, Tensor<'t>) -> Tensor<'t>) -> Result<Tensor<'t>> {
     Ok(node.inputs()?.into_iter().skip(1).fold(node.input(0)?, combine))
 }
 
-fn cast<'t>(node: &Node<'t>, to: crate::DType) -> Result<Tensor<'t>> {
+fn cast<'t>(node: &Node<'t>, to: DType) -> Result<Tensor<'t>> {
     // Both concern 8-bit floats alone.
     node.ignore(&["saturate", "round_mode"]);
     Ok(node.input(0)?.cast(to))
@@ -81,18 +159,7 @@ fn clip<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     Ok(bound("max", 2)?.map_or(raised, |high| raised.minimum(high)))
 }
 
-fn dropout<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    node.ignore(&["ratio", "seed"]);
-    if node.known(2)?.is_some_and(|training| training.scalars().any(|flag| flag.to_f64() != 0.0)) {
-        return Err("training mode is not supported; export the model after model.eval()".into());
-    }
-    let x = node.input(0)?;
-    let kept = node.tracer.scalar(if node.opset < 10 { x.dtype() } else { crate::DType::Bool }, crate::Scalar::Int(1));
-    node.also_give([kept.broadcast_to(x.shape())]);
-    Ok(x)
-}
-
-fn elu(x: Tensor<'_>, alpha: f32) -> Tensor<'_> {
+pub(super) fn elu(x: Tensor<'_>, alpha: f32) -> Tensor<'_> {
     // The branch that is not taken must stay finite, or its gradient would be NaN.
     let is_positive = x.greater(0.0);
     is_positive.select(x, ((!is_positive).select(x, 0.0).exp() - 1.0) * alpha)
@@ -103,7 +170,7 @@ fn gelu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     Ok(if node.choice("approximate", &["none", "tanh"])? == "tanh" { x.gelu_tanh() } else { x.gelu() })
 }
 
-fn hard_sigmoid(x: Tensor<'_>, alpha: f32, beta: f32) -> Tensor<'_> {
+pub(super) fn hard_sigmoid(x: Tensor<'_>, alpha: f32, beta: f32) -> Tensor<'_> {
     (x * alpha + beta).clamp(0.0, 1.0)
 }
 
@@ -115,13 +182,18 @@ fn modulo<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         return Ok(rest);
     }
     let is_right = rest.equal(0.0).maximum(rest.less(0.0).equal(divisor.less(0.0)));
-    Ok(is_right.select(rest, rest + divisor))
+    Ok(rest + (!is_right).select(divisor, 0.0))
 }
 
 fn pow<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (base, exponent) = (node.input(0)?, node.input(1)?);
-    if exponent.dtype().is_float() && !base.dtype().is_float() {
-        return Err(format!("a float power of {} is not supported; cast the base to a float", base.dtype()).into());
+    let (base, exponent) = operands(node)?;
+    if base.dtype().is_float() {
+        return Ok(base.pow(exponent.cast(base.dtype())));
     }
-    Ok(base.pow(exponent.cast(base.dtype())))
+    // A device's pow would lose an integer's last digits.
+    let real = exponent.cast(DType::F32);
+    let is_whole = real.equal(real.floor()).minimum(real.greater_equal(0.0));
+    let exact = super::integer::power(base, is_whole.select(real.minimum(real % 2.0 + 32.0), 0.0).cast(DType::I32));
+    let rough = (!is_whole).select(base.cast(DType::F32).pow(real), 0.0);
+    Ok(is_whole.select(exact, rough.cast(base.dtype())))
 }

@@ -4,17 +4,14 @@ use super::Operator;
 use crate::onnx::node::{Node, Result};
 use crate::{Scalar, Tensor};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
-    Some(match name {
-        "NegativeLogLikelihoodLoss" => |node| likelihood_loss(node, node.input(0)?),
-        "SoftmaxCrossEntropyLoss" => |node| {
-            let log_probabilities = node.input(0)?.log_softmax(1);
-            node.also_give([log_probabilities]);
-            likelihood_loss(node, log_probabilities)
-        },
-        _ => return None,
-    })
-}
+pub(super) const OPERATORS: &[(&str, Operator)] = &[
+    ("NegativeLogLikelihoodLoss", |node| likelihood_loss(node, node.input(0)?)),
+    ("SoftmaxCrossEntropyLoss", |node| {
+        let log_probabilities = node.input(0)?.log_softmax(1);
+        node.also_give([log_probabilities]);
+        likelihood_loss(node, log_probabilities)
+    }),
+];
 
 fn likelihood_loss<'t>(node: &Node<'t>, log_probabilities: Tensor<'t>) -> Result<Tensor<'t>> {
     let (labels, tracer) = (node.input(1)?, node.tracer);

@@ -6,27 +6,22 @@ use crate::onnx::node::{Node, Result, position, positions, size, sizes};
 use crate::shape::{broadcast, elements_within, with};
 use crate::trace::Operand;
 
-pub(super) fn find(name: &str) -> Option<Operator> {
-    Some(match name {
-        "Concat" => |node| Ok(node.tracer.concat(&node.inputs()?, node.int("axis", 0)? as isize)),
-        "Expand" => expand,
-        "Flatten" => |node| as_matrix(node.input(0)?, node.int("axis", 1)?),
-        "Gather" => |node| Ok(node.input(0)?.gather(node.int("axis", 0)? as isize, node.input(1)?)),
-        "Pad" => pad,
-        "Reshape" => reshape,
-        "Slice" => slice,
-        "Split" => split,
-        "Squeeze" => squeeze,
-        "Tile" => tile,
-        "Transpose" => transpose,
-        "Unsqueeze" => unsqueeze,
-        _ => return None,
-    })
-}
-
-fn required(node: &Node<'_>, name: &'static str, position: usize) -> Result<Vec<i64>> {
-    node.ints_or_input(name, position)?.ok_or_else(|| format!("`{name}` is missing").into())
-}
+pub(super) const OPERATORS: &[(&str, Operator)] = &[
+    ("CenterCropPad", center_crop_pad),
+    ("Concat", |node| Ok(node.tracer.concat(&node.inputs()?, node.int("axis", 1)? as isize))),
+    ("DepthToSpace", depth_to_space),
+    ("Expand", expand),
+    ("Flatten", |node| as_matrix(node.input(0)?, node.int("axis", 1)?)),
+    ("Pad", pad),
+    ("Reshape", reshape),
+    ("Slice", slice),
+    ("SpaceToDepth", space_to_depth),
+    ("Split", split),
+    ("Squeeze", squeeze),
+    ("Tile", tile),
+    ("Transpose", transpose),
+    ("Unsqueeze", unsqueeze),
+];
 
 /// The axes before `axis` become the rows, and the rest the columns.
 pub(super) fn as_matrix(x: Tensor<'_>, axis: i64) -> Result<Tensor<'_>> {
@@ -37,12 +32,12 @@ pub(super) fn as_matrix(x: Tensor<'_>, axis: i64) -> Result<Tensor<'_>> {
 }
 
 fn expand<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, wanted) = (node.input(0)?, sizes(&required(node, "shape", 1)?)?);
+    let (x, wanted) = (node.input(0)?, sizes(&node.required_ints("shape", 1)?)?);
     Ok(x.broadcast_to(broadcast(&x.shape(), &wanted).ok_or(format!("cannot expand {} to {wanted:?}", x.ty()))?))
 }
 
 fn pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (mut x, pads) = (node.input(0)?, required(node, "pads", 1)?);
+    let (mut x, pads) = (node.input(0)?, node.required_ints("pads", 1)?);
     let rank = x.rank();
     let axes = node.ints_or_input("axes", 3)?.map_or(Ok((0..rank).collect()), |axes| positions(&axes, rank))?;
     if pads.len() != 2 * axes.len() {
@@ -73,7 +68,7 @@ fn pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, wanted, is_zero_a_size) = (node.input(0)?, required(node, "shape", 1)?, node.flag("allowzero", false)?);
+    let (x, wanted, is_zero_a_size) = (node.input(0)?, node.required_ints("shape", 1)?, node.flag("allowzero", false)?);
     let mismatch = || format!("cannot reshape {} to {wanted:?}", x.ty());
     let stated = |(axis, &value): (usize, &i64)| match value {
         -1 => Ok(1),
@@ -93,7 +88,7 @@ fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn slice<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (mut x, starts, ends) = (node.input(0)?, required(node, "starts", 1)?, required(node, "ends", 2)?);
+    let (mut x, starts, ends) = (node.input(0)?, node.required_ints("starts", 1)?, node.required_ints("ends", 2)?);
     let axes = node.ints_or_input("axes", 3)?.unwrap_or((0..starts.len() as i64).collect());
     let steps = node.ints_or_input("steps", 4)?.unwrap_or(vec![1; starts.len()]);
     if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || steps.contains(&0) {
@@ -138,15 +133,15 @@ fn squeeze<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn unsqueeze<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, axes) = (node.input(0)?, required(node, "axes", 1)?);
+    let (x, axes) = (node.input(0)?, node.required_ints("axes", 1)?);
     let mut axes = positions(&axes, x.rank() + axes.len())?;
     axes.sort_unstable();
     Ok(axes.into_iter().fold(x, |x, axis| x.unsqueeze(axis as isize)))
 }
 
 fn tile<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, repeats) = (node.input(0)?, sizes(&required(node, "repeats", 1)?)?);
-    if repeats.len() != x.rank() {
+    let (x, repeats) = (node.input(0)?, sizes(&node.required_ints("repeats", 1)?)?);
+    if repeats.len() != x.rank() || node.opset < 6 {
         return Err(format!("{} cannot repeat by {repeats:?}", x.ty()).into());
     }
     let pairs = || repeats.iter().copied().zip(x.shape());
@@ -158,4 +153,36 @@ fn tile<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 fn transpose<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let x = node.input(0)?;
     Ok(x.permute(node.ints("perm")?.map_or(Ok((0..x.rank()).rev().collect()), |order| positions(&order, x.rank()))?))
+}
+
+fn center_crop_pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, wanted) = (node.input(0)?, sizes(&node.required_ints("shape", 1)?)?);
+    let axes = node.ints("axes")?.map_or(Ok((0..x.rank()).collect()), |axes| positions(&axes, x.rank()))?;
+    if axes.len() != wanted.len() {
+        return Err(format!("{} axes cannot get the sizes {wanted:?}", axes.len()).into());
+    }
+    Ok(axes.into_iter().zip(wanted).fold(x, |x, (axis, wanted)| {
+        let (length, kept) = (x.dim(axis as isize), x.dim(axis as isize).min(wanted));
+        x.narrow(axis as isize, (length - kept) / 2, kept).pad_axis(
+            axis,
+            (wanted - kept) / 2,
+            (wanted - kept).div_ceil(2),
+        )
+    }))
+}
+
+fn depth_to_space<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let ((x, [batch, depth, height, width]), block) = (node.ranked(0)?, node.count("blocksize", None)?);
+    let channels = depth / block / block;
+    let blocks = match node.choice("mode", &["DCR", "CRD"])? {
+        "DCR" => x.reshape([batch, block, block, channels, height, width]).permute([0, 3, 4, 1, 5, 2]),
+        _ => x.reshape([batch, channels, block, block, height, width]).permute([0, 1, 4, 2, 5, 3]),
+    };
+    Ok(blocks.reshape([batch, channels, height * block, width * block]))
+}
+
+fn space_to_depth<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let ((x, [batch, channels, height, width]), block) = (node.ranked(0)?, node.count("blocksize", None)?);
+    let blocks = x.reshape([batch, channels, height / block, block, width / block, block]).permute([0, 3, 5, 1, 2, 4]);
+    Ok(blocks.reshape([batch, (channels * block).saturating_mul(block), height / block, width / block]))
 }

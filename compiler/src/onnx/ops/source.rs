@@ -4,16 +4,14 @@ use super::Operator;
 use crate::onnx::node::{Node, Result, size, sizes};
 use crate::{Array, DType, Scalar, Tensor, Type};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
-    Some(match name {
-        "Constant" => constant,
-        "ConstantOfShape" => constant_of_shape,
-        "Range" => range,
-        "Shape" => shape,
-        "Size" => |node| Ok(node.tracer.scalar(DType::I64, Scalar::Int(node.input(0)?.ty().elements() as i64))),
-        _ => return None,
-    })
-}
+pub(super) const OPERATORS: &[(&str, Operator)] = &[
+    ("Constant", constant),
+    ("ConstantOfShape", constant_of_shape),
+    ("EyeLike", eye_like),
+    ("Range", range),
+    ("Shape", shape),
+    ("Size", |node| Ok(node.tracer.scalar(DType::I64, Scalar::Int(node.input(0)?.ty().elements() as i64)))),
+];
 
 fn constant<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let tracer = node.tracer;
@@ -62,4 +60,10 @@ fn shape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
     let axes = clamped(node.int("start", 0)?)..clamped(node.int("end", rank)?);
     Ok(node.tracer.ints(axes.map(|axis| shape[axis] as i64)))
+}
+
+fn eye_like<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, [_, _]) = node.ranked(0)?;
+    let is_one = (x.coordinates(1) - x.coordinates(0)).equal(node.tracer.int(node.int("k", 0)?));
+    Ok(is_one.cast(node.dtype("dtype", x.dtype())?))
 }

@@ -1,0 +1,56 @@
+//! Operators on the bits of integers.
+
+use super::Operator;
+use crate::ir::Func;
+use crate::onnx::node::{Node, Result};
+use crate::{DType, Scalar, Tensor};
+
+pub(super) const OPERATORS: &[(&str, Operator)] = &[
+    ("BitCast", bit_cast),
+    ("BitShift", bit_shift),
+    ("BitwiseAnd", |node| Ok(node.input(0)?.map(Func::BitAnd, &[node.input(1)?]))),
+    ("BitwiseNot", |node| {
+        node.input(0).map(|x| x.map(Func::BitXor, &[node.tracer.scalar(x.dtype(), Scalar::Int(-1))]))
+    }),
+    ("BitwiseOr", |node| {
+        let (a, b) = (node.input(0)?, node.input(1)?);
+        Ok(a.map(Func::BitXor, &[b]).map(Func::BitXor, &[a.map(Func::BitAnd, &[b])]))
+    }),
+    ("BitwiseXor", |node| Ok(node.input(0)?.map(Func::BitXor, &[node.input(1)?]))),
+];
+
+/// `base` to a power from 0 to 63, by squaring.
+pub(super) fn power<'t>(base: Tensor<'t>, exponent: Tensor<'t>) -> Tensor<'t> {
+    let (mut square, mut product) = (base, base.full_like(1.0));
+    for bit in (0..6).map(|bit| base.tracer().int(1 << bit)) {
+        product = product * exponent.map(Func::BitAnd, &[bit]).equal(bit).select(square, 1.0);
+        // A square that is not needed must not overflow.
+        square = exponent.greater_equal(bit + bit).select(square, 1.0).pow(2.0);
+    }
+    product
+}
+
+fn bit_shift<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, distance) = (node.input(0)?, node.input(1)?.cast(DType::I32));
+    let (is_left, bits) = (node.choice("direction", &["LEFT", "RIGHT"])? == "LEFT", 8.0 * x.dtype().size() as f32);
+    if matches!(x.dtype(), DType::I8 | DType::I16 | DType::I32 | DType::I64) {
+        return Err(format!("it shifts unsigned integers, not {}", x.dtype()).into());
+    }
+    // In two steps, since 2^31 is beyond the device's integers.
+    let factors = [distance.clamp(0.0, 30.0), (distance - 30.0).clamp(0.0, 30.0)];
+    let factors = factors
+        .map(|distance| node.tracer.ints((0..=30).map(|bit| 1 << bit)).pick(0, distance).cast(x.dtype()).maximum(1.0));
+    let x = distance.less(bits).select(x, 0.0);
+    Ok(factors.into_iter().fold(x, |x, factor| if is_left { x * factor } else { x / factor }))
+}
+
+fn bit_cast<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let x = node.input(0)?;
+    match (x.dtype(), node.dtype("to", x.dtype())?) {
+        (from, to) if from.size() != to.size() => Err(format!("{from} and {to} differ in width").into()),
+        (from, to) if from == to || !from.is_float() && !to.is_float() => Ok(x.cast(to)),
+        (DType::F32, to) => Ok(x.map(Func::Reinterpret, &[]).cast(to)),
+        (_, DType::F32) => Ok(x.cast(DType::I32).map(Func::Reinterpret, &[])),
+        (from, to) => Err(format!("the device holds no bits of {from} or {to}; use 32-bit floats there").into()),
+    }
+}

@@ -1,0 +1,123 @@
+//! The values that have a name, while a model's nodes are traced.
+
+use std::collections::HashMap;
+
+use super::node::{Fault, Node, Result};
+use super::ops::{self, Definition};
+use super::{Model, layer_of, proto, tensor};
+use crate::ir::{Op, Parameter};
+use crate::{Init, Tensor, Tracer};
+
+/// Loops within loops could otherwise be written out without end.
+const MOST_NODES: usize = 2_000_000;
+
+/// A sequence has a length that is known, so it exists only while tracing.
+#[derive(Clone)]
+pub(super) enum Value<'t> {
+    Tensor(Tensor<'t>),
+    Sequence(Vec<Tensor<'t>>),
+    Absent,
+}
+
+impl<'t> Value<'t> {
+    pub fn tensor(&self) -> Result<Tensor<'t>> {
+        if let Self::Tensor(tensor) = self {
+            Ok(*tensor)
+        } else {
+            Err("a tensor is needed, not a sequence or nothing".into())
+        }
+    }
+
+    pub fn sequence(self) -> Result<Vec<Tensor<'t>>> {
+        if let Self::Sequence(items) = self { Ok(items) } else { Err("a sequence is needed".into()) }
+    }
+}
+
+pub(super) struct Scope<'t> {
+    model: &'t Model,
+    tracer: &'t Tracer,
+    initializers: HashMap<&'t str, &'t proto::Tensor>,
+    values: HashMap<&'t str, Value<'t>>,
+    traced: usize,
+}
+
+impl<'t> Scope<'t> {
+    pub fn new(model: &'t Model, tracer: &'t Tracer) -> Self {
+        let initializers = model.graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        Self { model, tracer, initializers, values: HashMap::new(), traced: 0 }
+    }
+
+    pub fn define(&mut self, name: &'t str, value: Value<'t>) {
+        self.values.insert(name, value);
+    }
+
+    pub fn trace(&mut self, proto: &'t proto::Node) -> Result<()> {
+        self.traced += 1;
+        if self.traced > MOST_NODES {
+            return Err(format!("its loops give more than {MOST_NODES} nodes").into());
+        }
+        let outer = self.tracer.enter(layer_of(proto).into());
+        let operands = proto.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
+        let node = Node::new(proto, self.model, self.tracer, operands);
+        let results = match ops::find(proto).ok_or("the operator is not supported")? {
+            Definition::OfTensors(operator) => operator(&node).map(|first| vec![Value::Tensor(first)]),
+            Definition::OfValues(operator) => operator(&node, self),
+        };
+        self.tracer.status().map_err(|error| error.cause)?;
+        self.values.extend(proto.outputs.iter().map(String::as_str).zip(node.finish(results?)?));
+        self.tracer.enter(outer);
+        Ok(())
+    }
+
+    /// The outputs of a branch or a body, which sees every name around it.
+    pub fn call(&mut self, graph: &'t proto::Graph, arguments: Vec<Value<'t>>) -> Result<Vec<Value<'t>>> {
+        if arguments.len() != graph.inputs.len() {
+            return Err(format!("its body takes {} inputs, not {}", graph.inputs.len(), arguments.len()).into());
+        }
+        let given = graph.inputs.iter().map(|it| &it.name).chain(graph.initializers.iter().map(|it| &it.name));
+        let own = given.chain(graph.nodes.iter().flat_map(|node| &node.outputs));
+        let shadowed = Vec::from_iter(own.map(|name| (name.as_str(), self.values.get(name.as_str()).cloned())));
+        for stored in &graph.initializers {
+            let constant = self.tracer.constant(tensor::decode(stored, &self.model.folder)?);
+            self.define(&stored.name, Value::Tensor(constant));
+        }
+        self.values.extend(graph.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
+        for node in &graph.nodes {
+            self.trace(node).map_err(|fault| match fault {
+                Fault::Invalid(cause) => format!("`{}` ({}): {cause}", layer_of(node), node.op_type).into(),
+                other => other,
+            })?;
+        }
+        let results = graph.outputs.iter().map(|output| self.operand(&output.name)).collect();
+        for (name, earlier) in shadowed {
+            self.values.remove(name);
+            self.values.extend(earlier.map(|value| (name, value)));
+        }
+        results
+    }
+
+    fn operand(&mut self, name: &str) -> Result<Value<'t>> {
+        if name.is_empty() {
+            return Ok(Value::Absent);
+        }
+        self.value(name)?.ok_or_else(|| format!("no earlier node computes its input `{name}`").into())
+    }
+
+    /// An initialiser is read when it is first needed.
+    pub fn value(&mut self, name: &str) -> Result<Option<Value<'t>>> {
+        if !self.values.contains_key(name)
+            && let Some((name, stored)) = self.initializers.remove_entry(name)
+        {
+            let array = tensor::decode(stored, &self.model.folder).map_err(|cause| format!("`{name}`: {cause}"))?;
+            let value = if array.dtype().is_float() && !array.shape().is_empty() {
+                let kind = self.model.kind_of(name, &array);
+                let parameter = Parameter::new(name, array.ty().clone(), Init::Given(array), kind);
+                self.tracer.parameter(Op::Weight, parameter)
+            } else {
+                self.tracer.constant(array)
+            };
+            self.define(name, Value::Tensor(value));
+        }
+        Ok(self.values.get(name).cloned())
+    }
+}

@@ -1,0 +1,36 @@
+//! Makes a run fail where a 64-bit or unsigned integer leaves the 32 signed bits that the device holds it in.
+
+use super::rewrite;
+use crate::ir::{Func, Graph, Op, Reduction};
+use crate::{DType, TraceError};
+
+/// A little below 2^31, since the size is judged in `f32`.
+const LIMIT: f32 = 2.147e9;
+
+pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
+    rewrite(graph, |id, operands| {
+        let (node, first) = (&graph[id], *operands.first()?);
+        if node.is_known || !node.ty.dtype.is_wide_integer() {
+            return None;
+        }
+        let floats = || Vec::from_iter(operands.iter().map(|operand| operand.cast(DType::F32)));
+        let is_unsigned = node.ty.dtype != DType::I64;
+        let fits = match node.op {
+            Op::Map(Func::Sub) if is_unsigned => operands[1].less_equal(first),
+            Op::Map(Func::Cast(_)) if is_unsigned && first.dtype().is_float() => {
+                first.greater(-1.0).minimum(first.less(LIMIT))
+            }
+            Op::Map(Func::Cast(_)) if is_unsigned => first.greater_equal(0.0),
+            Op::Map(Func::Cast(_)) if first.dtype().is_float() => first.abs().less(LIMIT),
+            Op::Map(Func::Add | Func::Sub | Func::Mul | Func::Neg | Func::Abs) => {
+                first.tracer().push(node.op.clone(), &floats()).abs().less(LIMIT)
+            }
+            Op::Reduce { kind: Reduction::Sum | Reduction::Product, .. } => {
+                floats()[0].abs().apply(node.op.clone()).less(LIMIT)
+            }
+            _ => return None,
+        };
+        first.tracer().require(fits, &format!("a value of {} does not fit the device's 32 bits", node.ty.dtype));
+        None
+    })
+}
