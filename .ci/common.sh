@@ -4,6 +4,8 @@ unset CARGO_TARGET_DIR
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
 cd "$root"
 tools=$root/target/ci
+# It comes with Chromium.
+swiftshader=/usr/lib/chromium/vk_swiftshader_icd.json
 
 python_tools() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages "There is no Python with venv" python3 python3-venv

@@ -15,7 +15,8 @@ use crate::{FileError, Preprocess};
 
 const EXTENSIONS: [&str; 7] = ["bmp", "jfif", "jpe", "jpeg", "jpg", "png", "webp"];
 /// Images that cannot be decoded, and that nobody would want left out without a word.
-const OTHER_EXTENSIONS: [&str; 7] = ["avif", "gif", "heic", "heif", "jxl", "tif", "tiff"];
+const OTHER_EXTENSIONS: [&str; 14] =
+    ["arw", "avif", "cr2", "dng", "gif", "heic", "heif", "jp2", "jxl", "nef", "pgm", "ppm", "tif", "tiff"];
 
 /// A file that seems meant as a photo, but cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,11 @@ pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
     let text = read_with(list, |bytes| Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))?;
     let inside = |spelling: &str| {
         let absolute = std::path::absolute(spelling).ok()?;
-        let stripped = roots.iter().filter_map(|root| absolute.strip_prefix(root).ok());
+        let real = absolute.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(absolute.file_name()?)));
+        let stripped = [&absolute]
+            .into_iter()
+            .chain(&real)
+            .flat_map(|path| roots.iter().filter_map(|root| path.strip_prefix(root).ok()));
         let mut paths = [Path::new(spelling)].into_iter().chain(stripped).filter_map(plain);
         paths.find(|path| folder.join(path).symlink_metadata().is_ok())
     };

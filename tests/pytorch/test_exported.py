@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from harness import MIB, exported, relative_error, tenure
 
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("resnet50", "resnet101", "fpn_p3")]
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("resnet50", "resnet101", "fpn_p3", "vit_small")]
 
 
 @pytest.mark.exported

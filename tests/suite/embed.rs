@@ -172,6 +172,8 @@ fn shards_and_rivals_at_once_store_each_name_once() {
 #[test]
 fn a_store_takes_only_vectors_of_its_own_kind() {
     let (scene, model) = (Scene::new(2), Path::new(MODEL));
+    // A job that stores nothing fixes nothing.
+    assert_fails(&mut scene.embed("--interpolation nearest --budget 1"), 1, "cannot fit");
     json_of(&mut scene.embed(""));
     assert_fails(&mut scene.embed_with(model, &format!("--output pool {PHOTOS}")), 1, "holds the layer `tanh`");
     assert_fails(&mut scene.embed("--interpolation nearest"), 1, "other preprocessing");

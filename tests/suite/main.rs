@@ -13,6 +13,7 @@ mod gradients;
 mod hub;
 mod kernels;
 mod memory;
+mod onnx;
 mod random_graphs;
 mod regions;
 mod rows;

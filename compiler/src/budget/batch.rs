@@ -1,49 +1,58 @@
 //! The largest batch that a budget has room for.
 
-use super::{Search, refusal};
-use crate::shape::MAX_ELEMENTS;
+use super::{Search, fit, peak};
 use crate::{Bytes, CompileError, Graph, Options, Target, passes};
 
-/// The largest multiple of `step` for which the graphs that `graphs_for` gives compile with
-/// [`whole_batch`](Options::whole_batch) in `budget`.
+/// After these guesses the range is halved, which is sure to end.
+const MOST_GUESSES: usize = 8;
+
+/// The largest multiple of `step`, up to `most`, for which the graphs that `graphs_for` gives compile with
+/// [`whole_batch`](Options::whole_batch) in `budget`. It takes a larger batch to need more, which pieces make only
+/// roughly true.
 pub fn largest_batch<E: From<CompileError>>(
     graphs_for: impl Fn(usize) -> Result<Vec<Graph>, E>,
-    step: usize,
+    (step, most): (usize, usize),
     budget: Bytes,
     target: &Target,
 ) -> Result<usize, E> {
-    let (options, step) = (Options::default().whole_batch(), step.max(1));
-    let smallest = |graphs: &[Graph]| Search::new(graphs, Bytes(0), &options, target).smallest();
-    let first = passes::prepare(&graphs_for(step)?)?;
-    let least = smallest(&first)?;
-    if least.placement.total() > budget {
-        return Err(refusal::refuse(&first, &least, budget, target).into());
-    }
+    let (options, step) = (Options::default().budget(budget).whole_batch(), step.max(1));
+    fit(&passes::prepare(&graphs_for(step)?)?, &options, target)?;
     // None for a batch beyond the limits on sizes.
-    let need = |steps: usize| {
-        let graphs = passes::prepare(&graphs_for(steps * step).ok()?).ok()?;
-        Some(smallest(&graphs).ok()?.placement.total().0 as f64)
+    let graphs = |steps: usize| passes::prepare(&graphs_for(steps * step).ok()?).ok();
+    let share_of_room = |steps: usize| {
+        let graphs = graphs(steps)?;
+        let search = Search::new(&graphs, budget, &options, target);
+        Some(peak(&search.smallest_drafts().ok()?).0 as f64 / search.free().0 as f64)
     };
-    // The need is about linear in the batch, so each guess follows the line through the last two that were tried.
-    let (mut fitting, mut too_large) = (1, MAX_ELEMENTS / step);
-    let (mut earlier, mut guess) = ((1, least.placement.total().0 as f64), 8);
+
+    // The peak is about linear in the batch, so each guess follows the line from the first batch through the last.
+    let (mut fitting, mut too_large, mut guess) = (1, (most / step).max(1).saturating_add(1), 8);
+    let first = share_of_room(1).unwrap_or(0.0);
     for round in 0.. {
         if fitting + 1 >= too_large {
             break;
         }
         let steps = guess.clamp(fitting + 1, too_large - 1);
-        let bytes = need(steps);
-        *(if bytes.is_some_and(|bytes| bytes <= budget.0 as f64) { &mut fitting } else { &mut too_large }) = steps;
-        let slope = bytes.map(|bytes| (bytes - earlier.1) / (steps as f64 - earlier.0 as f64));
-        guess = match bytes.zip(slope).filter(|&(_, slope)| slope > 0.0 && round < MOST_GUESSES) {
-            Some((bytes, slope)) => (steps as f64 + (budget.0 as f64 - bytes) / slope) as usize,
+        let share = share_of_room(steps);
+        *(if share.is_some_and(|share| share <= 1.0) { &mut fitting } else { &mut too_large }) = steps;
+        guess = match share.filter(|&share| share > first && round < MOST_GUESSES) {
+            Some(share) => 1 + ((steps - 1) as f64 * (1.0 - first) / (share - first)) as usize,
             None => fitting.midpoint(too_large).min(fitting.saturating_mul(16)),
         };
-        // Packing makes the need jagged, so the slope is taken over a long stretch.
-        earlier = bytes.filter(|_| round == 0).map_or(earlier, |bytes| (steps, bytes));
+    }
+
+    // Packing takes a little more than the peak, so the batch may have to come down.
+    let fits = |steps: usize| {
+        graphs(steps)
+            .is_some_and(|graphs| matches!(Search::new(&graphs, budget, &options, target).fastest(), Ok(Some(_))))
+    };
+    let (mut too_large, mut stride) = (fitting + 1, 1 + fitting / 256);
+    while fitting > 1 && !fits(fitting) {
+        (too_large, fitting, stride) = (fitting, fitting.saturating_sub(stride).max(1), 2 * stride);
+    }
+    while too_large - fitting > 1 + fitting / 256 {
+        let middle = fitting.midpoint(too_large);
+        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
     }
     Ok(fitting * step)
 }
-
-/// After these the range is halved, which is sure to end.
-const MOST_GUESSES: usize = 8;

@@ -138,10 +138,12 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
+    fn smallest_drafts(&self) -> Result<Vec<Lowered>, CompileError> {
+        self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect()
+    }
+
     fn smallest(&self) -> Result<Fitted, CompileError> {
-        let drafts =
-            self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect::<Result<Vec<_>, _>>()?;
-        Ok(self.placed(&drafts))
+        Ok(self.placed(&self.smallest_drafts()?))
     }
 
     /// With as many weights resident as the budget has room for.

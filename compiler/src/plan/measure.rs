@@ -31,6 +31,7 @@ impl fmt::Display for Measure {
             Self::TwoPasses { coupling } => {
                 write!(f, "`{coupling}` needs all rows, so each chunk is computed before it and again after it")
             }
+            Self::Tiles { first, last, count } if first == last => write!(f, "`{first}` runs in {count} tiles"),
             Self::Tiles { first, last, count } => write!(f, "`{first}` to `{last}` run in {count} tiles"),
             Self::Masks { count } => write!(f, "{count} masks are saved as bits"),
             Self::Recomputation { tensors, products } => {

@@ -32,10 +32,10 @@ impl StoreWriter {
         let mut writer = Self { folder: folder.into(), recipe, seen, names, other_source };
         let _lock = writer.lock()?;
         prepare_folder(folder)?;
-        if writer.catch_up()? == 0 {
-            write_atomically(&folder.join("_store.json"), |file| writeln!(file, "{}", part::header(&writer.recipe)))?;
-            // A file without rows makes the store readable and fixes its recipe. The first rows take its place.
-            part::write(&writer.next_path(), &writer.recipe, &[])?;
+        writer.catch_up()?;
+        if writer.seen.is_empty() {
+            // A file without rows makes the store readable. The first rows take its place.
+            writer.write(&[])?;
         }
         Ok(writer)
     }
@@ -64,13 +64,25 @@ impl StoreWriter {
         rows.retain(|row| !self.contains(&row.0));
         rows.sort_by(|a, b| a.0.cmp(&b.0));
         rows.dedup_by(|a, b| a.0 == b.0);
-        let (path, count) = (self.next_path(), rows.len());
-        if count > 0 {
-            part::write(&path, &self.recipe, &rows)?;
+        if !rows.is_empty() {
+            let path = self.write(&rows)?;
             self.seen.insert(path);
-            self.names.extend(rows.into_iter().map(|row| row.0));
         }
+        let count = rows.len();
+        self.names.extend(rows.into_iter().map(|row| row.0));
         Ok(count)
+    }
+
+    /// Into the first numbered file, from the count of files on, that holds no rows.
+    fn write(&self, rows: &[(String, Array)]) -> Result<PathBuf, FileError> {
+        if self.seen.is_empty() {
+            write_atomically(&self.folder.join("_store.json"), |file| {
+                writeln!(file, "{}", part::header(&self.recipe))
+            })?;
+        }
+        let mut paths = (self.seen.len()..).map(|number| self.folder.join(format!("part-{number:06}.parquet")));
+        let path = paths.find(|path| !self.seen.contains(path)).expect("the numbers do not end");
+        part::write(&path, &self.recipe, rows).map(|()| path)
     }
 
     /// Held until it is dropped, or the process dies.
@@ -80,33 +92,22 @@ impl StoreWriter {
         locked.map_err(|error| FileError::new("lock", &path, error))
     }
 
-    /// Reads the files that are new, and gives how many there are in all.
-    fn catch_up(&mut self) -> Result<usize, FileError> {
-        let paths = part::in_folder(&self.folder)?;
-        for path in &paths {
-            if self.seen.contains(path) {
-                continue;
-            }
-            let (part, names) = Part::open(path)?;
+    /// Reads the files that are new. Only one with rows binds the store to its recipe.
+    fn catch_up(&mut self) -> Result<(), FileError> {
+        for path in part::in_folder(&self.folder)? {
+            let opened = (!self.seen.contains(&path)).then(|| Part::open(&path)).transpose()?;
+            let Some((part, names)) = opened.filter(|(_, names)| !names.is_empty()) else { continue };
             let unknown = Some(format!("`{}` does not say which model made it", path.display()));
             if let Some(conflict) = part.recipe.as_ref().map_or(unknown, |earlier| earlier.conflict_with(&self.recipe))
             {
                 let advice = "use the same model and options, or another folder";
                 return Err(FileError::new("add to", &self.folder, format!("{conflict}\n  {advice}")));
             }
-            if !names.is_empty() {
-                let source = part.recipe.map(|earlier| earlier.folder).filter(|folder| *folder != self.recipe.folder);
-                self.other_source = self.other_source.take().or(source);
-                self.seen.insert(path.clone());
-                self.names.extend(names);
-            }
+            let source = part.recipe.map(|earlier| earlier.folder).filter(|folder| *folder != self.recipe.folder);
+            self.other_source = self.other_source.take().or(source);
+            self.seen.insert(path);
+            self.names.extend(names);
         }
-        Ok(paths.len())
-    }
-
-    /// The first numbered name, from the count of files on, that holds no rows.
-    fn next_path(&self) -> PathBuf {
-        let mut paths = (self.seen.len()..).map(|number| self.folder.join(format!("part-{number:06}.parquet")));
-        paths.find(|path| !self.seen.contains(path)).expect("the numbers do not end")
+        Ok(())
     }
 }

@@ -18,11 +18,11 @@ pub struct Goal {
 }
 
 impl Goal {
-    /// The rows that `--batch` asks for. For `max` they are a multiple of `step`, and are then compiled as one batch.
+    /// The rows that `--batch` asks for. For `max` they are a multiple of `step` up to `most`, and are then compiled as one batch.
     pub fn rows(
         &mut self,
         batch: Option<Batch>,
-        step: usize,
+        (step, most): (usize, usize),
         graphs_for: impl Fn(usize) -> Result<Vec<Graph>>,
     ) -> Result<Option<usize>> {
         match batch {
@@ -32,7 +32,7 @@ impl Goal {
                 let budget = self.options.budget.context(Usage("--batch max needs a --budget".into()))?;
                 let _spinner = terminal::spinner("finding the largest batch");
                 self.options.whole_batch = true;
-                tenure::largest_batch(graphs_for, step, budget, &self.target).map(Some)
+                tenure::largest_batch(graphs_for, (step, most), budget, &self.target).map(Some)
             }
         }
     }

@@ -45,6 +45,9 @@ impl ImageArgs {
 
     /// Images that all have `own_size` keep it, unless an option says otherwise.
     pub fn preprocess_from(&self, model: &Model, own_size: Option<[usize; 2]>) -> Result<Preprocess> {
+        if self.mean.is_some_and(|mean| mean.iter().any(|&value| value > 1.0)) {
+            eprintln!("warning: --mean and --std are of values from 0 to 1; divide yours by 255");
+        }
         let resize = self.resize.or(own_size.filter(|_| self.preprocess.is_none()).map(Resize::Exact));
         let base = match &self.preprocess {
             Some(path) => Some(Preprocess::from_timm_config(path)?),

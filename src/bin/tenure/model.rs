@@ -108,7 +108,7 @@ impl Model {
             }
             Network::Onnx(model) => Ok(model.import(shapes, &self.output_names())?),
             Network::Artifact(_) => {
-                bail!(Usage("an artifact is compiled already; give the model that it was made from".into()))
+                bail!(Usage("an artifact is compiled already, so it takes no backward option and no --batch max; give the model that it was made from".into()))
             }
         }
     }

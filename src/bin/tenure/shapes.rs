@@ -30,10 +30,10 @@ impl ShapeArgs {
     pub fn settled(
         &self,
         goal: &mut Goal,
-        step: usize,
+        bounds: (usize, usize),
         graphs_for: impl Fn(&Self) -> Result<Vec<Graph>>,
     ) -> Result<Self> {
-        let rows = goal.rows(self.batch, step, |rows| graphs_for(&self.with_rows(Some(rows))))?;
+        let rows = goal.rows(self.batch, bounds, |rows| graphs_for(&self.with_rows(Some(rows))))?;
         Ok(self.with_rows(rows))
     }
 

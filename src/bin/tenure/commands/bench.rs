@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tenure::shape::MAX_ELEMENTS;
 use tenure::{Array, Executor, Type};
 
 use crate::backward::BackwardArgs;
@@ -47,7 +48,11 @@ pub fn execute(args: Args) -> Result<Report> {
     let variants_of = |shapes: &ShapeArgs| shapes.variants_for(&specs, &given.arrays);
     let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &variants_of(shapes)?);
     let variants = match &args.files[..] {
-        [] => variants_of(&args.shapes.settled(&mut session.goal, args.backward.batch_step(), graphs_for)?)?,
+        [] => variants_of(&args.shapes.settled(
+            &mut session.goal,
+            (args.backward.batch_step(), MAX_ELEMENTS),
+            graphs_for,
+        )?)?,
         _ => variants_of(&args.shapes)?,
     };
     let compiled = Compiled::of(&model, &args.backward, &variants, &session.goal)?;

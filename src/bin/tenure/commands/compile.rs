@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use tenure::data::write_atomically;
+use tenure::shape::MAX_ELEMENTS;
 use tenure::{Artifact, Bytes, Rows};
 
 use crate::device::DeviceArgs;
@@ -42,7 +43,7 @@ pub fn execute(args: Args) -> Result<Report> {
         let variants = shapes.variants_or_photo(&specs, preprocess.as_ref().and_then(|it| it.size()))?;
         variants.iter().map(|shapes| model.graph_for_any_batch(shapes)).collect()
     };
-    let graphs = graphs_for(&args.shapes.settled(&mut goal, 1, graphs_for)?)?;
+    let graphs = graphs_for(&args.shapes.settled(&mut goal, (1, MAX_ELEMENTS), graphs_for)?)?;
     let _spinner = terminal::spinner("compiling");
     let program = tenure::compile_all(&graphs, &goal.options.any_batch(), &goal.target)?;
 

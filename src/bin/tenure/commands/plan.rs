@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tenure::data::write_atomically;
 use tenure::plan::{PlacedTensor, Role, Space};
+use tenure::shape::MAX_ELEMENTS;
 use tenure::{CompileError, Plan};
 
 use crate::backward::BackwardArgs;
@@ -37,7 +38,7 @@ pub fn execute(args: Args) -> Result<Report> {
     let model = args.model.open(WeightUse::Unused)?;
     let ((mut goal, target_name), specs) = (args.device.planning_goal()?, model.inputs());
     let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &shapes.variants(&specs)?);
-    let settled = args.shapes.settled(&mut goal, args.backward.batch_step(), graphs_for);
+    let settled = args.shapes.settled(&mut goal, (args.backward.batch_step(), MAX_ELEMENTS), graphs_for);
     let variants = settled.map_err(with_smallest_plan)?.variants(&specs)?;
     let compiled = Compiled::of(&model, &args.backward, &variants, &goal).map_err(with_smallest_plan)?;
     let (plans, asked) = (&compiled.manifest().plans, variants[0].resolve(&specs).unwrap_or_default());

@@ -113,7 +113,7 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
     eprintln!("photos: {preprocess}");
     let (mut session, specs) = (args.device.open()?, model.inputs());
     let graphs_for = |it: &ShapeArgs| args.backward.graphs(model, &it.variants_or_photo(&specs, preprocess.size())?);
-    let size = args.shapes.settled(&mut session.goal, 1, graphs_for)?.rows()?.unwrap_or(1);
+    let size = args.shapes.settled(&mut session.goal, (1, files.len()), graphs_for)?.rows()?.unwrap_or(1);
     let shapes = args.shapes.with_rows(None);
     let (full, short) = files.split_at(files.len() / size * size);
     let (mut groups, mut planned) = (Vec::new(), Bytes(0));

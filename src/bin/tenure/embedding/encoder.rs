@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use tenure::interp::concat;
-use tenure::{Array, Executor, Graph, Mode, Rows, Shapes, Type};
+use tenure::{Array, Dim, Executor, Graph, Mode, Rows, Shapes, Type};
 
 use crate::budget::{Batch, Goal};
 use crate::compiled::Compiled;
@@ -37,6 +37,12 @@ impl<'a> Encoder<'a> {
     pub fn new(model: &'a Model, photo: [usize; 2]) -> Result<Self> {
         let [input] = &model.inputs()[..] else { bail!("embed needs a model with one input") };
         let shapes = Shapes::default().input(&input.name, [1, 3, photo[0], photo[1]]);
+        if let [_, _, Dim::Fixed(height), Dim::Fixed(width)] = input.dims[..] {
+            ensure!(
+                photo == [height, width],
+                "the model takes photos of {height}x{width}; give --crop {height}x{width} or --resize {height}x{width}"
+            );
+        }
         let (graph, outputs, coupling): (_, Vec<(String, Type)>, _) = match &model.network {
             Network::Artifact(artifact) => {
                 let (plan, input) = (artifact.plan(), &artifact.plan()[artifact.plan().inputs[0].tensor].ty);
@@ -78,7 +84,7 @@ impl<'a> Encoder<'a> {
 
     /// For `count` photos in all.
     pub fn load(&self, session: &mut Session, batch: Option<Batch>, count: usize) -> Result<Loaded> {
-        let rows = self.rows(&mut session.goal, batch)?.min(count);
+        let rows = self.rows(&mut session.goal, batch, count)?.min(count);
         let compiled = match &self.model.network {
             Network::Artifact(artifact) => Compiled::of_artifact(artifact, &session.goal)?,
             _ => Compiled::of_graphs(&self.graphs(rows)?, &self.model.weights, &session.goal)?,
@@ -87,14 +93,15 @@ impl<'a> Encoder<'a> {
         Ok(Loaded { executor: compiled.load(session)?, rows, input: self.input.clone(), is_padded })
     }
 
-    fn rows(&self, goal: &mut Goal, batch: Option<Batch>) -> Result<usize> {
+    fn rows(&self, goal: &mut Goal, batch: Option<Batch>, count: usize) -> Result<usize> {
         if let Some(reason) = &self.coupling {
             let message =
                 format!("a photo's vector could depend on the others in its batch ({reason}); give --batch 1");
             ensure!(batch.is_none_or(|batch| batch == Batch::Rows(1)), message);
+            eprintln!("note: photos run one at a time, since {reason}");
             return Ok(1);
         }
-        Ok(goal.rows(batch, 1, |rows| self.graphs(rows))?.unwrap_or(DEFAULT_BATCH))
+        Ok(goal.rows(batch, (1, count), |rows| self.graphs(rows))?.unwrap_or(DEFAULT_BATCH))
     }
 
     fn graphs(&self, rows: usize) -> Result<Vec<Graph>> {

@@ -8,7 +8,7 @@ use tenure::{Graph, Loss, Mode, Optimizer, Shapes};
 
 use super::batches::Batches;
 use crate::backward::LossKind;
-use crate::budget::{Batch, Goal};
+use crate::budget::Goal;
 use crate::commands::train::{Args, Augmentation};
 use crate::model::{Model, Network};
 use crate::report::Usage;
@@ -57,9 +57,8 @@ impl<'a> Setup<'a> {
         let (backward, samples) = (&self.args.backward, &self.data.train);
         let step = |rows| Ok(vec![backward.append_to(self.graph(samples, backward.mode(self.args.seed), rows)?)?]);
         // A batch norm may need two rows.
-        let rows = goal.rows(self.args.batch, 2, step)?;
-        let most = if self.args.batch == Some(Batch::Max) { samples.len() * backward.batch_step() } else { usize::MAX };
-        self.rows = rows.unwrap_or(DEFAULT_BATCH).min(most);
+        let bounds = (2, samples.len() * backward.batch_step());
+        self.rows = goal.rows(self.args.batch, bounds, step)?.unwrap_or(DEFAULT_BATCH);
         Ok(())
     }
 

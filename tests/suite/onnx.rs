@@ -1,0 +1,38 @@
+//! The importer's documentation, and attention's memory.
+
+use tenure::plan::Space;
+use tenure::{Graph, Options, Target};
+
+use crate::common::*;
+
+#[test]
+fn the_operator_table_is_the_importers() {
+    let (path, heading) = ("docs/onnx.md", "| Family | Operators |\n|---|---|\n");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (before, rest) = page.split_once(heading).unwrap();
+    let row = |(family, names): (&str, Vec<&str>)| format!("| {family} | {} |\n", names.join(", "));
+    let rows = String::from_iter(tenure::onnx::operators().into_iter().map(row));
+    let current = [before, heading, &rows, &rest[rest.find("\nLeft out").unwrap()..]].concat();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &current).unwrap();
+    }
+    assert_eq!(std::fs::read_to_string(path).unwrap(), current);
+}
+
+fn attention(length: usize) -> Graph {
+    trace(|t| {
+        let [query, keys, values] = ["q", "k", "v"].map(|name| t.input(name, [2, length, 8]));
+        let scores = query.matmul(keys.transpose(1, 2)) * 0.35 + t.input("mask", [2, 1, length]);
+        scores.softmax(-1).matmul(values)
+    })
+}
+
+#[test]
+fn attention_runs_in_blocks_of_queries() {
+    assert_agrees(&attention(300));
+    let arena = |length| {
+        let program = tenure::compile(&attention(length), &Options::default(), &Target::portable()).unwrap();
+        program.plan().bytes_in(Space::Arena).0
+    };
+    assert!(arena(2048) <= 4 * arena(512));
+}
