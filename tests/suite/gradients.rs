@@ -21,6 +21,7 @@ const CASES: &[(&str, Case)] = &[
     ("abs", |a, _, _| a.abs()),
     ("sqrt and log", |a, b, _| (a + 2.0).sqrt() + (b + 2.0).log()),
     ("exp, sin and cos", |a, b, _| a.exp() + a.sin() + b.cos()),
+    ("atan", |a, _, _| a.atan()),
     ("tanh, sigmoid and erf", |a, b, _| a.tanh() + b.sigmoid() + b.erf()),
     ("pow", |a, b, _| (a + 2.0).pow(b) + b.pow(5.0)),
     ("remainder", |a, b, _| (a + 11.0) % (b * 0.1 + 4.5)),
@@ -43,6 +44,12 @@ const CASES: &[(&str, Case)] = &[
     ("gather at many computed positions", |a, b, _| a.gather(3, (b.flatten(2).floor() * 2.0).cast(DType::I32))),
     ("gather at few computed positions", |a, b, _| {
         a.flatten(0).gather(0, b.flatten(0).narrow(0, 0, 5).floor().cast(DType::I32))
+    }),
+    ("cumulative", |a, _, r| a.cumulative(Reduction::Product, r.isize(0..4))),
+    ("top k", |a, _, r| a.top_k(2, r.isize(2..4), r.bool()).0),
+    ("scatter", |a, b, r| {
+        let reduction = [None, Some(Reduction::Sum), Some(Reduction::Max)][r.usize(..3)];
+        a.scatter(3, (b.floor() * 2.0).cast(DType::I32), b, reduction)
     }),
     ("sum", |a, _, r| a.sum(&[r.isize(0..4), r.isize(0..4)], r.bool())),
     ("product", |a, _, r| (a * 0.5 + 1.0).reduce(Reduction::Product, &[r.isize(0..4)], false)),

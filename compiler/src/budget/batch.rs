@@ -41,18 +41,21 @@ pub fn largest_batch<E: From<CompileError>>(
         };
     }
 
-    // Packing takes a little more than the peak, so the batch may have to come down.
+    // Packing and staging differ a little from that estimate, so real plans settle it, to about 0.4% of the batch.
     let fits = |steps: usize| {
-        graphs(steps)
-            .is_some_and(|graphs| matches!(Search::new(&graphs, budget, &options, target).fastest(), Ok(Some(_))))
+        let Some(graphs) = graphs(steps).filter(|_| steps * step <= most) else { return false };
+        let search = |budget| Search::new(&graphs, budget, &options, target);
+        matches!(search(budget).fastest(), Ok(Some(_)))
+            || search(Bytes(0)).smallest().is_ok_and(|smallest| smallest.placement.total() <= budget)
     };
-    let (mut too_large, mut stride) = (fitting + 1, 1 + fitting / 256);
-    while fitting > 1 && !fits(fitting) {
-        (too_large, fitting, stride) = (fitting, fitting.saturating_sub(stride).max(1), 2 * stride);
-    }
-    while too_large - fitting > 1 + fitting / 256 {
+    let (precision, mut guess) = (1 + fitting / 256, fitting);
+    let (mut fitting, mut too_large, mut stride) = (1, usize::MAX, precision);
+    while too_large - fitting > precision {
+        let is_fitting = guess == 1 || fits(guess);
+        *(if is_fitting { &mut fitting } else { &mut too_large }) = guess;
         let middle = fitting.midpoint(too_large);
-        *(if fits(middle) { &mut fitting } else { &mut too_large }) = middle;
+        guess = if is_fitting { middle.min(guess + stride) } else { middle.max(guess.saturating_sub(stride)) };
+        stride *= 2;
     }
     Ok(fitting * step)
 }

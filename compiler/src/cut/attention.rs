@@ -11,7 +11,7 @@ use crate::TraceError;
 use crate::ir::{Graph, NodeId, Op};
 use crate::passes::{Rebuild, prune};
 
-const QUERIES: usize = 128;
+const QUERIES: usize = 64;
 /// Scaling, masks and a softmax take far fewer nodes.
 const MOST_NODES: usize = 96;
 
