@@ -9,7 +9,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
-pub use structure::{Product, Structure, Team, Tile};
+pub use structure::{Product, Stage, Structure, Team, Tile};
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -21,7 +21,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
             environment.add_template($name, include_str!(concat!("../wgsl/", $name))).expect("the template parses");
         )*};
     }
-    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl");
+    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "rows.wgsl");
     add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl");
     environment
 });

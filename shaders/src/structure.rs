@@ -20,10 +20,21 @@ pub enum Structure {
         combine: String,
         term: Vec<String>,
     },
+    /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.
+    /// Then `finish(item, step, total)` for each step.
+    Rows { items: usize, steps: usize, team: Team, stages: Vec<Stage> },
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
     /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth.
     Product { shape: Product, tile: Tile, lhs: Vec<String>, rhs: Vec<String> },
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stage {
+    pub identity: String,
+    /// An expression in `a` and `b`.
+    pub combine: String,
+    pub term: Vec<String>,
 }
 
 /// The invocations that share one item of a reduction.
@@ -77,7 +88,7 @@ impl Structure {
     pub fn workgroups(&self) -> usize {
         match self {
             Self::Map { items } => items.div_ceil(self.workgroup_size()),
-            Self::Reduce { items, team, .. } => items.div_ceil(self.workgroup_size() / team.size),
+            Self::Reduce { items, team, .. } | Self::Rows { items, team, .. } => items.div_ceil(self.workgroup_size() / team.size),
             Self::Product { shape, tile, .. } => tile.workgroups(shape),
         }
     }
@@ -87,6 +98,7 @@ impl Structure {
         match self {
             Self::Map { .. } => 0,
             Self::Reduce { steps, team, .. } => steps.div_ceil(team.size) + 1,
+            Self::Rows { steps, team, stages, .. } => (stages.len() + 1) * (steps.div_ceil(team.size) + 1),
             Self::Product { shape, .. } => shape.taps * (shape.depth.div_ceil(4) + 2) + 256,
         }
     }
@@ -94,8 +106,8 @@ impl Structure {
     pub(crate) fn workgroup_size(&self) -> usize {
         match *self {
             Self::Map { .. } => 128,
-            Self::Reduce { team, .. } if team.size == 1 => 64,
-            Self::Reduce { .. } => 256,
+            Self::Reduce { team, .. } | Self::Rows { team, .. } if team.size == 1 => 64,
+            Self::Reduce { .. } | Self::Rows { .. } => 256,
             Self::Product { tile: Tile::Registers { lanes, .. }, .. } => lanes,
             Self::Product { tile: Tile::Workgroup { threads_down, threads_across, .. }, .. } => {
                 threads_down * threads_across
@@ -107,6 +119,7 @@ impl Structure {
         match self {
             Self::Map { .. } => "map.wgsl",
             Self::Reduce { .. } => "reduce.wgsl",
+            Self::Rows { .. } => "rows.wgsl",
             Self::Product { tile: Tile::Registers { .. }, .. } => "product_registers.wgsl",
             Self::Product { tile: Tile::Workgroup { .. }, .. } => "product_workgroup.wgsl",
         }

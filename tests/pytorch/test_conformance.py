@@ -26,7 +26,9 @@ def needs_a_kernel(case):
         for kind in ("input", "output")
     )
     is_new = any(y.size and not any(x.shape == y.shape and (x == y).all() for x in inputs) for y in outputs)
-    return is_new and all(x.size for x in inputs) and inputs and model.graph.node[-1].op_type not in NEED_NO_KERNEL
+    # A case may spell such an operator out, and then only its name tells.
+    operators = {model.graph.node[-1].op_type, *(op for op in NEED_NO_KERNEL if f"_{op.lower()}_" in case.name)}
+    return is_new and all(x.size for x in inputs) and inputs and not operators & NEED_NO_KERNEL
 
 
 @pytest.mark.conformance

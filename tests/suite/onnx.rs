@@ -1,7 +1,7 @@
-//! The importer's documentation, and attention's memory.
+//! The importer's documentation, and the kernels and memory of a transformer's layers.
 
 use tenure::plan::Space;
-use tenure::{Graph, Options, Target};
+use tenure::{Graph, Init, Options, Target, Tensor};
 
 use crate::common::*;
 
@@ -17,6 +17,22 @@ fn the_operator_table_is_the_importers() {
         std::fs::write(path, &current).unwrap();
     }
     assert_eq!(std::fs::read_to_string(path).unwrap(), current);
+}
+
+#[test]
+fn softmax_layer_norm_and_gelu_are_one_kernel_each() {
+    let layers: [for<'t> fn(Tensor<'t>) -> Tensor<'t>; 5] = [
+        |x| x.softmax(-1),
+        |x| (x * 1e4).log_softmax(-1),
+        |x| x.standardize(&[1, 2], 1e-5) * x.tracer().weight("scale", [x.dim(2)], Init::Uniform(1.0)) + 0.5,
+        |x| x.softmax(-1).standardize(&[-1], 1e-2),
+        |x| x.gelu(),
+    ];
+    for (layer, shape) in layers.into_iter().flat_map(|layer| [[2, 37, 48], [3, 2, 701]].map(|shape| (layer, shape))) {
+        let graph = trace(|t| layer(t.input("x", shape)));
+        assert_agrees(&graph);
+        assert_eq!(tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap().plan().dispatch_count(), 1);
+    }
 }
 
 fn attention(length: usize) -> Graph {

@@ -7,10 +7,11 @@ mod scalar;
 use std::collections::BTreeSet;
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use tenure_shaders::{Binding, Shader, Structure};
+use tenure_shaders::{Binding, Shader, Stage, Structure};
 
 use self::body::{Body, Bound};
-use crate::fuse::{Anchor, Expr, Home, Kernel, Kernels, Store, TensorId};
+use crate::fuse::{Anchor, Expr, ExprId, Home, Kernel, Kernels, Store, TensorId};
+use crate::ir::Reduction;
 use crate::{CompileError, DType, Target};
 
 /// Mesa 22.3 ends all of an invocation's loops after this many iterations, with no error.
@@ -48,17 +49,24 @@ pub(crate) fn emit(
     let bound = Bound::new(kernel, reads);
     let mut helpers = BTreeSet::new();
     let finish = Body::new(kernel, &bound, &mut helpers).storing(&kernel.stores);
-    let mut returning = |values: &[_]| Body::new(kernel, &bound, &mut helpers).returning(values);
+    let mut returning = |values: &[ExprId]| Body::new(kernel, &bound, &mut helpers).returning(values);
     let structure = match &kernel.anchor {
         &Anchor::Map { items } => Structure::Map { items },
         Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
         Anchor::Product { shape, tile, lhs, rhs } => {
             Structure::Product { shape: *shape, tile: *tile, lhs: returning(lhs), rhs: returning(rhs) }
         }
+        &Anchor::Rows { items, steps, ref stages, team } => {
+            let terms = Vec::from_iter(stages.iter().map(|stage| returning(&[stage.1])));
+            let stage = |(&(kind, _), term)| {
+                let (combine, identity) = spelled(kind, DType::F32, &mut helpers);
+                Stage { identity, combine, term }
+            };
+            Structure::Rows { items, steps, team, stages: stages.iter().zip(terms).map(stage).collect() }
+        }
         &Anchor::Reduce { items, steps, kind, ref terms, team } => {
             let (term, dtype) = (returning(terms), kernel.exprs.dtype(terms[0]));
-            let combine = scalar::apply(kind.func(), &["a".into(), "b".into()], dtype, dtype, &mut helpers);
-            let identity = scalar::literal(kind.identity(dtype), dtype, &mut helpers);
+            let (combine, identity) = spelled(kind, dtype, &mut helpers);
             Structure::Reduce {
                 items,
                 steps,
@@ -91,6 +99,12 @@ pub(crate) fn emit(
     let shader = Shader { bindings, helpers: helpers.into_iter().collect(), grid_width, finish, structure };
     let wgsl = shader.render().map_err(|error| CompileError::Internal(format!("{error:#}")))?;
     Ok((wgsl, [grid_width as u32, height as u32]))
+}
+
+/// The expression that combines `a` and `b`, and the value to start from.
+fn spelled(kind: Reduction, dtype: DType, helpers: &mut scalar::Helpers) -> (String, String) {
+    let combine = scalar::apply(kind.func(), &["a".into(), "b".into()], dtype, dtype, helpers);
+    (combine, scalar::literal(kind.identity(dtype), dtype, helpers))
 }
 
 pub(crate) fn validate(wgsl: &str, target: &Target) -> Result<(), CompileError> {

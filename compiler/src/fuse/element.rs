@@ -22,14 +22,16 @@ pub(super) struct Lowering<'a, 'g> {
     pub absorbed: Option<(NodeId, Index, ExprId)>,
     /// Set when the epilogue needs another element of the anchor than that one.
     pub has_strayed: bool,
+    /// The reductions of a row that the kernel has in hand.
+    pub totals: FxHashMap<NodeId, ExprId>,
     pub refusal: Option<CompileError>,
     elements: FxHashMap<(NodeId, Vec<Index>), ExprId>,
 }
 
 impl<'a, 'g> Lowering<'a, 'g> {
     pub fn new(registry: &'a mut Registry<'g>, partition: &'a Partition, target: &'a Target) -> Self {
-        let (graph, exprs, elements) = (registry.graph, Exprs::default(), FxHashMap::default());
-        Self { graph, registry, partition, target, exprs, absorbed: None, has_strayed: false, refusal: None, elements }
+        let (graph, (exprs, totals, elements)) = (registry.graph, Default::default());
+        Self { graph, registry, partition, target, exprs, absorbed: None, has_strayed: false, totals, refusal: None, elements }
     }
 
     /// Loads the element if the node is stored, and computes it otherwise.
@@ -39,7 +41,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
             return *total;
         }
         let key = (id, at.to_vec());
-        if let Some(&expr) = self.elements.get(&key) {
+        if let Some(&expr) = self.totals.get(&id).or(self.elements.get(&key)) {
             return expr;
         }
         let expr = if self.partition.is_stored[id.0] {

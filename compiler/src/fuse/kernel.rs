@@ -109,6 +109,9 @@ pub(crate) enum Anchor {
     Map { items: usize },
     /// Per `item`, total `i` combines `terms[i]` over every `step`.
     Reduce { items: usize, steps: usize, kind: Reduction, terms: Vec<ExprId>, team: Team },
+    /// Per `item`, total `i` combines the term of `stages[i]` over every `step`, and may use the totals before it. Then
+    /// each `step` stores its elements.
+    Rows { items: usize, steps: usize, stages: Vec<(Reduction, ExprId)>, team: Team },
     /// A matrix product or convolution; `tenure_shaders::Product` names its variables.
     Product { shape: Product, tile: Tile, lhs: [ExprId; 4], rhs: [ExprId; 4] },
     /// No shader, but a copy between the host and the device.
@@ -120,6 +123,7 @@ impl Anchor {
         match self {
             Self::Map { .. } | Self::Transfer { .. } => Vec::new(),
             Self::Reduce { terms, .. } => terms.clone(),
+            Self::Rows { stages, .. } => stages.iter().map(|stage| stage.1).collect(),
             Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
         }
     }
@@ -174,9 +178,12 @@ impl Kernel {
     pub fn can_overwrite(&self, operand: TensorId) -> bool {
         let is_aligned =
             |store: &Store| self.exprs.loads(store.roots()).all(|(tensor, at)| tensor != operand || *at == store.index);
+        // A row's stages are done before the same invocation stores the same step.
+        let is_written_later =
+            |at: &Index| matches!(self.anchor, Anchor::Rows { .. }) && self.stores.iter().any(|store| store.index == *at);
         self.part.is_none()
             && !self.is_transfer()
-            && self.exprs.loads(self.anchor.operands()).all(|(tensor, _)| tensor != operand)
+            && self.exprs.loads(self.anchor.operands()).all(|(tensor, at)| tensor != operand || is_written_later(at))
             && self.stores.iter().all(is_aligned)
     }
 }

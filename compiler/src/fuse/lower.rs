@@ -26,8 +26,10 @@ impl Lowering<'_, '_> {
     /// The kernel for `job` as the epilogue of `anchor`, or none if the two do not fit into one.
     pub fn kernel(mut self, job: &Job, anchor: Option<NodeId>) -> Result<Option<Kernel>, CompileError> {
         let graph = self.graph;
-        let (structure, points) = match anchor {
-            None => {
+        let stages = self.partition.stages.get(&job.value).filter(|_| job.defines_value());
+        let (structure, points) = match (anchor, stages) {
+            (None, Some(stages)) => self.rows(job.value, stages),
+            (None, None) => {
                 let shape = &graph[job.value].ty.shape;
                 let width = if shape.iter().product::<usize>() % 4 == 0 { 4 } else { 1 };
                 let (items, points) = block(shape, self.registry.layouts[job.like.0], width, 1);
@@ -36,7 +38,7 @@ impl Lowering<'_, '_> {
                     points.into_iter().map(|at| Point { at, total: None, condition: None }).collect(),
                 )
             }
-            Some(anchor) => self.tiled_product(anchor).unwrap_or_else(|| self.reduction(anchor)),
+            (Some(anchor), _) => self.tiled_product(anchor).unwrap_or_else(|| self.reduction(anchor)),
         };
         let path = anchor.and_then(|anchor| path(graph, self.partition, job, anchor)).unwrap_or_default();
         let stores = points.into_iter().map(|point| self.store(job, anchor, &path, point)).collect();

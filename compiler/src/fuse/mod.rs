@@ -15,6 +15,7 @@ mod print;
 mod product;
 mod recipe;
 mod registry;
+mod rows;
 mod tiling;
 mod verify;
 
@@ -182,7 +183,7 @@ fn anchors_to_absorb(graph: &Graph, partition: &Partition, ports: &Ports, jobs: 
         let is_free = |id: &NodeId| {
             graph[*id].op.is_anchor() && !graph[*id].is_known && readers[id.0] == 1 && graph[*id].region == job.region
         };
-        let has_anchor = job.defines_value() && graph[job.value].op.is_anchor();
+        let has_anchor = job.defines_value() && (graph[job.value].op.is_anchor() || partition.stages.contains_key(&job.value));
         let mut candidates = job.reads(partition).into_iter().rev().filter(is_free);
         candidates.find(|&anchor| !has_anchor && lower::path(graph, partition, job, anchor).is_some())
     };

@@ -1,8 +1,9 @@
 //! Decides which nodes are stored. Every other node is computed inside each kernel that reads it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::ports::Ports;
+use super::rows::RowGroup;
 use crate::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 use crate::{Scalar, Target};
 
@@ -13,6 +14,8 @@ pub(super) struct Partition {
     pub is_stored: Vec<bool>,
     /// The stored nodes that computing each node reads.
     sources: Vec<BTreeSet<NodeId>>,
+    /// For a stored map, the reductions of its rows that its own kernel computes.
+    pub stages: HashMap<NodeId, Vec<NodeId>>,
 }
 
 /// Who needs a node's elements.
@@ -28,9 +31,26 @@ enum Demand {
 
 impl Partition {
     pub fn new(graph: &Graph, ports: &Ports, target: &Target) -> Self {
-        let mut partition = Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new() };
+        let mut partition = Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new(), stages: HashMap::new() };
         partition.store_to_limits(graph, ports, target);
+        partition.join_row_groups(graph, ports, target);
         partition
+    }
+
+    fn join_row_groups(&mut self, graph: &Graph, ports: &Ports, target: &Target) {
+        let mut uses = graph.use_counts();
+        uses.iter_mut().zip(&ports.is_handed_over).for_each(|(count, &is_read)| *count += usize::from(is_read));
+        for (id, _) in graph.nodes().rev() {
+            let group = self.is_stored[id.0].then(|| RowGroup::ending_at(graph, id, &uses)).flatten();
+            let Some(RowGroup { stages, inner }) = group else { continue };
+            let reads = inner.iter().chain([&id]).flat_map(|member| &self.sources[member.0]);
+            let reads = BTreeSet::from_iter(reads.copied().filter(|read| !inner.contains(read)));
+            if reads.len() < target.max_bindings {
+                inner.iter().for_each(|member| self.is_stored[member.0] = false);
+                self.sources[id.0] = reads;
+                self.stages.insert(id, stages);
+            }
+        }
     }
 
     /// The stored nodes that reading `id` reads.

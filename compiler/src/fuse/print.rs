@@ -23,6 +23,10 @@ impl fmt::Display for Kernel {
             Anchor::Reduce { items, steps, kind, terms, .. } => {
                 (format!("{kind:?} of {} over {steps} steps, for {items} items", terms[0]), vec![terms[0]])
             }
+            Anchor::Rows { items, steps, stages, .. } => {
+                let totals = join(stages.iter().map(|(kind, term)| format!("{kind:?} of {term}")), ", ");
+                (format!("{totals} over {steps} steps, for {items} rows"), self.anchor.operands())
+            }
             Anchor::Product { shape, lhs, rhs, .. } => {
                 (format!("{shape:?} of {} and {}", lhs[0], rhs[0]), vec![lhs[0], rhs[0]])
             }

@@ -1,0 +1,54 @@
+// A team of invocations per row, as a softmax or a layer norm needs. Each stage reduces the row to one total, which
+// the later stages may use, and then the team writes the row. Each invocation writes only the steps that it has read.
+{% include "prelude.wgsl" %}
+{% if team.size > 1 %}
+
+var<workgroup> partials: array<f32, {{ workgroup_size }}>;
+{% endif %}
+{% for stage in stages %}
+
+fn combine{{ loop.index0 }}(a: f32, b: f32) -> f32 {
+    return {{ stage.combine }};
+}
+
+fn term{{ loop.index0 }}(item: u32, step: u32, total: vec4<f32>) -> f32 {
+    {{ stage.term | join("\n    ") }}
+}
+{% endfor %}
+
+fn finish(item: u32, step: u32, total: vec4<f32>) {
+    {{ finish | join("\n    ") }}
+}
+
+@compute @workgroup_size({{ workgroup_size }})
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let member = thread % {{ team.size }}u;
+    let item = workgroup_number(group) * {{ workgroup_size // team.size }}u + thread / {{ team.size }}u;
+    let steps = select(0u, {{ steps }}u, item < {{ items }}u);
+    var total = vec4<f32>();
+{% for stage in stages %}
+  {% set number = loop.index0 %}
+    {
+        var own = {{ stage.identity }};
+        for (var step = member; step < steps; step += {{ team.size }}u) {
+            own = combine{{ number }}(own, term{{ number }}(item, step, total));
+        }
+  {% if team.size > 1 %}
+        partials[thread] = own;
+        workgroupBarrier();
+    {% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}
+        if member < {{ half }}u {
+            partials[thread] = combine{{ number }}(partials[thread], partials[thread + {{ half }}u]);
+        }
+        workgroupBarrier();
+    {% endfor %}
+        own = partials[thread - member];
+        workgroupBarrier();
+  {% endif %}
+        total[{{ number }}] = own;
+    }
+{% endfor %}
+    for (var step = member; step < steps; step += {{ team.size }}u) {
+        finish(item, step, total);
+    }
+}
