@@ -7,10 +7,18 @@ tools=$root/target/ci
 # It comes with Chromium.
 swiftshader=/usr/lib/chromium/vk_swiftshader_icd.json
 
-python_tools() {
+python_packages() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages "There is no Python with venv" python3 python3-venv
-    command -v chromium >/dev/null || install_packages "The plan's page is tested in a browser" chromium
     [ -d "$tools/venv" ] || python3 -m venv "$tools/venv"
     source "$tools/venv/bin/activate"
-    pip install --quiet --disable-pip-version-check -r tests/pytorch/requirements.txt
+    pip install --quiet --disable-pip-version-check -r "$1"
+}
+
+# Also builds the wheel with this Cargo profile, into $tools/wheel, and installs it.
+python_tools() {
+    command -v chromium >/dev/null || install_packages "The plan's page is tested in a browser" chromium
+    python_packages tests/pytorch/requirements.txt
+    rm -rf "$tools/wheel"
+    maturin build --profile "$1" --out "$tools/wheel"
+    pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$tools"/wheel/*.whl
 }

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 
 use crate::shape::{MAX_ELEMENTS, checked_elements};
@@ -118,6 +119,21 @@ impl Array {
             Data::Float(values) => Ok(bytemuck::cast_slice(values).into()),
             Data::Int(values) => values.iter().map(|&value| device_int(value).map(|word| word as u32)).collect(),
         }
+    }
+
+    /// As [`device_words`](Self::device_words), or with two halves in each word.
+    pub(crate) fn into_stored_words(self, is_half: bool) -> Result<Vec<u32>, ArrayError> {
+        let Data::Float(values) = self.data else { return Ok(self.device_words()?.into_owned()) };
+        if !is_half {
+            return Ok(bytemuck::cast_vec(Arc::unwrap_or_clone(values)));
+        } else if let Some(&value) = values.iter().find(|value| value.is_finite() && value.abs() > f16::MAX.to_f32()) {
+            return Err(ArrayError::Range { value: value as i128, holder: "f16; use --precision f32".into() });
+        }
+        let mut words = vec![0; values.len().div_ceil(2)];
+        bytemuck::cast_slice_mut::<u32, u16>(&mut words)[..values.len()]
+            .reinterpret_cast_mut::<f16>()
+            .convert_from_f32_slice(&values);
+        Ok(words)
     }
 
     pub fn ty(&self) -> &Type {

@@ -53,7 +53,7 @@ impl Artifact {
         weights: &dyn Weights,
         notes: &[(&str, String)],
     ) -> Result<(), ArtifactError> {
-        let residents = program.resident_tensors().map(|it| (it.location, it.ty.device_bytes().0 as usize)).collect();
+        let residents = program.resident_tensors().map(|it| (it.location, it.filled_bytes().0 as usize)).collect();
         let notes = notes.iter().map(|(key, text)| (key.to_string(), text.clone())).collect();
         let header = serde_json::to_vec(&Header { manifest: program.manifest().clone(), residents, notes })
             .map_err(io::Error::from)?;
@@ -65,11 +65,8 @@ impl Artifact {
         [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u64).to_le_bytes(), &header]
             .into_iter()
             .try_for_each(&mut put)?;
-        for resident in program.residents(weights) {
-            let (tensor, array) = resident?;
-            let words =
-                array.device_words().map_err(|cause| InterpretError::Value(format!("`{}`: {cause}", tensor.name)))?;
-            put(bytemuck::cast_slice(&words))?;
+        for resident in program.residents(weights, 0) {
+            put(bytemuck::cast_slice(&resident?.1))?;
         }
         Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
     }
@@ -103,6 +100,11 @@ impl Artifact {
         Ok(Self { header, data_start: all.len() - 4 - data.len(), bytes: Box::new(bytes) })
     }
 
+    /// The whole file.
+    pub fn as_bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.header.manifest
     }
@@ -118,7 +120,7 @@ impl Artifact {
 
     /// The weights and the first state, as the device holds them.
     pub fn residents(&self) -> impl ExactSizeIterator<Item = (Location, &[u8])> {
-        let mut rest = &(*self.bytes).as_ref()[self.data_start..];
+        let mut rest = &self.as_bytes()[self.data_start..];
         self.header
             .residents
             .iter()

@@ -16,6 +16,8 @@ pub enum CompileError {
     TooLarge { name: String, ty: Type, bytes: Bytes, limit: Bytes },
     #[error(transparent)]
     OverBudget(Box<OverBudget>),
+    #[error("these shapes need an arena of {needed}, and the program's has {arena}; compile it for the largest shapes")]
+    NoRoom { arena: Bytes, needed: Bytes },
     #[error("{layer}: {cause}")]
     Unsupported { layer: String, cause: String },
     #[error("a fault in Tenure, please report it: {0}")]

@@ -9,6 +9,7 @@ mod codegen;
 mod cut;
 mod dtype;
 mod error;
+mod extend;
 mod fuse;
 pub mod interp;
 pub mod ir;
@@ -42,6 +43,15 @@ pub use trace::{Mode, Tensor, TraceError, Tracer};
 pub use training::{Backward, Loss, Optimizer};
 pub use weights::{OwnWeights, WeightError, Weights};
 
+/// How weights and activations are stored. Arithmetic is in `f32` either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    #[default]
+    F32,
+    F16,
+}
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -53,11 +63,12 @@ pub struct Options {
     pub budget: Option<Bytes>,
     /// Whether to meet the budget without chunking the batch and without computing any product twice.
     pub whole_batch: bool,
+    pub precision: Precision,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { reuse_memory: true, any_batch: false, budget: None, whole_batch: false }
+        Self { reuse_memory: true, any_batch: false, budget: None, whole_batch: false, precision: Precision::F32 }
     }
 }
 
@@ -68,6 +79,10 @@ impl Options {
 
     pub fn budget(self, budget: Bytes) -> Self {
         Self { budget: Some(budget), ..self }
+    }
+
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     pub fn whole_batch(self) -> Self {
@@ -84,8 +99,8 @@ pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Prog
 pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
     let (graphs, rows) = passes::with_smaller_batches(graphs, options);
     let graphs = passes::prepare(&graphs)?;
-    let budget::Fitted { lowered, placement } = budget::fit(&graphs, options, target)?;
-    let plans = plan::assemble(&lowered, &placement, target)?;
+    let fitted = budget::fit(&graphs, options, target)?;
+    let plans = plan::assemble(&fitted.lowered, &fitted.placement, target)?;
     plans.iter().try_for_each(Plan::check)?;
-    Ok(Program::new(plans, rows, lowered, placement.residents))
+    Ok(Program::new(plans, rows, fitted, options))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::fuse::{self, Kernels, Ports};
 use crate::memory::{self, Lifetimes};
 use crate::plan::Measure;
-use crate::{Bytes, CompileError, Graph, Options, Target, cut, passes};
+use crate::{Bytes, CompileError, Graph, Options, Precision, Target, cut, passes};
 
 /// Cutting changes which views the kernels store, so it may take a few rounds.
 const MOST_ROUNDS: usize = 4;
@@ -60,7 +60,10 @@ pub(crate) fn lower(
     let graph = in_pieces(passes::prune(&passes::split_long_sums(&graph, target)?)?)?;
 
     let ports = Ports::new(&graph, largest_port);
-    let kernels = fuse::fuse(&graph, &passes::choose_layouts(&graph, &ports), &ports, target)?;
+    let mut kernels = fuse::fuse(&graph, &passes::choose_layouts(&graph, &ports), &ports, target)?;
+    if options.precision == Precision::F16 {
+        kernels.store_halves(&graph);
+    }
     kernels.verify(target)?;
     let (kernels, lifetimes) = memory::schedule(kernels, options);
     Ok(Lowered { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops: 0 })

@@ -5,20 +5,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Fitted;
 use crate::fuse::Form;
 use crate::interp::{Evaluator, InterpretError, permute};
 use crate::ir::{Kind, Op};
-use crate::lower::Lowered;
+use crate::lower::Shaping;
 use crate::memory::Resident;
 use crate::plan::{Location, PlacedTensor, Window};
 use crate::shape::{inverse, permuted};
-use crate::{Array, ArrayError, Bytes, Graph, Plan, Type, Weights};
+use crate::{Array, ArrayError, Bytes, Graph, Options, Plan, Type, Weights};
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
-    manifest: Manifest,
-    graphs: Vec<Arc<Graph>>,
-    residents: Vec<Resident>,
+    pub(crate) manifest: Manifest,
+    pub(crate) graphs: Vec<Arc<Graph>>,
+    pub(crate) residents: Vec<Resident>,
+    pub(crate) options: Options,
+    pub(crate) shaping: Shaping,
 }
 
 /// All that an executor needs besides the elements of the resident tensors.
@@ -93,9 +96,14 @@ impl Slot {
 }
 
 impl Program {
-    pub(crate) fn new(plans: Vec<Plan>, rows: Rows, lowered: Vec<Lowered>, residents: Vec<Resident>) -> Self {
-        let graphs = lowered.into_iter().map(|lowered| lowered.graph).collect();
-        let mut program = Self { manifest: Manifest { plans, slots: Vec::new(), rows }, graphs, residents };
+    pub(crate) fn new(plans: Vec<Plan>, rows: Rows, fitted: Fitted, options: &Options) -> Self {
+        let mut program = Self {
+            manifest: Manifest { plans, slots: Vec::new(), rows },
+            graphs: fitted.lowered.into_iter().map(|lowered| lowered.graph).collect(),
+            residents: fitted.placement.residents,
+            options: options.clone(),
+            shaping: fitted.shaping,
+        };
         program.manifest.slots = program.slots();
         program
     }
@@ -144,22 +152,25 @@ impl Program {
         self.residents.iter().map(|resident| &self.manifest.plans[resident.plan][resident.tensor])
     }
 
-    /// The weights and the first state, folded and laid out as the kernels read them. They are computed one at a
-    /// time, so the host never holds a second copy of the model.
+    /// The weights and the first state that the plans from `first_plan` on bring, as the device's words. They are
+    /// folded and laid out one at a time, so the host never holds a second copy of the model.
     pub fn residents<'a>(
         &'a self,
         weights: &'a dyn Weights,
-    ) -> impl ExactSizeIterator<Item = Result<(&'a PlacedTensor, Array), InterpretError>> {
+        first_plan: usize,
+    ) -> impl ExactSizeIterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
+        let residents = &self.residents[self.residents.partition_point(|resident| resident.plan < first_plan)..];
         let mut last_need = HashMap::new();
-        for (position, Resident { plan, recipe, .. }) in self.residents.iter().enumerate() {
+        for (position, Resident { plan, recipe, .. }) in residents.iter().enumerate() {
             let needed = self.graphs[*plan].ancestors([recipe.node]);
             last_need.extend(needed.into_iter().map(|node| ((*plan, node), position)));
         }
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
-        self.residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
-            let value = evaluators[*plan].value(recipe.node)?;
+        residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
+            let (value, tensor) = (evaluators[*plan].value(recipe.node)?, &self.manifest.plans[*plan][*tensor]);
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            Ok((&self.manifest.plans[*plan][*tensor], recipe.form.arrange(&value)))
+            let words = recipe.form.arrange(&value).into_stored_words(tensor.is_half);
+            Ok((tensor.location, words.map_err(|cause| InterpretError::Value(format!("`{}`: {cause}", tensor.name)))?))
         })
     }
 }

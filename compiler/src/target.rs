@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Bytes;
+use crate::plan::{Product, Tile};
 
 /// Decides the structure of the kernels; either class gives right answers on any device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Target {
     /// Storage buffers that one kernel may bind.
     pub max_bindings: usize,
     pub max_workgroups_per_dimension: u32,
+    /// For products of these sizes, which of their [`variants`](Self::variants) to take instead of the first.
+    #[serde(default)]
+    pub tiles: Vec<(Product, Tile)>,
 }
 
 impl Target {
@@ -40,7 +44,13 @@ impl Target {
             offset_alignment: Bytes(256),
             max_bindings: 8,
             max_workgroups_per_dimension: 65_535,
+            tiles: Vec::new(),
         }
+    }
+
+    /// The tiles that can compute a product on this target, the default first.
+    pub fn variants(&self, product: &Product) -> Vec<Tile> {
+        crate::fuse::variants(product, self)
     }
 
     /// The most bytes that one stored tensor may have.

@@ -101,5 +101,6 @@ pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) ->
         offset_alignment: Bytes(limits.min_storage_buffer_offset_alignment.into()),
         max_bindings: limits.max_storage_buffers_per_shader_stage.min(32) as usize,
         max_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
+        tiles: Vec::new(),
     }
 }

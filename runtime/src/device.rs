@@ -4,6 +4,7 @@ use std::fmt;
 
 use tenure_compiler::{Bytes, Target};
 use wgpu::ErrorFilter;
+use wgpu::wgt::PollType;
 
 use crate::{Adapter, Error, adapter};
 
@@ -36,9 +37,13 @@ impl Device {
     }
 
     /// Waits for all submitted work, and for the mappings that follow it.
-    pub(crate) fn wait(&self) -> Result<(), Error> {
+    pub fn wait(&self) -> Result<(), Error> {
+        self.poll(PollType::wait_indefinitely())
+    }
+
+    pub(crate) fn poll(&self, how: PollType<u64>) -> Result<(), Error> {
         // `wgpu::Device::poll` panics where the device is lost.
-        let polled = self.device.as_core().map(|core| core.poll(wgpu::wgt::PollType::wait_indefinitely()));
+        let polled = self.device.as_core().map(|core| core.poll(how));
         polled.and_then(Result::ok).map(drop).ok_or_else(|| self.lost())
     }
 

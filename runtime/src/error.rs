@@ -17,7 +17,7 @@ pub enum Error {
     MissingFeature { device: String, lacking: String },
     #[error(
         "{device} is out of memory: the plan needs {planned}\n  \
-         free some of its memory, or try a smaller batch (`tenure plan` shows what each needs)"
+         free some of its memory, or give a --budget that it has room for"
     )]
     OutOfMemory { device: String, planned: Bytes },
     #[error("{0} was lost, by a driver reset or for lack of memory; open it again and rerun")]
@@ -29,6 +29,8 @@ pub enum Error {
     /// The values of a run are outside what the model allows, such as an index beyond its axis.
     #[error("{0}")]
     Value(String),
+    #[error("the run was stopped")]
+    Stopped,
     #[error("the driver refused the plan, please report it: {0}")]
     Driver(String),
 }

@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tenure_compiler::interp::InterpretError;
-use tenure_compiler::plan::{Location, PlacedTensor, Space, Staging};
+use tenure_compiler::plan::{Location, Space, Staging};
 use tenure_compiler::{Array, Artifact, Bytes, InputError, Manifest, Plan, Program, Slot, Weights};
 
-use crate::kernels::{Kernels, pipeline};
+use crate::kernels::Kernels;
 use crate::memory::Memory;
+use crate::pipelines::{self, Pipelines};
 use crate::route::{Part, route};
 use crate::{Device, Error, Outputs};
 
@@ -19,6 +19,7 @@ pub struct Executor {
     manifest: Manifest,
     /// For each plan.
     kernels: Vec<Kernels>,
+    pipelines: Pipelines,
     memory: Memory,
 }
 
@@ -33,14 +34,14 @@ impl Executor {
         Self::load_with_progress(program, weights, device, |_, _| {})
     }
 
-    /// `progress` gets the number of shaders and weights that are done, and of all.
+    /// `progress` gets the number of weights that are done, and of all.
     pub fn new_with_progress(
         artifact: &Artifact,
         device: &Device,
         progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
         let mut executor = Self::allocate(artifact.manifest(), device)?;
-        executor.fill(artifact.residents(), |memory, resident| memory.write(&[resident]), progress)?;
+        executor.fill(artifact.manifest(), artifact.residents(), |memory, it| memory.write(&[it]), progress)?;
         Ok(executor)
     }
 
@@ -51,13 +52,31 @@ impl Executor {
         progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
         let mut executor = Self::allocate(program.manifest(), device)?;
-        let send = |memory: &mut Memory, resident: Result<(&PlacedTensor, Array), InterpretError>| {
-            let (tensor, array) = resident?;
-            let words = array.device_words().map_err(|cause| Error::Value(format!("`{}`: {cause}", tensor.name)))?;
-            memory.write(&[(tensor.location, bytemuck::cast_slice(&words))])
-        };
-        executor.fill(program.residents(weights), send, progress)?;
+        executor.take_new_plans(program, weights, progress)?;
         Ok(executor)
+    }
+
+    /// Takes on the plans that [`Program::extend`] has added to the program that this executor was loaded from.
+    pub fn catch_up(&mut self, program: &Program, weights: &dyn Weights) -> Result<(), Error> {
+        if !program.plan().buffers.starts_with(&self.plan().buffers)
+            || program.manifest().plans.len() < self.kernels.len()
+        {
+            return Err(Error::Value("the executor was loaded from another program".into()));
+        }
+        self.take_new_plans(program, weights, |_, _| {})
+    }
+
+    fn take_new_plans(
+        &mut self,
+        program: &Program,
+        weights: &dyn Weights,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<(), Error> {
+        let send = |memory: &mut Memory, resident: Result<(Location, Vec<u32>), _>| {
+            let (location, words) = resident.map_err(Error::Weights)?;
+            memory.write(&[(location, bytemuck::cast_slice(&words))])
+        };
+        self.fill(program.manifest(), program.residents(weights, self.kernels.len()), send, progress)
     }
 
     fn allocate(manifest: &Manifest, device: &Device) -> Result<Self, Error> {
@@ -66,32 +85,42 @@ impl Executor {
             return Err(Error::MissingFeature { device: device.to_string(), lacking });
         }
         let memory = device.guarded(plan.total_bytes(), || Ok(Memory::new(device, plan)))?;
-        Ok(Self { device: device.clone(), manifest: manifest.clone(), kernels: Vec::new(), memory })
+        Ok(Self {
+            device: device.clone(),
+            manifest: manifest.clone(),
+            kernels: Vec::new(),
+            pipelines: Pipelines::new(),
+            memory,
+        })
     }
 
+    /// Readies those of the manifest's plans that have no kernels yet.
     fn fill<T>(
         &mut self,
+        manifest: &Manifest,
         residents: impl ExactSizeIterator<Item = T>,
         send: impl Fn(&mut Memory, T) -> Result<(), Error>,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
-        let (device, plans) = (&self.device, &self.manifest.plans);
-        let shaders = BTreeSet::from_iter(plans.iter().flat_map(|plan| &plan.shaders));
-        let (mut done, total) = (0, residents.len() + shaders.len());
-        let mut advance = || {
-            done += 1;
-            progress(done, total);
+        let (device, plans, planned) = (&self.device, &manifest.plans[self.kernels.len()..], self.plan().total_bytes());
+        let shaders = plans.iter().flat_map(|plan| &plan.shaders).filter(|wgsl| !self.pipelines.contains_key(*wgsl));
+        let (shaders, total) = (Vec::from_iter(BTreeSet::from_iter(shaders)), residents.len());
+        self.memory.add_host_buffers(&manifest.plans[0]);
+        let upload = || {
+            (1..)
+                .zip(residents)
+                .try_for_each(|(done, resident)| send(&mut self.memory, resident).map(|()| progress(done, total)))
         };
-        self.kernels = device.guarded(plans[0].total_bytes(), || {
-            for resident in residents {
-                send(&mut self.memory, resident)?;
-                advance();
-            }
-            let pipelines =
-                shaders.iter().map(|wgsl| (wgsl.as_str(), pipeline(device, wgsl))).inspect(|_| advance()).collect();
-            Ok(plans.iter().map(|plan| Kernels::new(device, plan, &self.memory.on_device, &pipelines)).collect())
-        })?;
+        self.pipelines.extend(pipelines::build(device, shaders, planned, || device.guarded(planned, upload))?);
+        let bind = |plan| Kernels::new(device, plan, &self.memory.on_device, &self.pipelines);
+        let kernels = device.guarded(planned, || Ok(Vec::from_iter(plans.iter().map(bind))))?;
+        self.kernels.extend(kernels);
+        self.manifest = manifest.clone();
         Ok(())
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
     /// The first plan, whose memory is that of all.
@@ -107,16 +136,30 @@ impl Executor {
     /// Runs the plan that takes inputs of these names and shapes. Where there is none and rows are independent, the
     /// batch runs in parts. A float input of any width is converted.
     pub fn run(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Outputs, Error> {
+        self.run_while(inputs, |_| true, || true)
+    }
+
+    /// As [`run`](Self::run), with only the outputs that are wanted. It asks `goes_on` between submissions, and ends in
+    /// [`Error::Stopped`] if not. A run that changes state always goes to its end.
+    pub fn run_while(
+        &mut self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Array>)],
+        is_wanted: impl Fn(&str) -> bool,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<Outputs, Error> {
         let inputs = borrowed(inputs);
         let planned = self.plan().total_bytes();
-        let run_part = |part: Part| {
+        let run_part = |(number, part): (usize, Part)| {
+            if number > 0 && !goes_on() {
+                return Err(Error::Stopped);
+            }
             let plan = &self.manifest.plans[part.plan];
             upload(&mut self.memory, plan, &part.inputs(&self.manifest, &inputs))?;
-            self.kernels[part.plan].run(&self.device, plan, &mut self.memory)?;
-            download(&self.memory, plan)
+            self.kernels[part.plan].run(&self.device, plan, &mut self.memory, &mut goes_on)?;
+            download(&self.memory, plan, &is_wanted)
         };
         let parts = route(&self.manifest, &inputs)?;
-        self.device.guarded(planned, || parts.into_iter().map(run_part).collect()).map(Outputs::joined)
+        self.device.guarded(planned, || parts.into_iter().enumerate().map(run_part).collect()).map(Outputs::joined)
     }
 
     /// Runs the first of [`plans_for`](Self::plans_for), and gives the device's time for each of its
@@ -174,14 +217,15 @@ fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Erro
     memory.write(&Vec::from_iter(transfers))
 }
 
-fn download(memory: &Memory, plan: &Plan) -> Result<Outputs, Error> {
-    let tensors = plan.requirements.iter().chain(&plan.outputs).map(|port| &plan[port.tensor]);
+fn download(memory: &Memory, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> Result<Outputs, Error> {
+    let wanted = || plan.outputs.iter().filter(|port| is_wanted(&port.name));
+    let tensors = plan.requirements.iter().chain(wanted()).map(|port| &plan[port.tensor]);
     let transfers: Vec<_> = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes())).collect();
     let mut results = memory.read(&transfers)?.into_iter();
     if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
         return Err(Error::Value(unmet.name.clone()));
     }
-    let outputs = plan.outputs.iter().zip(results).map(|(port, words)| {
+    let outputs = wanted().zip(results).map(|(port, words)| {
         let array = Array::from_device_words(plan[port.tensor].ty.clone(), words);
         Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
     });

@@ -1,6 +1,5 @@
 //! A plan's steps, bound to pipelines and buffers.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tenure_compiler::plan::{Dispatch, Step, Transfer};
@@ -8,14 +7,12 @@ use tenure_compiler::{Bytes, Plan};
 use wgpu::BufferUsages;
 
 use crate::memory::{Buffers, Memory};
+use crate::pipelines::Pipelines;
 use crate::{Device, Error};
 
 /// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
 const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
 const DISPATCHES_PER_SUBMISSION: usize = 512;
-
-/// By their WGSL.
-pub(crate) type Pipelines<'a> = HashMap<&'a str, wgpu::ComputePipeline>;
 
 pub(crate) struct Kernels {
     steps: Vec<Bound>,
@@ -44,7 +41,7 @@ struct Kernel {
 }
 
 impl Kernels {
-    pub fn new(device: &Device, plan: &Plan, buffers: &Buffers, pipelines: &Pipelines<'_>) -> Self {
+    pub fn new(device: &Device, plan: &Plan, buffers: &Buffers, pipelines: &Pipelines) -> Self {
         let mut count = 0;
         let steps = bind_steps(&plan.steps, &mut |dispatch| {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
@@ -55,14 +52,24 @@ impl Kernels {
         Self { steps, count }
     }
 
-    /// Submits one run's steps. The last submission is still at work on return.
-    pub fn run(&self, device: &Device, plan: &Plan, memory: &mut Memory) -> Result<(), Error> {
+    /// Submits one run's steps. The last submission is still at work on return. `goes_on` is asked between them.
+    pub fn run(
+        &self,
+        device: &Device,
+        plan: &Plan,
+        memory: &mut Memory,
+        goes_on: &mut dyn FnMut() -> bool,
+    ) -> Result<(), Error> {
         let (mut pending, mut flops) = (Vec::new(), 0);
         for_each_step(&self.steps, 0, &mut |step| {
             let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
             if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
                 device.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
                 flops = 0;
+                // A step that changes state must not stop halfway.
+                if plan.handovers.is_empty() && !goes_on() {
+                    return Err(Error::Stopped);
+                }
             }
             if is_full {
                 device.wait()?;
@@ -117,22 +124,6 @@ impl Kernels {
         })?;
         Ok(times)
     }
-}
-
-pub(crate) fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
-    let source = wgpu::ShaderSource::Wgsl(wgsl.into());
-    device.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: None,
-        layout: None,
-        module: &device.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
-        entry_point: Some("main"),
-        // Every kernel writes workgroup memory before it reads it.
-        compilation_options: wgpu::PipelineCompilationOptions {
-            zero_initialize_workgroup_memory: false,
-            ..Default::default()
-        },
-        cache: None,
-    })
 }
 
 fn bind_group(

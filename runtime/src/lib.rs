@@ -7,6 +7,7 @@ mod executor;
 mod kernels;
 mod memory;
 mod outputs;
+mod pipelines;
 mod route;
 mod staging;
 

@@ -22,16 +22,19 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn new(device: &Device, plan: &Plan) -> Self {
-        let (mut on_device, mut on_host) = (Buffers::new(), BTreeMap::new());
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        for (number, buffer) in plan.buffers.iter().enumerate() {
-            if buffer.space.is_on_device() {
-                on_device.insert(number, device.buffer(&format!("{:?}", buffer.space), buffer.bytes, usage));
-            } else {
-                on_host.insert(number, vec![0; buffer.bytes.0.div_ceil(4) as usize]);
-            }
+        let on_device = plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.space.is_on_device());
+        let on_device =
+            on_device.map(|(number, it)| (number, device.buffer(&format!("{:?}", it.space), it.bytes, usage)));
+        let (on_device, ring) = (on_device.collect(), Ring::new(device, plan.staging));
+        Self { device: device.clone(), on_device, on_host: BTreeMap::new(), ring }
+    }
+
+    /// Takes those of the plan's host buffers that it lacks.
+    pub fn add_host_buffers(&mut self, plan: &Plan) {
+        for (number, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| !buffer.space.is_on_device()) {
+            self.on_host.entry(number).or_insert_with(|| vec![0; buffer.bytes.0.div_ceil(4) as usize]);
         }
-        Self { device: device.clone(), on_device, on_host, ring: Ring::new(device, plan.staging) }
     }
 
     pub fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {
@@ -62,9 +65,14 @@ impl Memory {
 
     pub fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
         let (from, to, window) = (&plan[transfer.from], &plan[transfer.to], &transfer.window);
-        let range = |tensor: &PlacedTensor| word_range(tensor.location, tensor.ty.device_bytes());
+        let range = |tensor: &PlacedTensor| word_range(tensor.location, tensor.filled_bytes());
         if let Some(words) = self.on_host.get(&from.location.buffer) {
-            let part = window.read(&words[range(from)], &from.ty.shape, &to.ty.shape, iteration);
+            let whole = &words[range(from)];
+            let part = if from.ty == to.ty {
+                whole.into()
+            } else {
+                window.read(whole, &from.ty.shape, &to.ty.shape, iteration)
+            };
             return self.ring.upload(&self.device, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]);
         }
         let part = self.read(&[(from.location, from.ty.device_bytes())])?.remove(0);

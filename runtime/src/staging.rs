@@ -4,6 +4,7 @@ use std::sync::mpsc;
 
 use tenure_compiler::Bytes;
 use tenure_compiler::plan::{Location, Staging};
+use wgpu::wgt::PollType;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use crate::memory::Buffers;
@@ -32,25 +33,26 @@ impl Ring {
         }
     }
 
-    pub fn upload(&self, device: &Device, buffers: &Buffers, transfers: &[(Location, &[u8])]) -> Result<(), Error> {
+    /// Slots are taken in turn, so one is filled while the device empties the other and works on.
+    pub fn upload(&mut self, device: &Device, buffers: &Buffers, transfers: &[(Location, &[u8])]) -> Result<(), Error> {
         let loads = slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].size());
-        for round in loads.chunks(Staging::SLOTS) {
-            map(device, &self.uploads[..round.len()], MapMode::Write)?;
-            for (slot, pieces) in self.uploads.iter().zip(round) {
-                let mut view = slot.get_mapped_range_mut(..).map_err(|_| device.lost())?;
-                for piece in pieces {
-                    let bytes = &transfers[piece.transfer].1[piece.start..][..piece.length];
-                    view.slice(piece.in_slot..piece.in_slot + piece.length).copy_from_slice(bytes);
-                }
-                drop(view);
-                slot.unmap();
-                device.submit(|encoder| {
-                    for piece in pieces {
-                        let (target, offset) = piece.place(buffers, transfers[piece.transfer].0);
-                        encoder.copy_buffer_to_buffer(slot, piece.in_slot as u64, target, offset, piece.length as u64);
-                    }
-                });
+        for pieces in loads {
+            self.uploads.rotate_left(1);
+            let slot = &self.uploads[0];
+            map(device, &self.uploads[..1], MapMode::Write)?;
+            let mut view = slot.get_mapped_range_mut(..).map_err(|_| device.lost())?;
+            for piece in &pieces {
+                let bytes = &transfers[piece.transfer].1[piece.start..][..piece.length];
+                view.slice(piece.in_slot..piece.in_slot + piece.length).copy_from_slice(bytes);
             }
+            drop(view);
+            slot.unmap();
+            device.submit(|encoder| {
+                for piece in &pieces {
+                    let (target, offset) = piece.place(buffers, transfers[piece.transfer].0);
+                    encoder.copy_buffer_to_buffer(slot, piece.in_slot as u64, target, offset, piece.length as u64);
+                }
+            });
         }
         Ok(())
     }
@@ -115,8 +117,13 @@ pub(crate) fn map(device: &Device, buffers: &[Buffer], mode: MapMode) -> Result<
         buffer.map_async(mode, .., move |result| _ = sender.send(result));
     }
     drop(sender);
-    device.wait()?;
+    // A buffer that is idle maps at once, however busy the device is.
+    device.poll(PollType::Poll)?;
+    let early = Vec::from_iter(receiver.try_iter());
+    if early.len() < buffers.len() {
+        device.wait()?;
+    }
     // Another thread's poll may be the one that runs the callbacks, so this waits for them too.
-    let mapped = receiver.iter().filter(Result::is_ok).count();
+    let mapped = early.into_iter().chain(receiver).filter(Result::is_ok).count();
     if mapped == buffers.len() { Ok(()) } else { Err(device.lost()) }
 }

@@ -44,6 +44,8 @@ pub struct Binding {
     pub name: String,
     pub element: &'static str,
     pub is_vector: bool,
+    /// Whether each `u32` holds two `f16` elements.
+    pub is_half: bool,
     pub is_writable: bool,
 }
 

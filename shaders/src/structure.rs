@@ -1,6 +1,6 @@
 //! The loop structures, and the grids and loop counts that follow from their parameters.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -47,7 +47,7 @@ pub struct Team {
 }
 
 /// `batches` products of `rows` by `taps * depth` and `taps * depth` by `columns`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Product {
     pub batches: usize,
     pub rows: usize,
@@ -57,7 +57,7 @@ pub struct Product {
 }
 
 /// The part of a product that one workgroup computes. Each invocation holds `rows` by `quads` vectors of totals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Tile {
     /// For software drivers. With `broadcasts`, the device's subgroups must have exactly `lanes` invocations.
@@ -88,7 +88,9 @@ impl Structure {
     pub fn workgroups(&self) -> usize {
         match self {
             Self::Map { items } => items.div_ceil(self.workgroup_size()),
-            Self::Reduce { items, team, .. } | Self::Rows { items, team, .. } => items.div_ceil(self.workgroup_size() / team.size),
+            Self::Reduce { items, team, .. } | Self::Rows { items, team, .. } => {
+                items.div_ceil(self.workgroup_size() / team.size)
+            }
             Self::Product { shape, tile, .. } => tile.workgroups(shape),
         }
     }

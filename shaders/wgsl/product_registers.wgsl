@@ -36,7 +36,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
             let a{{ row }} = subgroupBroadcast(rows{{ row // tile.lanes }}, {{ row % tile.lanes }}u);
   {% endif %}
   {% for q in range(tile.quads) %}
-            total{{ row }}_{{ q }} = total{{ row }}_{{ q }}{% for c in components %} + a{{ row }}.{{ c }} * b{{ c }}{{ q }}{% endfor %};
+            total{{ row }}_{{ q }} = {% for c in components | reverse %}fma(vec4(a{{ row }}.{{ c }}), b{{ c }}{{ q }}, {% endfor %}total{{ row }}_{{ q }}{{ ")" * (components | length) }};
   {% endfor %}
 {% endfor %}
         }

@@ -57,7 +57,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
   {% for row in range(tile.rows) %}
             let a{{ row }} = left[down * 4u + {{ row * tile.threads_down * 4 + step }}u];
     {% for q in range(tile.quads) %}
-            total{{ row }}_{{ q }} = total{{ row }}_{{ q }}{% for c in ["x", "y", "z", "w"] %} + a{{ row }}.{{ c }} * b{{ c }}{{ q }}{% endfor %};
+            total{{ row }}_{{ q }} = {% for c in ["w", "z", "y", "x"] %}fma(vec4(a{{ row }}.{{ c }}), b{{ c }}{{ q }}, {% endfor %}total{{ row }}_{{ q }}))));
     {% endfor %}
   {% endfor %}
         }

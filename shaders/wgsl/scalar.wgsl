@@ -116,6 +116,28 @@ fn round_to_f16(x: f32) -> f32 {
     return select(rounded, sign(x) * from_bits(0x7f800000u), abs(rounded) > 65504.0);
 }
 {% endif %}
+{% if "from_halves" in helpers %}
+
+fn from_halves(words: vec2<u32>) -> vec4<f32> {
+    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+{% endif %}
+{% if "from_half" in helpers %}
+
+fn from_half(word: u32, position: u32) -> f32 {
+    return unpack2x16float(word >> (position % 2u * 16u)).x;
+}
+{% endif %}
+{% if "to_halves" in helpers %}
+
+// WGSL leaves an overflow undefined. Here it becomes a 2 of its sign, and with all bits of its exponent an infinity.
+fn to_halves(x: vec4<f32>) -> vec2<u32> {
+    let overflows = abs(x) > vec4(65504.0);
+    let finite = select(x, 2.0 * sign(x), overflows);
+    let exponents = select(vec4(0u), vec4(0x7c00u, 0x7c000000u, 0x7c00u, 0x7c000000u), overflows);
+    return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw)) | exponents.xz | exponents.yw;
+}
+{% endif %}
 {% if "round_to_bf16" in helpers %}
 
 fn round_to_bf16(x: f32) -> f32 {

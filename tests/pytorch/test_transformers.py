@@ -57,7 +57,9 @@ def dinov2():
 def distilgpt2():
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     # Without a mask, the older exporter meets an operator that it lacks.
-    return First(model, use_cache=False, attention_mask=torch.ones(1, 24, dtype=torch.int64)), torch.randint(50000, (1, 24))
+    return First(model, use_cache=False, attention_mask=torch.ones(1, 24, dtype=torch.int64)), torch.randint(
+        50000, (1, 24)
+    )
 
 
 def whisper_encoder():

@@ -94,7 +94,8 @@ fn the_largest_batch_fits_whole_and_the_next_does_not() {
     let (request, budget) = (Backward::default().loss(Loss::CrossEntropy), Bytes::mib(3));
     let graph = |rows| encoder(Mode::EVALUATION, [rows, 3, 16, 16]).backward(&request).unwrap();
     let graphs = |rows| Ok::<_, tenure::CompileError>(vec![graph(rows)]);
-    let rows = tenure::largest_batch(graphs, (1, 10_000), budget, &Target::portable()).unwrap();
+    let rows =
+        tenure::largest_batch(graphs, (1, 10_000), &Options::default().budget(budget), &Target::portable()).unwrap();
     let whole =
         |rows| tenure::compile(&graph(rows), &Options::default().budget(budget).whole_batch(), &Target::portable());
     assert!(whole(rows).unwrap().plan().recomputed_flops == 0 && whole(rows + 1).is_err());

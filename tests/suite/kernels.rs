@@ -1,8 +1,10 @@
 //! Each kernel structure against the interpreter, at sizes where drivers and tiles have edges.
 
+use std::collections::HashSet;
+
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
 use tenure::trace::Pool;
-use tenure::{Array, Bytes, DType, Options, Target, Tensor, Tracer, Type};
+use tenure::{Array, Bytes, DType, DeviceClass, Options, Target, Tensor, Tracer, Type};
 
 use crate::common::*;
 
@@ -15,10 +17,23 @@ fn products_with_ragged_edges() {
 }
 
 #[test]
-fn every_workgroup_tile() {
-    for [rows, columns] in [[2047, 1023], [8190, 125], [4090, 126], [16380, 30]] {
-        let graph = trace(|t| t.input("x", [rows, 21]).through("fc", Linear::new(columns)));
-        assert_agrees_on(&graph, &Options::default(), &Target::portable(), &[random_inputs(&graph, 0)]);
+fn every_variant_of_a_product() {
+    let graph = trace(|t| {
+        let x = t.input("x", [2, 13, 19, 8]).through("conv", Conv2d::new(70, 2).stride(2).padding(1));
+        x.flatten(2).transpose(1, 2).matmul(t.input("b", [2, 70, 133]))
+    });
+    let in_subgroups = Target { class: DeviceClass::Gpu, ..device().target().clone() };
+    for target in [in_subgroups, targets()[0].clone()] {
+        let program = tenure::compile(&graph, &Options::default(), &target).unwrap();
+        let shapes = Vec::from_iter(program.plan().dispatches().iter().filter_map(|it| it.0.product));
+        let (mut shaders, rounds) = (HashSet::new(), shapes.iter().map(|it| target.variants(it).len()).max().unwrap());
+        for round in 0..rounds {
+            let tiles = shapes.iter().filter_map(|shape| Some((*shape, *target.variants(shape).get(round)?))).collect();
+            let target = Target { tiles, ..target.clone() };
+            assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
+            shaders.insert(tenure::compile(&graph, &Options::default(), &target).unwrap().plan().shaders.clone());
+        }
+        assert!(shapes.len() == 2 && rounds > 3 && shaders.len() == rounds);
     }
 }
 

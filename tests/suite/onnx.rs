@@ -23,7 +23,7 @@ fn the_operator_table_is_the_importers() {
 fn softmax_layer_norm_and_gelu_are_one_kernel_each() {
     let layers: [for<'t> fn(Tensor<'t>) -> Tensor<'t>; 5] = [
         |x| x.softmax(-1),
-        |x| (x * 1e4).log_softmax(-1),
+        |x| x.log_softmax(-1),
         |x| x.standardize(&[1, 2], 1e-5) * x.tracer().weight("scale", [x.dim(2)], Init::Uniform(1.0)) + 0.5,
         |x| x.softmax(-1).standardize(&[-1], 1e-2),
         |x| x.gelu(),
@@ -31,7 +31,13 @@ fn softmax_layer_norm_and_gelu_are_one_kernel_each() {
     for (layer, shape) in layers.into_iter().flat_map(|layer| [[2, 37, 48], [3, 2, 701]].map(|shape| (layer, shape))) {
         let graph = trace(|t| layer(t.input("x", shape)));
         assert_agrees(&graph);
-        assert_eq!(tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap().plan().dispatch_count(), 1);
+        let large = Vec::from_iter(random_inputs(&graph, 0)[0].as_floats().unwrap().iter().map(|x| x * 1e4));
+        assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![floats(&shape, &large)]]);
+        assert_eq!(
+            tenure::compile(&graph, &Options::default(), &Target::portable()).unwrap().plan().dispatch_count(),
+            1,
+            "{graph}"
+        );
     }
 }
 

@@ -7,15 +7,16 @@ use crate::{Bytes, CompileError, Graph, Options, Target, passes};
 const MOST_GUESSES: usize = 8;
 
 /// The largest multiple of `step`, up to `most`, for which the graphs that `graphs_for` gives compile with
-/// [`whole_batch`](Options::whole_batch) in `budget`. It takes a larger batch to need more, which pieces make only
+/// [`whole_batch`](Options::whole_batch) in the options' budget. It takes a larger batch to need more, which pieces make only
 /// roughly true.
 pub fn largest_batch<E: From<CompileError>>(
     graphs_for: impl Fn(usize) -> Result<Vec<Graph>, E>,
     (step, most): (usize, usize),
-    budget: Bytes,
+    options: &Options,
     target: &Target,
 ) -> Result<usize, E> {
-    let (options, step) = (Options::default().budget(budget).whole_batch(), step.max(1));
+    let Some(budget) = options.budget else { return Ok(most) };
+    let (options, step) = (options.clone().whole_batch(), step.max(1));
     fit(&passes::prepare(&graphs_for(step)?)?, &options, target)?;
     // None for a batch beyond the limits on sizes.
     let graphs = |steps: usize| passes::prepare(&graphs_for(steps * step).ok()?).ok();

@@ -13,12 +13,12 @@ pub use batch::largest_batch;
 pub use refusal::OverBudget;
 
 use self::cost::Cost;
-use self::shrink::Shrinker;
+pub(crate) use self::shrink::Shrinker;
 use crate::ir::Op;
 use crate::lower::{Lowered, Shaping, lower};
 use crate::memory::{Placement, place, stream_beyond};
 use crate::plan::Staging;
-use crate::{Bytes, CompileError, Graph, Options, Target};
+use crate::{Bytes, CompileError, Graph, Options, Precision, Target};
 
 /// How often a plan is made again with less room, after packing it took more than its peak.
 const RETRIES: usize = 4;
@@ -26,12 +26,17 @@ const RETRIES: usize = 4;
 pub(crate) struct Fitted {
     pub lowered: Vec<Lowered>,
     pub placement: Placement,
+    pub shaping: Shaping,
 }
 
 pub(crate) fn fit(graphs: &[Graph], options: &Options, target: &Target) -> Result<Fitted, CompileError> {
     let plain =
         || graphs.iter().map(|graph| lower(graph, Shaping::default(), options, target)).collect::<Result<Vec<_>, _>>();
-    let placed = |lowered: Vec<_>| Fitted { placement: place(&lowered, None, Staging::LARGEST_SLOT, target), lowered };
+    let placed = |lowered: Vec<_>| Fitted {
+        placement: place(&lowered, None, Staging::LARGEST_SLOT, target),
+        lowered,
+        shaping: Shaping::default(),
+    };
     let Some(budget) = options.budget else { return plain().map(placed) };
     let search = Search::new(graphs, budget, options, target);
     match graphs.iter().all(|graph| shrink::is_within_reach(graph, budget)).then(plain) {
@@ -77,6 +82,7 @@ impl<'a> Search<'a> {
             graphs.iter().map(of_graph).max().unwrap_or_default()
         };
         let (state, weights) = (bytes(|op| matches!(op, Op::State(_))), bytes(|op| matches!(op, Op::Weight(_))));
+        let weights = if options.precision == Precision::F16 { Bytes(weights.0 / 2) } else { weights };
         Self { graphs, budget, options, target, state, weights }
     }
 
@@ -95,9 +101,12 @@ impl<'a> Search<'a> {
         Bytes(self.budget.0.saturating_sub(self.state.0 + 2 * Staging::SLOTS as u64 * self.largest_slot().0))
     }
 
+    fn shaping(&self) -> Shaping {
+        Shaping { largest_weight: Some(self.largest_weight()), largest_port: Some(Bytes(0)) }
+    }
+
     fn shrinkers(&self) -> Result<Vec<Shrinker<'a>>, CompileError> {
-        let shaping = Shaping { largest_weight: Some(self.largest_weight()), largest_port: Some(Bytes(0)) };
-        self.graphs.iter().map(|graph| Shrinker::new(graph, shaping, self.options, self.target)).collect()
+        self.graphs.iter().map(|graph| Shrinker::new(graph, self.shaping(), self.options, self.target)).collect()
     }
 
     fn fastest(&self) -> Result<Option<Fitted>, CompileError> {
@@ -158,9 +167,9 @@ impl<'a> Search<'a> {
             let placement = placed(u64::MAX);
             let excess = placement.total().0.saturating_sub(self.budget.0);
             if excess == 0 {
-                return Fitted { lowered, placement };
+                return Fitted { lowered, placement, shaping: self.shaping() };
             } else if excess > resident || resident > allowance {
-                return Fitted { placement: placed(free.saturating_sub(resident)), lowered };
+                return Fitted { placement: placed(free.saturating_sub(resident)), lowered, shaping: self.shaping() };
             }
             allowance = resident.saturating_sub(excess.max(resident / 32));
         }

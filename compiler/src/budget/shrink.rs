@@ -20,7 +20,7 @@ const TILING_STEP: f64 = 0.75;
 /// The whole batch is not tried where it is more than this many times too large.
 const WITHIN_REACH: u64 = 4;
 
-pub(super) struct Shrinker<'a> {
+pub(crate) struct Shrinker<'a> {
     graph: Graph,
     measures: Vec<Measure>,
     shaping: Shaping,

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::scalar::{self, Helpers};
 use crate::DType;
-use crate::fuse::{Atom, Expr, ExprId, Index, Kernel, Store, TensorId};
+use crate::fuse::{Atom, Expr, ExprId, Index, Kernel, Kernels, Store, TensorId};
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 
@@ -13,13 +13,15 @@ const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 pub(super) struct Bound<'a> {
     reads: &'a [TensorId],
     pub is_vector: Vec<bool>,
+    is_half: Vec<bool>,
 }
 
 impl<'a> Bound<'a> {
-    pub fn new(kernel: &Kernel, reads: &'a [TensorId]) -> Self {
-        let mut bound = Self { reads, is_vector: vec![true; reads.len() + 1] };
+    pub fn new(kernels: &Kernels, kernel: &Kernel, reads: &'a [TensorId]) -> Self {
+        let is_half = [&kernel.output].into_iter().chain(reads).map(|id| kernels.tensors[id.0].is_half).collect();
+        let mut bound = Self { reads, is_vector: vec![true; reads.len() + 1], is_half };
         // Writing one component of a vector may write all four, so a vector is stored whole or not at all.
-        bound.is_vector[0] = kernel.stores.chunks(4).all(is_whole_vector);
+        bound.is_vector[0] = kernel.stores_whole_vectors();
         let mut has_neighbours = vec![false; reads.len() + 1];
         has_neighbours[0] = true;
         for (tensor, index) in kernel.exprs.loads(kernel.roots()) {
@@ -38,12 +40,6 @@ impl<'a> Bound<'a> {
 
 pub(super) fn slot(reads: &[TensorId], tensor: TensorId) -> usize {
     reads.iter().position(|&read| read == tensor).map_or(0, |position| position + 1)
-}
-
-fn is_whole_vector(stores: &[Store]) -> bool {
-    let is_next =
-        |(offset, store): (i64, &Store)| store.condition.is_none() && store.index == stores[0].index.clone() + offset;
-    stores.len() == 4 && matches!(stores[0].index.as_component(), Some((_, 0))) && (0..).zip(stores).all(is_next)
 }
 
 pub(super) struct Body<'a> {
@@ -81,6 +77,10 @@ impl<'a> Body<'a> {
             };
             let words = group.iter().map(word).collect::<Vec<_>>().join(", ");
             let store = match group[0].index.as_component() {
+                Some((vector, _)) if self.bound.is_half[0] => {
+                    self.helpers.insert("to_halves");
+                    format!("output[{}] = to_halves(vec4({words}));", self.index(&vector))
+                }
                 Some((vector, _)) if self.bound.is_vector[0] => {
                     format!("output[{}] = vec4({words});", self.index(&vector))
                 }
@@ -138,7 +138,20 @@ impl<'a> Body<'a> {
             Some((vector, component)) => (self.index(&vector), format!(".{}", COMPONENTS[component])),
             None => (self.index(index), String::new()),
         };
-        self.named(format!("{}[{position}]", Bound::name(slot))) + &component
+        let name = Bound::name(slot);
+        let value = match (self.bound.is_half[slot], self.bound.is_vector[slot]) {
+            (false, _) => format!("{name}[{position}]"),
+            (true, true) => {
+                self.helpers.insert("from_halves");
+                format!("from_halves({name}[{position}])")
+            }
+            (true, false) => {
+                self.helpers.insert("from_half");
+                let position = self.named(position);
+                format!("from_half({name}[{position} / 2u], {position})")
+            }
+        };
+        self.named(value) + &component
     }
 
     fn index(&mut self, index: &Index) -> String {

@@ -23,8 +23,8 @@ pub(crate) struct Identity<'a> {
     exprs: Vec<(Expr, DType)>,
     anchor: &'a Anchor,
     stores: &'a [Store],
-    /// Each binding's element type, and whether it is read-only.
-    bindings: Vec<(DType, bool)>,
+    /// Each binding's element type, whether it is stored in halves, and whether it is read-only.
+    bindings: Vec<(DType, bool, bool)>,
 }
 
 impl<'a> Identity<'a> {
@@ -34,7 +34,9 @@ impl<'a> Identity<'a> {
             exprs: kernel.exprs.renamed(|tensor| TensorId(body::slot(reads, tensor))),
             anchor: &kernel.anchor,
             stores: &kernel.stores,
-            bindings: bound.map(|tensor| (tensor.ty.dtype, matches!(tensor.home, Home::Weights(_)))).collect(),
+            bindings: bound
+                .map(|tensor| (tensor.ty.dtype, tensor.is_half, matches!(tensor.home, Home::Weights(_))))
+                .collect(),
         }
     }
 }
@@ -46,7 +48,7 @@ pub(crate) fn emit(
     reads: &[TensorId],
     target: &Target,
 ) -> Result<(String, [u32; 2]), CompileError> {
-    let bound = Bound::new(kernel, reads);
+    let bound = Bound::new(kernels, kernel, reads);
     let mut helpers = BTreeSet::new();
     let finish = Body::new(kernel, &bound, &mut helpers).storing(&kernel.stores);
     let mut returning = |values: &[ExprId]| Body::new(kernel, &bound, &mut helpers).returning(values);
@@ -87,7 +89,14 @@ pub(crate) fn emit(
         let tensor = &kernels.tensors[id.0];
         Binding {
             name: Bound::name(slot),
-            element: if tensor.ty.dtype.is_float() { "f32" } else { "i32" },
+            element: if tensor.is_half {
+                "u32"
+            } else if tensor.ty.dtype.is_float() {
+                "f32"
+            } else {
+                "i32"
+            },
+            is_half: tensor.is_half,
             is_vector: bound.is_vector[slot],
             is_writable: !matches!(tensor.home, Home::Weights(_)),
         }
@@ -111,6 +120,7 @@ pub(crate) fn validate(wgsl: &str, target: &Target) -> Result<(), CompileError> 
     let module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))?;
     let subgroups = if target.subgroup_size.is_some() { Capabilities::SUBGROUP } else { Capabilities::empty() };
-    let checked = Validator::new(ValidationFlags::all(), Capabilities::default() | subgroups).validate(&module);
+    let capabilities = Capabilities::default() | subgroups;
+    let checked = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     checked.map(drop).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))
 }

@@ -6,6 +6,7 @@
 //! needs a pass over all parts of its own, and what lies between the two passes is computed whole.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use super::part::{Part, Share};
@@ -56,11 +57,10 @@ impl<'g> Split<'g> {
             for (id, node) in graph.nodes().rev() {
                 let wanted = links.get(&id).map_or(Vec::new(), |link| link.operands.clone());
                 for (&input, cut) in node.inputs.iter().zip(wanted).filter_map(|(input, cut)| Some((input, cut?))) {
-                    if links.contains_key(&input) {
-                        continue;
-                    } else if let Some(link) = choose(input, Link::to_result(graph, input, cut)) {
+                    let Entry::Vacant(unlinked) = links.entry(input) else { continue };
+                    if let Some(link) = choose(input, Link::to_result(graph, input, cut)) {
                         cuts[input.0] = Some(cut);
-                        links.insert(input, link);
+                        unlinked.insert(link);
                     } else if matches!(graph[input].op, Op::Input { .. }) {
                         cuts[input.0].get_or_insert(cut);
                     }

@@ -31,7 +31,18 @@ pub(super) struct Lowering<'a, 'g> {
 impl<'a, 'g> Lowering<'a, 'g> {
     pub fn new(registry: &'a mut Registry<'g>, partition: &'a Partition, target: &'a Target) -> Self {
         let (graph, (exprs, totals, elements)) = (registry.graph, Default::default());
-        Self { graph, registry, partition, target, exprs, absorbed: None, has_strayed: false, totals, refusal: None, elements }
+        Self {
+            graph,
+            registry,
+            partition,
+            target,
+            exprs,
+            absorbed: None,
+            has_strayed: false,
+            totals,
+            refusal: None,
+            elements,
+        }
     }
 
     /// Loads the element if the node is stored, and computes it otherwise.

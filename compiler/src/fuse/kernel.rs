@@ -58,12 +58,14 @@ pub(crate) struct Stored {
     pub home: Home,
     /// The tensor holds one value per iteration of this region, and keeps it through any region inside.
     pub region: Option<RegionId>,
+    /// Whether each word holds two `f16` elements.
+    pub is_half: bool,
 }
 
 impl Stored {
     /// Whole `vec4`s, so that any tensor can be bound as an array of them.
     pub fn bytes(&self) -> Bytes {
-        Bytes(self.ty.device_bytes().0.max(1).next_multiple_of(16))
+        Bytes((self.ty.device_bytes().0 >> u8::from(self.is_half)).max(1).next_multiple_of(16))
     }
 }
 
@@ -148,6 +150,18 @@ impl Kernel {
         matches!(self.anchor, Anchor::Transfer { .. })
     }
 
+    /// Whether all stores come as four aligned neighbours.
+    pub fn stores_whole_vectors(&self) -> bool {
+        self.stores.chunks(4).all(|stores| {
+            let is_next = |(offset, store): (i64, &Store)| {
+                store.condition.is_none() && store.index == stores[0].index.clone() + offset
+            };
+            stores.len() == 4
+                && matches!(stores[0].index.as_component(), Some((_, 0)))
+                && (0..).zip(stores).all(is_next)
+        })
+    }
+
     /// Makes the kernel read `new` wherever it read `old`.
     pub fn redirect(&mut self, old: TensorId, new: TensorId) {
         match &mut self.anchor {
@@ -179,8 +193,9 @@ impl Kernel {
         let is_aligned =
             |store: &Store| self.exprs.loads(store.roots()).all(|(tensor, at)| tensor != operand || *at == store.index);
         // A row's stages are done before the same invocation stores the same step.
-        let is_written_later =
-            |at: &Index| matches!(self.anchor, Anchor::Rows { .. }) && self.stores.iter().any(|store| store.index == *at);
+        let is_written_later = |at: &Index| {
+            matches!(self.anchor, Anchor::Rows { .. }) && self.stores.iter().any(|store| store.index == *at)
+        };
         self.part.is_none()
             && !self.is_transfer()
             && self.exprs.loads(self.anchor.operands()).all(|(tensor, at)| tensor != operand || is_written_later(at))

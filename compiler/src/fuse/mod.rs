@@ -6,6 +6,7 @@
 mod commit;
 mod element;
 mod expr;
+mod halves;
 mod index;
 mod kernel;
 mod lower;
@@ -28,6 +29,7 @@ pub(crate) use kernel::{Anchor, Home, Kernel, Kernels, Store, Stored};
 pub(crate) use ports::Ports;
 pub(crate) use product::{flops, packed_bytes};
 pub(crate) use recipe::{Form, Recipe};
+pub(crate) use tiling::variants;
 
 use self::element::Lowering;
 use self::partition::{Partition, kernel_region};
@@ -183,7 +185,8 @@ fn anchors_to_absorb(graph: &Graph, partition: &Partition, ports: &Ports, jobs: 
         let is_free = |id: &NodeId| {
             graph[*id].op.is_anchor() && !graph[*id].is_known && readers[id.0] == 1 && graph[*id].region == job.region
         };
-        let has_anchor = job.defines_value() && (graph[job.value].op.is_anchor() || partition.stages.contains_key(&job.value));
+        let has_anchor =
+            job.defines_value() && (graph[job.value].op.is_anchor() || partition.stages.contains_key(&job.value));
         let mut candidates = job.reads(partition).into_iter().rev().filter(is_free);
         candidates.find(|&anchor| !has_anchor && lower::path(graph, partition, job, anchor).is_some())
     };

@@ -31,7 +31,8 @@ enum Demand {
 
 impl Partition {
     pub fn new(graph: &Graph, ports: &Ports, target: &Target) -> Self {
-        let mut partition = Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new(), stages: HashMap::new() };
+        let mut partition =
+            Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new(), stages: HashMap::new() };
         partition.store_to_limits(graph, ports, target);
         partition.join_row_groups(graph, ports, target);
         partition

@@ -62,11 +62,18 @@ impl<'a> Registry<'a> {
             Key::HostOutput(position) => {
                 let Named { name, node } = &self.graph.outputs[position];
                 let ty = self.graph[*node].ty.clone();
-                Stored { name: name.clone(), role: Role::Output, ty, home: Home::Host, region: None }
+                Stored { name: name.clone(), role: Role::Output, ty, home: Home::Host, region: None, is_half: false }
             }
             Key::Pending(next) => {
                 let Stored { name, ty, .. } = &self.tensors[next.0];
-                Stored { name: name.clone(), role: Role::Activation, ty: ty.clone(), home: Home::Arena, region: None }
+                Stored {
+                    name: name.clone(),
+                    role: Role::Activation,
+                    ty: ty.clone(),
+                    home: Home::Arena,
+                    region: None,
+                    is_half: false,
+                }
             }
         }
     }
@@ -85,6 +92,7 @@ impl<'a> Registry<'a> {
             ty: node.ty.clone(),
             home: Home::Arena,
             region: node.region,
+            is_half: false,
         };
         match node.op {
             _ if node.is_known => self.weight(recipe),
@@ -106,7 +114,14 @@ impl<'a> Registry<'a> {
     fn weight(&self, recipe: Recipe) -> Stored {
         let source = &self.graph[recipe.node].ty;
         let ty = Type::new(source.dtype, recipe.form.stored_shape(&source.shape));
-        Stored { name: self.name(recipe.node), role: Role::Weight, ty, home: Home::Weights(recipe), region: None }
+        Stored {
+            name: self.name(recipe.node),
+            role: Role::Weight,
+            ty,
+            home: Home::Weights(recipe),
+            region: None,
+            is_half: false,
+        }
     }
 
     fn name(&self, id: NodeId) -> String {

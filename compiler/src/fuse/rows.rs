@@ -31,7 +31,8 @@ impl RowGroup {
                 Op::Map(_) => true,
                 Op::Broadcast(shape) => *shape == end.ty.shape && id != result,
                 Op::Reduce { axes, .. } => {
-                    let is_of_rows = graph[node.inputs[0]].ty.shape == end.ty.shape && axes[0] + axes.len() == end.ty.shape.len();
+                    let is_of_rows =
+                        graph[node.inputs[0]].ty.shape == end.ty.shape && axes[0] + axes.len() == end.ty.shape.len();
                     is_of_rows && id != result && node.ty.dtype.is_float() && *row_axes.get_or_insert(axes) == axes
                 }
                 _ => false,
@@ -70,11 +71,15 @@ impl Lowering<'_, '_> {
         for (number, &stage) in stages.iter().enumerate() {
             let Op::Reduce { kind, .. } = graph[stage].op else { unreachable!("a stage is a reduction") };
             let terms = Vec::from_iter(points.iter().map(|at| self.element(graph[stage].inputs[0], at)));
-            reductions.push((kind, terms[1..].iter().fold(terms[0], |total, &term| self.apply(stage, kind.func(), vec![total, term]))));
+            reductions.push((
+                kind,
+                terms[1..].iter().fold(terms[0], |total, &term| self.apply(stage, kind.func(), vec![total, term])),
+            ));
             let total = self.exprs.push(Expr::Total(number), graph[stage].ty.dtype);
             self.totals.insert(stage, total);
         }
-        let anchor = Anchor::Rows { items, steps, stages: reductions, team: tiling::team(items, steps, true, self.target) };
+        let anchor =
+            Anchor::Rows { items, steps, stages: reductions, team: tiling::team(items, steps, true, self.target) };
         (anchor, points.into_iter().map(|at| Point { at, total: None, condition: None }).collect())
     }
 }

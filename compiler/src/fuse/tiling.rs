@@ -6,27 +6,70 @@ use crate::{DeviceClass, Target};
 
 pub(super) const FEWEST_COLUMNS: usize = 4;
 
+/// Invocations down and across, and each one's rows and quads, from the largest tile to the smallest.
+const WORKGROUP_TILES: [[usize; 4]; 7] =
+    [[16, 16, 8, 2], [16, 16, 8, 1], [16, 16, 4, 1], [32, 8, 4, 1], [8, 16, 8, 2], [16, 8, 8, 2], [8, 8, 4, 1]];
+
 /// None where a plain sum per element is faster: for depthwise convolutions, and on a GPU for vectors.
 pub(super) fn tile(shape: &Product, target: &Target) -> Option<Tile> {
-    match target.class {
-        _ if shape.columns < FEWEST_COLUMNS => None,
-        DeviceClass::Gpu if shape.rows < 4 => None,
-        DeviceClass::Gpu => Some(workgroup_tile(shape)),
-        DeviceClass::Software => Some(register_tile(shape, target)),
+    let tuned = target.tiles.iter().find(|(tuned, tile)| tuned == shape && variants(shape, target).contains(tile));
+    let is_thin = shape.columns < FEWEST_COLUMNS || target.class == DeviceClass::Gpu && shape.rows < 4;
+    (!is_thin).then(|| tuned.map_or_else(|| default_tile(shape, target), |tuned| tuned.1))
+}
+
+/// The default first.
+pub(crate) fn variants(shape: &Product, target: &Target) -> Vec<Tile> {
+    let others = match target.class {
+        DeviceClass::Gpu => {
+            let in_subgroups = [8, 16].map(|rows| registers(shape, target, rows, 1));
+            let in_subgroups =
+                in_subgroups.into_iter().filter(|tile| matches!(tile, Tile::Registers { broadcasts: true, .. }));
+            WORKGROUP_TILES.map(workgroups).into_iter().chain(in_subgroups).collect()
+        }
+        DeviceClass::Software => {
+            let sizes = [(48, 2), (32, 2), (24, 2), (48, 1), (32, 1)];
+            Vec::from(sizes.map(|(rows, quads)| registers(shape, target, rows, quads)))
+        }
+    };
+    let mut tiles = vec![default_tile(shape, target)];
+    for tile in others {
+        tiles.extend((!tiles.contains(&tile)).then_some(tile));
     }
+    tiles
+}
+
+fn default_tile(shape: &Product, target: &Target) -> Tile {
+    match target.class {
+        DeviceClass::Gpu => workgroup_tile(shape),
+        DeviceClass::Software => register_tile(shape, target),
+    }
+}
+
+fn workgroups([threads_down, threads_across, rows, quads]: [usize; 4]) -> Tile {
+    Tile::Workgroup { threads_down, threads_across, rows, quads }
 }
 
 /// The largest tile that still gives a large GPU a workgroup or two for each of its cores.
 fn workgroup_tile(shape: &Product) -> Tile {
     const ENOUGH_WORKGROUPS: usize = 128;
-    let tile =
-        |(threads_down, threads_across, rows, quads)| Tile::Workgroup { threads_down, threads_across, rows, quads };
     let is_filled = |tile: &Tile| {
         let is_wasteful = 4 * shape.columns.next_multiple_of(tile.columns()) > 5 * shape.columns.next_multiple_of(32);
         !is_wasteful && tile.workgroups(shape) >= ENOUGH_WORKGROUPS
     };
-    let large = [(16, 16, 8, 2), (16, 16, 8, 1), (16, 16, 4, 1), (32, 8, 4, 1)];
-    large.into_iter().map(tile).find(is_filled).unwrap_or(tile((8, 8, 4, 1)))
+    let [large @ .., _, _, smallest] = WORKGROUP_TILES.map(workgroups);
+    large.into_iter().find(is_filled).unwrap_or(smallest)
+}
+
+/// A tile of up to `rows` rows that divides the product's evenly.
+fn registers(shape: &Product, target: &Target, rows: usize, quads: usize) -> Tile {
+    let sizes: &[usize] = if target.class == DeviceClass::Gpu { &[4, 8, 16, 32, 64] } else { &[4, 8, 16] };
+    let subgroup = target.subgroup_size.map(|size| size as usize).filter(|size| sizes.contains(size));
+    Tile::Registers {
+        lanes: subgroup.unwrap_or(8),
+        rows: shape.rows.div_ceil(shape.rows.div_ceil(rows)),
+        quads,
+        broadcasts: subgroup.is_some(),
+    }
 }
 
 /// The tile of least estimated cost. On a CPU a load costs as much as dozens of multiply-adds, so tiles are as large
@@ -34,16 +77,15 @@ fn workgroup_tile(shape: &Product) -> Tile {
 fn register_tile(shape: &Product, target: &Target) -> Tile {
     const LOAD: usize = 16;
     const BROADCAST: usize = 2;
-    let subgroup = target.subgroup_size.map(|size| size as usize).filter(|size| [4, 8, 16].contains(size));
-    let (lanes, broadcasts) = (subgroup.unwrap_or(8), subgroup.is_some());
-    let cost = |&(rows, quads): &(usize, usize)| {
+    let cost = |tile: &Tile| {
+        let Tile::Registers { lanes, rows, quads, broadcasts, .. } = *tile else { return usize::MAX };
         let left = if broadcasts { rows.div_ceil(lanes) * LOAD + rows * BROADCAST } else { rows * LOAD / 2 };
-        let tile = Tile::Registers { lanes, rows, quads, broadcasts };
         tile.workgroups(shape) * (left + 4 * quads * (LOAD + rows))
     };
-    let sizes = (1..=32).flat_map(|rows| (1..=2).map(move |quads| (rows, quads)));
-    let (rows, quads) = sizes.min_by_key(cost).unwrap_or((1, 1));
-    Tile::Registers { lanes, rows, quads, broadcasts }
+    // With a depth below four, as a stem has, the largest tiles run at half the speed.
+    let most_rows = if shape.depth < 4 { 24 } else { 32 };
+    let tiles = (1..=most_rows).flat_map(|rows| (1..=2).map(move |quads| registers(shape, target, rows, quads)));
+    tiles.min_by_key(cost).expect("there are tiles")
 }
 
 /// How many invocations share each sum. Barriers are dear on a CPU, so there each has its own.

@@ -72,7 +72,7 @@ impl Lifetimes {
 pub(super) fn may_take_over(kernels: &Kernels, kernel: &Kernel, operand: TensorId) -> bool {
     let [old, new] = [operand, kernel.output].map(|id| &kernels.tensors[id.0]);
     [old.region, new.region] == [kernel.region; 2]
-        && old.bytes() == new.bytes()
+        && (old.bytes(), old.is_half) == (new.bytes(), new.is_half)
         && old.ty.dtype.is_float() == new.ty.dtype.is_float()
         && kernel.can_overwrite(operand)
 }

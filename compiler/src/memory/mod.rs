@@ -12,4 +12,4 @@ pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};
 pub(crate) use recompute::recompute;
 pub(crate) use schedule::{Unit, schedule, units};
-pub(crate) use stream::stream_beyond;
+pub(crate) use stream::{stream, stream_beyond};

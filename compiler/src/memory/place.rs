@@ -26,6 +26,7 @@ impl Placement {
 }
 
 /// A tensor that is loaded once, named by the first plan that reads it.
+#[derive(Clone)]
 pub(crate) struct Resident {
     pub plan: usize,
     pub tensor: TensorId,
@@ -66,7 +67,7 @@ pub(crate) fn place(lowered: &[Lowered], enough: Option<Bytes>, largest_slot: By
                 }
                 Home::Arena | Home::Replacing(_) => continue,
             };
-            let address = placed.entry((numbers[recipe.node.0], &recipe.form)).or_insert_with(|| {
+            let address = placed.entry((numbers[recipe.node.0], &recipe.form, tensor.is_half)).or_insert_with(|| {
                 residents.push(Resident { plan, tensor: id, recipe: recipe.clone() });
                 let address = within_one_buffer(*end, aligned(tensor.bytes()), buffer_size(space));
                 *end = address + aligned(tensor.bytes());

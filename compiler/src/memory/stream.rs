@@ -39,12 +39,16 @@ pub(crate) fn stream_beyond(lowered: &mut [Lowered], allowance: Bytes, options: 
             weight.tensors.into_iter().for_each(|(plan, tensor)| streamed[plan].push(tensor));
         }
     }
-    for (lowered, streamed) in lowered.iter_mut().zip(streamed).filter(|(_, streamed)| !streamed.is_empty()) {
-        upload_for_each_use(&mut lowered.kernels, &streamed);
-        lowered.lifetimes = Lifetimes::new(&lowered.kernels, options);
-        lowered.measures.push(Measure::Streaming { tensors: streamed.len() });
-    }
+    lowered.iter_mut().zip(streamed).for_each(|(lowered, streamed)| stream(lowered, &streamed, options));
     Bytes(resident)
+}
+
+pub(crate) fn stream(lowered: &mut Lowered, weights: &[TensorId], options: &Options) {
+    if !weights.is_empty() {
+        upload_for_each_use(&mut lowered.kernels, weights);
+        lowered.lifetimes = Lifetimes::new(&lowered.kernels, options);
+        lowered.measures.push(Measure::Streaming { tensors: weights.len() });
+    }
 }
 
 fn weights(lowered: &[Lowered], target: &Target) -> Vec<Weight> {
@@ -56,7 +60,8 @@ fn weights(lowered: &[Lowered], target: &Target) -> Vec<Weight> {
         }
         for (id, tensor) in kernels.tensors() {
             let Home::Weights(recipe) = &tensor.home else { continue };
-            let position = *positions.entry((numbers[recipe.node.0], &recipe.form)).or_insert(weights.len());
+            let position =
+                *positions.entry((numbers[recipe.node.0], &recipe.form, tensor.is_half)).or_insert(weights.len());
             weights.resize_with(weights.len().max(position + 1), Weight::default);
             let weight = &mut weights[position];
             weight.bytes = tensor.bytes().0.next_multiple_of(target.offset_alignment.0);

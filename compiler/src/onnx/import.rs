@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::node::Fault;
 use super::scope::{Scope, Value};
 use super::{ImportError, Model, layer_of, proto, unsupported_among};
-use crate::ir::{Batching, UnknownLayer, ValueNumbers};
+use crate::ir::{Batching, UnknownLayer};
 use crate::{Dim, Graph, InputSpec, Shapes, Tracer};
 
 impl Model {
@@ -26,31 +26,15 @@ impl Model {
         graph.with_batch(batch).map_err(|cause| ImportError::FixedBatch { exported, batch, cause })
     }
 
-    /// As [`import`](Self::import), for compiling with [`Options::any_batch`](crate::Options::any_batch). A model can
-    /// compute with its batch's size, which one graph does not show, so this compares the graphs of two sizes.
+    /// As [`import`](Self::import), for compiling with [`Options::any_batch`](crate::Options::any_batch).
     pub fn import_for_any_batch(&self, shapes: &Shapes, outputs: &[&str]) -> Result<Graph, ImportError> {
-        let mut graph = self.import(shapes, outputs)?;
-        if matches!(self.batch_dim(), Some(Dim::Named { .. })) {
-            let single_row = |batch: usize| {
-                let graph = shapes
-                    .rebatched(&self.inputs, batch)
-                    .ok()
-                    .and_then(|it| self.trace(&it, &self.inputs, outputs).ok());
-                graph
-                    .ok_or_else(|| format!("the model fails at a batch of {batch}"))?
-                    .with_batch(1)
-                    .map_err(|error| error.0)
-            };
-            let compared = single_row(2).and_then(|two| {
-                let (three, mut numbers) = (single_row(3)?, ValueNumbers::default());
-                let [a, b] = [&two, &three].map(|graph| (graph, numbers.of(graph)));
-                let [a, b] =
-                    [a, b].map(|(graph, numbers)| Vec::from_iter(graph.outputs().iter().map(|it| numbers[it.node.0])));
-                if a == b { Ok(()) } else { Err("the model computes with the size of its batch".into()) }
-            });
-            graph.batching = compared.map_or_else(Batching::Refused, |()| graph.batching.clone());
-        }
-        Ok(graph)
+        let graph = self.import(shapes, outputs)?;
+        let traced_for = |batch| self.trace(&shapes.rebatched(&self.inputs, batch).ok()?, &self.inputs, outputs).ok();
+        Ok(if matches!(self.batch_dim(), Some(Dim::Named { .. })) {
+            graph.compared_across_batches(traced_for)
+        } else {
+            graph
+        })
     }
 
     fn batch_dim(&self) -> Option<&Dim> {

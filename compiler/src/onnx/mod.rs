@@ -1,5 +1,6 @@
 //! ONNX import. Each operator is a short function over the tracing API, so it needs no kernel of its own.
 
+mod apply;
 mod functions;
 mod import;
 mod node;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use prost::bytes::Bytes;
 
+pub use self::apply::{APPLIED_OPSET, Attribute, apply};
 pub use self::ops::operators;
 use crate::ir::UnknownLayer;
 use crate::shape::join;

@@ -39,7 +39,7 @@ pub(super) type Result<T> = std::result::Result<T, Fault>;
 pub(super) struct Node<'t> {
     pub tracer: &'t Tracer,
     pub opset: i64,
-    proto: &'t proto::Node,
+    pub proto: &'t proto::Node,
     model: &'t Model,
     pub operands: Vec<Value<'t>>,
     read: RefCell<HashSet<&'static str>>,

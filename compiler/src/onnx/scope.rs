@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use super::node::{Fault, Node, Result};
-use super::ops::{self, Definition};
-use super::{Model, layer_of, proto, tensor};
+use super::{Model, layer_of, ops, proto, tensor};
 use crate::ir::{Op, Parameter};
 use crate::{Init, Tensor, Tracer};
 
@@ -58,13 +57,8 @@ impl<'t> Scope<'t> {
         }
         let outer = self.tracer.enter(layer_of(proto).into());
         let operands = proto.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
-        let node = Node::new(proto, self.model, self.tracer, operands);
-        let results = match ops::find(proto).ok_or("the operator is not supported")? {
-            Definition::OfTensors(operator) => operator(&node).map(|first| vec![Value::Tensor(first)]),
-            Definition::OfValues(operator) => operator(&node, self),
-        };
-        self.tracer.status().map_err(|error| error.cause)?;
-        self.values.extend(proto.outputs.iter().map(String::as_str).zip(node.finish(results?)?));
+        let results = ops::run(Node::new(proto, self.model, self.tracer, operands), self)?;
+        self.values.extend(proto.outputs.iter().map(String::as_str).zip(results));
         self.tracer.enter(outer);
         Ok(())
     }

@@ -16,16 +16,22 @@ pub(crate) use rebuild::{Rebuild, prune, rewrite};
 pub use rows::RowsInteract;
 pub(crate) use rows::with_smaller_batches;
 
-use crate::ir::{Func, Graph, Op};
+use crate::ir::{Func, Graph, InvalidGraph, Op};
 use crate::{CompileError, TraceError, Tracer};
 
 /// The graphs of one program, simplified and agreed on their state.
 pub(crate) fn prepare(graphs: &[Graph]) -> Result<Vec<Graph>, CompileError> {
-    let prepared = |graph: Graph| {
-        graph.verify()?;
-        Ok(simplify(&graph)?)
-    };
-    share::share_state(graphs)?.into_iter().map(prepared).collect()
+    if graphs.is_empty() {
+        return Err(InvalidGraph("there is no graph to compile".into()).into());
+    }
+    let all = Vec::from_iter(graphs);
+    graphs.iter().map(|graph| prepare_beside(graph, &all)).collect()
+}
+
+pub(crate) fn prepare_beside(graph: &Graph, others: &[&Graph]) -> Result<Graph, CompileError> {
+    let graph = share::share_state(graph, others)?;
+    graph.verify()?;
+    Ok(simplify(&graph)?)
 }
 
 pub(crate) fn simplify(graph: &Graph) -> Result<Graph, TraceError> {

@@ -5,7 +5,7 @@
 
 use super::rewrite;
 use crate::cut::{Cut, Link, resized};
-use crate::ir::{Batching, Graph, NodeId, Op};
+use crate::ir::{Batching, Graph, NodeId, Op, ValueNumbers};
 use crate::shape::with;
 use crate::{Options, Rows, Tensor};
 
@@ -73,6 +73,24 @@ impl Graph {
             }
             None => Ok(Self { batching: self.batching.clone(), ..rebuilt }),
         }
+    }
+
+    /// A model can compute with the size of its batch, which one graph does not show. This compares its graphs for two
+    /// sizes, and where they differ the graph is no longer taken to serve other batches.
+    pub fn compared_across_batches(mut self, traced_for: impl Fn(usize) -> Option<Graph>) -> Self {
+        let single_row = |batch: usize| {
+            let graph = traced_for(batch).ok_or_else(|| format!("the model fails at a batch of {batch}"))?;
+            graph.with_batch(1).map_err(|error| error.0)
+        };
+        let compared = single_row(2).and_then(|two| {
+            let (three, mut numbers) = (single_row(3)?, ValueNumbers::default());
+            let [a, b] = [&two, &three].map(|graph| (graph, numbers.of(graph)));
+            let [a, b] =
+                [a, b].map(|(graph, numbers)| Vec::from_iter(graph.outputs.iter().map(|it| numbers[it.node.0])));
+            if a == b { Ok(()) } else { Err("the model computes with the size of its batch".into()) }
+        });
+        self.batching = compared.map_or_else(Batching::Refused, |()| self.batching.clone());
+        self
     }
 
     /// The inputs that have rows, and how many.

@@ -22,6 +22,7 @@ pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Targ
             bytes: tensor.bytes(),
             location: locations[id.0],
             span: lifetimes.spans[id.0],
+            is_half: tensor.is_half,
         });
         Ok(Plan {
             target: target.clone(),
@@ -92,6 +93,7 @@ impl Assembly<'_> {
             }
         };
         let (layer, output, part, flops) = (kernel.layer.to_string(), kernel.output, kernel.part, kernel.flops);
-        Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops })
+        let product = if let Anchor::Product { shape, .. } = kernel.anchor { Some(shape) } else { None };
+        Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops, product })
     }
 }

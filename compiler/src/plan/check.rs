@@ -54,7 +54,7 @@ impl Replay<'_> {
                 "is not aligned"
             } else if bytes > target.max_binding && plan.buffers[location.buffer].space.is_on_device() {
                 "is above the target's binding limit"
-            } else if bytes < tensor.ty.device_bytes() || bytes.0 == 0 {
+            } else if bytes < tensor.filled_bytes() || bytes.0 == 0 {
                 "has too few bytes for its elements"
             } else {
                 continue;

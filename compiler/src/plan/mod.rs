@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use assemble::assemble;
 pub use check::InvalidPlan;
 pub use measure::Measure;
+pub use tenure_shaders::{Product, Tile};
 pub use timeline::{Event, Timeline};
 pub use transfer::{Transfer, Window};
 
@@ -112,6 +113,16 @@ pub struct PlacedTensor {
     pub bytes: Bytes,
     pub location: Location,
     pub span: Span,
+    /// Whether each word holds two `f16` elements.
+    #[serde(default)]
+    pub is_half: bool,
+}
+
+impl PlacedTensor {
+    /// The whole words that hold its elements.
+    pub fn filled_bytes(&self) -> Bytes {
+        Bytes((self.ty.device_bytes().0 >> u8::from(self.is_half)).next_multiple_of(4))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +180,9 @@ pub struct Dispatch {
     /// Bindings 1 and up.
     pub reads: Vec<TensorId>,
     pub flops: u64,
+    /// The sizes of the product, where the shader computes one in tiles.
+    #[serde(default)]
+    pub product: Option<Product>,
 }
 
 /// `length` positions from `start`, of the `total` along one axis.
@@ -242,8 +256,8 @@ impl Plan {
 
     /// The dispatches among the [`flat_steps`](Self::flat_steps).
     pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
-        let dispatch = |(step, times)| if let &Step::Dispatch(ref it) = step { Some((it, times)) } else { None };
-        self.flat_steps().into_iter().filter_map(dispatch).collect()
+        let steps = self.flat_steps().into_iter();
+        steps.filter_map(|(step, times)| if let Step::Dispatch(it) = step { Some((it, times)) } else { None }).collect()
     }
 
     /// The weights that one run uploads, counted each time.
@@ -253,6 +267,13 @@ impl Plan {
             _ => 0,
         };
         Bytes(self.flat_steps().into_iter().map(moved).sum())
+    }
+
+    /// What a dispatch reads and writes, with each tensor counted once.
+    pub fn bytes_moved_by(&self, dispatch: &Dispatch) -> Bytes {
+        let (length, total) = dispatch.part.map_or((1, 1), |part| (part.length as u64, part.total as u64));
+        let read: u64 = dispatch.reads.iter().chain(&dispatch.overwrites).map(|&id| self[id].bytes.0).sum();
+        Bytes(read + self[dispatch.output].bytes.0 * length / total.max(1))
     }
 
     pub fn dispatch_count(&self) -> u64 {

@@ -123,6 +123,11 @@ impl Tracer {
         self.parameter(Op::State, Parameter::new(self.path(name), Type::new(DType::F32, shape), init, Kind::Buffer))
     }
 
+    /// A parameter of any type and kind, under its own name. A slot is one that a [`commit`](Self::commit) changes.
+    pub fn declare(&self, parameter: Parameter, is_slot: bool) -> Tensor<'_> {
+        self.parameter(if is_slot { Op::State } else { Op::Weight }, parameter)
+    }
+
     pub(crate) fn parameter(&self, op: fn(usize) -> Op, parameter: Parameter) -> Tensor<'_> {
         let index = self.graph().parameters.len();
         self.edit(|graph| graph.parameters.push(parameter));
@@ -220,12 +225,13 @@ impl Tracer {
         self.error.borrow().is_some()
     }
 
-    pub(crate) fn status(&self) -> Result<(), TraceError> {
+    /// Takes the first mistake so far.
+    pub fn status(&self) -> Result<(), TraceError> {
         self.error.take().map_or(Ok(()), Err)
     }
 
     /// Sets the layer that new nodes belong to, and returns the one before.
-    pub(crate) fn enter(&self, layer: Arc<str>) -> Arc<str> {
+    pub fn enter(&self, layer: Arc<str>) -> Arc<str> {
         std::mem::replace(&mut self.builder.borrow_mut().layer, layer)
     }
 
@@ -248,7 +254,8 @@ impl Tracer {
         pushed.map_or_else(|cause| self.fail(cause), |id| self.tensor(id))
     }
 
-    pub(crate) fn tensor(&self, id: NodeId) -> Tensor<'_> {
+    /// The tensor whose [`id`](Tensor::id) this is.
+    pub fn tensor(&self, id: NodeId) -> Tensor<'_> {
         Tensor { tracer: self, id }
     }
 
@@ -279,6 +286,10 @@ impl Tracer {
 impl<'t> Tensor<'t> {
     pub fn tracer(self) -> &'t Tracer {
         self.tracer
+    }
+
+    pub fn id(self) -> NodeId {
+        self.id
     }
 
     pub fn ty(self) -> Type {

@@ -2,7 +2,7 @@
 
 mod optimizer;
 
-pub use optimizer::Optimizer;
+pub use optimizer::{Group, Optimizer, Rule, Settings};
 
 use self::optimizer::Update;
 use crate::ir::{Batching, Commit, Graph, Kind, NodeId, Op, Parameter};
@@ -26,6 +26,8 @@ pub enum Loss {
     InfoNce {
         temperature: f32,
     },
+    /// The output is the loss.
+    Output,
 }
 
 /// What to append. The default gives the gradient of the summed outputs for every trainable weight.
@@ -37,6 +39,8 @@ pub struct Backward {
     pub wrt: Vec<String>,
     /// With one, weights are updated on the device, and their gradients are not returned.
     pub optimizer: Option<Optimizer>,
+    /// Weights that have a rule of their own, in place of the optimiser's.
+    pub groups: Vec<Group>,
 }
 
 impl Backward {
@@ -51,6 +55,13 @@ impl Backward {
     pub fn optimizer(self, optimizer: Optimizer) -> Self {
         Self { optimizer: Some(optimizer), ..self }
     }
+
+    /// Also asks for the gradients of the group's weights.
+    pub fn group(mut self, group: Group) -> Self {
+        self.wrt.extend(group.weights.iter().cloned());
+        self.groups.push(group);
+        self
+    }
 }
 
 impl Graph {
@@ -60,7 +71,8 @@ impl Graph {
         let needed = self.ancestors(self.outputs.iter().map(|output| output.node));
         let mut wrt = self.requested(&request.wrt).map_err(|cause| TraceError { layer: String::new(), cause })?;
         wrt.retain(|id| needed.contains(id) || !request.wrt.is_empty());
-        if request.optimizer.is_some() {
+        let trains = request.optimizer.is_some() || !request.groups.is_empty();
+        if trains {
             self.make_trainable(&wrt);
         }
         self.batching = Batching::Refused("a gradient is of the whole batch".into());
@@ -75,12 +87,15 @@ impl Graph {
         }
         tracer.status()?;
 
-        let update = request.optimizer.map(|optimizer| tracer.scope("optimizer", || begin_update(optimizer, &losses)));
+        let updates = if trains { tracer.scope("optimizer", || begin_updates(request, &losses)) } else { Vec::new() };
+        let update_of = |name: &String| {
+            updates.get(request.groups.iter().take_while(|group| !group.weights.contains(name)).count())
+        };
         let wrt = Vec::from_iter(wrt.into_iter().map(|id| tracer.tensor(id)));
         let mut gradients = std::collections::HashMap::new();
         tracer.backpropagate(&losses, &wrt, |tensor, gradient| {
             let parameter = tracer.graph().parameter_at(tensor.id).cloned();
-            match update.as_ref().zip(parameter) {
+            match parameter.and_then(|parameter| Some((update_of(&parameter.name)?, parameter))) {
                 Some((update, parameter)) => update.apply(&parameter, tensor, gradient),
                 None => _ = gradients.insert(tensor.id, gradient),
             }
@@ -88,7 +103,7 @@ impl Graph {
         for tensor in wrt {
             let (name, is_weight) =
                 (tracer.graph().name_of(tensor.id), tracer.graph().parameter_at(tensor.id).is_some());
-            let is_updated = is_weight && update.is_some();
+            let is_updated = is_weight && update_of(&name).is_some();
             let zeros = (!request.wrt.is_empty() && !is_updated).then(|| tensor.full_like(0.0));
             if let Some(gradient) = gradients.get(&tensor.id).copied().or(zeros) {
                 tracer.output(&format!("{GRADIENT_PREFIX}{name}"), gradient);
@@ -149,6 +164,7 @@ fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
         Loss::CrossEntropy => {
             output.cross_entropy(tracer.typed_input(TARGET, Type::new(DType::I64, [&shape[..1], &shape[2..]].concat())))
         }
+        Loss::Output => return output,
         Loss::Mse => output.mse(tracer.typed_input(TARGET, output.ty())),
         Loss::InfoNce { temperature } => output.info_nce(temperature),
     };
@@ -156,7 +172,8 @@ fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
     value
 }
 
-fn begin_update<'t>(optimizer: Optimizer, losses: &[Tensor<'t>]) -> Update<'t> {
+/// Each group's, and then the optimiser's.
+fn begin_updates<'t>(request: &Backward, losses: &[Tensor<'t>]) -> Vec<Update<'t>> {
     let tracer = losses[0].tracer();
     let outer = tracer.enter("".into());
     for loss in losses {
@@ -172,8 +189,9 @@ fn begin_update<'t>(optimizer: Optimizer, losses: &[Tensor<'t>]) -> Update<'t> {
     let earlier = tracer.graph().commits.clone();
     let guarded = Vec::from_iter(earlier.into_iter().map(guard));
     tracer.edit(|graph| graph.commits = guarded);
-    let (rate, was_backward) = (tracer.input(LEARNING_RATE, []), tracer.set_backward(true));
-    let update = Update::new(optimizer, rate, is_sound);
+    let (rate, was_backward) = (request.optimizer.map(|_| tracer.input(LEARNING_RATE, [])), tracer.set_backward(true));
+    let shared = request.optimizer.zip(rate).map(|(optimizer, rate)| Update::new(optimizer, rate, is_sound));
+    let updates = request.groups.iter().map(|group| Update::of_group(group, is_sound)).chain(shared).collect();
     tracer.set_backward(was_backward);
-    update
+    updates
 }

@@ -1,7 +1,7 @@
 //! Update rules, with PyTorch's formulas and defaults.
 
 use crate::ir::{Init, Kind, Op, Parameter};
-use crate::{DType, Tensor, Type};
+use crate::{Array, DType, Tensor, Type};
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f32 = 1e-8;
@@ -14,26 +14,98 @@ pub enum Optimizer {
     AdamW { weight_decay: f32 },
 }
 
-/// The part of a step that all weights share.
+/// Weights with one rule, all of whose [`Settings`] are an input of each step, so that a schedule may change any.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub weights: Vec<String>,
+    pub rule: Rule,
+    /// The name of that input.
+    pub settings: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Sgd { has_momentum: bool, is_nesterov: bool },
+    Adam { is_decoupled: bool, is_amsgrad: bool },
+}
+
+/// One step's numbers for a [`Group`].
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    /// Adam's betas, or SGD's momentum and dampening.
+    pub betas: [f64; 2],
+    pub epsilon: f64,
+    /// Counted from 1.
+    pub step: u64,
+}
+
+impl Settings {
+    const COUNT: usize = 7;
+
+    /// The group's input.
+    pub fn to_array(self, rule: Rule) -> Array {
+        let [first, second] = self.betas;
+        let shares = match rule {
+            Rule::Sgd { .. } => [first, if self.step == 1 { 1.0 } else { 1.0 - second }],
+            Rule::Adam { .. } => [1.0 - first, 1.0 - second],
+        };
+        let corrections = self.betas.map(|beta| 1.0 - beta.powf(self.step as f64));
+        let numbers = [&[self.learning_rate, self.weight_decay, self.epsilon][..], &shares, &corrections].concat();
+        Array::from_data(Type::new(DType::F32, [Self::COUNT]), Vec::from_iter(numbers.iter().map(|&it| it as f32)))
+    }
+}
+
+/// The part of a step that several weights share.
 pub(super) struct Update<'t> {
-    optimizer: Optimizer,
-    rate: Tensor<'t>,
+    rule: Rule,
     /// Whether the step counts. If not, every slot keeps its value.
     is_sound: Tensor<'t>,
+    rate: Tensor<'t>,
+    decay: Option<Tensor<'t>>,
+    epsilon: Tensor<'t>,
+    /// For SGD, the shares of the velocity and of the gradient. For Adam, `1 - beta`.
+    shares: [Tensor<'t>; 2],
     /// For Adam, `1 - beta^step`.
-    corrections: Option<[Tensor<'t>; 2]>,
+    corrections: [Tensor<'t>; 2],
 }
 
 impl<'t> Update<'t> {
     pub fn new(optimizer: Optimizer, rate: Tensor<'t>, is_sound: Tensor<'t>) -> Self {
-        let mut update = Self { optimizer, rate, is_sound, corrections: None };
-        // The running mean of ones is that power, without the digits that subtracting it from 1 would lose.
-        let correction = |number: usize| {
-            let like = Parameter::new("", Type::new(DType::F32, []), Init::Fill(0.0), Kind::Training);
-            update.average(&like, &format!("correction{}", number + 1), rate.full_like(1.0), BETAS[number])
+        let (adam, averaging) =
+            (|is_decoupled| Rule::Adam { is_decoupled, is_amsgrad: false }, BETAS.map(|it| (1.0 - it) as f32));
+        let (rule, decay, shares) = match optimizer {
+            Optimizer::Sgd { momentum, weight_decay } => {
+                (Rule::Sgd { has_momentum: momentum != 0.0, is_nesterov: false }, weight_decay, [momentum, 1.0])
+            }
+            Optimizer::Adam { weight_decay } => (adam(false), weight_decay, averaging),
+            Optimizer::AdamW { weight_decay } => (adam(true), weight_decay, averaging),
         };
-        update.corrections = (!matches!(optimizer, Optimizer::Sgd { .. })).then(|| [0, 1].map(correction));
+        let number = |value: f32| rate.full_like(value);
+        let (decay, shares, one) = ((decay != 0.0).then(|| number(decay)), shares.map(number), number(1.0));
+        let mut update = Self { rule, is_sound, rate, decay, epsilon: number(EPSILON), shares, corrections: [one; 2] };
+        if let Rule::Adam { .. } = rule {
+            // The running mean of ones is that power, without the digits that subtracting it from 1 would lose.
+            let like = Parameter::new("", Type::new(DType::F32, []), Init::Fill(0.0), Kind::Training);
+            update.corrections =
+                [0, 1].map(|at| update.average(&like, &format!("correction{}", at + 1), one, shares[at]));
+        }
         update
+    }
+
+    pub fn of_group(group: &Group, is_sound: Tensor<'t>) -> Self {
+        let settings = is_sound.tracer().input(&group.settings, [Settings::COUNT]);
+        let [rate, decay, epsilon, first, second, early, late] = std::array::from_fn(|at| settings.at(0, at));
+        Self {
+            rule: group.rule,
+            is_sound,
+            rate,
+            decay: Some(decay),
+            epsilon,
+            shares: [first, second],
+            corrections: [early, late],
+        }
     }
 
     pub fn apply(&self, parameter: &Parameter, weight: Tensor<'t>, gradient: Tensor<'t>) {
@@ -41,33 +113,39 @@ impl<'t> Update<'t> {
         if weight.dtype().size() < 4 {
             weight.tracer().fail(format!("{} weights cannot be trained; export the model in float32", weight.dtype()));
         }
-        let rate = self.rate.cast(weight.dtype());
-        let decayed = |decay: f32| if decay == 0.0 { gradient } else { gradient + weight * decay };
-        let next = match self.optimizer {
-            Optimizer::Sgd { momentum: 0.0, weight_decay } => weight - rate * decayed(weight_decay),
-            Optimizer::Sgd { momentum, weight_decay } => {
+        let typed = |scalar: Tensor<'t>| scalar.cast(weight.dtype());
+        let (rate, decay, [kept, added]) = (typed(self.rate), self.decay.map(typed), self.shares.map(typed));
+        let decayed = || decay.map_or(gradient, |decay| gradient + weight * decay);
+        let next = match self.rule {
+            Rule::Sgd { has_momentum: false, .. } => weight - rate * decayed(),
+            Rule::Sgd { is_nesterov, .. } => {
                 let velocity = self.slot(parameter, "momentum");
-                weight - rate * self.commit(velocity, velocity * momentum + decayed(weight_decay))
+                let velocity = self.commit(velocity, velocity * kept + decayed() * added);
+                weight - rate * if is_nesterov { decayed() + velocity * kept } else { velocity }
             }
-            Optimizer::Adam { weight_decay } => weight - self.adam_step(parameter, decayed(weight_decay)),
-            Optimizer::AdamW { weight_decay } => {
-                weight * (1.0 - rate * weight_decay) - self.adam_step(parameter, gradient)
+            Rule::Adam { is_decoupled: false, .. } => weight - self.adam_step(parameter, decayed()),
+            Rule::Adam { .. } => {
+                decay.map_or(weight, |decay| weight * (1.0 - rate * decay)) - self.adam_step(parameter, gradient)
             }
         };
         self.commit(weight, next);
     }
 
     fn adam_step(&self, parameter: &Parameter, gradient: Tensor<'t>) -> Tensor<'t> {
-        let [first, second] = self.corrections.expect("Adam has corrections");
-        let mean = self.average(parameter, "mean", gradient, BETAS[0]);
-        let square = self.average(parameter, "square", gradient * gradient, BETAS[1]);
-        let [size, root] = [self.rate / first, second.sqrt()].map(|scalar| scalar.cast(gradient.dtype()));
-        size * mean / (square.sqrt() / root + EPSILON)
+        let mean = self.average(parameter, "mean", gradient, self.shares[0]);
+        let mut square = self.average(parameter, "square", gradient * gradient, self.shares[1]);
+        if let Rule::Adam { is_amsgrad: true, .. } = self.rule {
+            let greatest = self.slot(parameter, "greatest_square");
+            square = self.commit(greatest, greatest.maximum(square));
+        }
+        let [size, root, epsilon] = [self.rate / self.corrections[0], self.corrections[1].sqrt(), self.epsilon]
+            .map(|scalar| scalar.cast(gradient.dtype()));
+        size * mean / (square.sqrt() / root + epsilon)
     }
 
-    fn average(&self, parameter: &Parameter, name: &str, value: Tensor<'t>, beta: f64) -> Tensor<'t> {
+    fn average(&self, parameter: &Parameter, name: &str, value: Tensor<'t>, share: Tensor<'t>) -> Tensor<'t> {
         let average = self.slot(parameter, name);
-        self.commit(average, average + (value - average) * (1.0 - beta) as f32)
+        self.commit(average, average + (value - average) * share.cast(value.dtype()))
     }
 
     /// Zeros, stored as the parameter is.

@@ -75,6 +75,16 @@ pub(super) fn find(node: &proto::Node) -> Option<Definition> {
     ALL.get(node.op_type.as_str()).copied().filter(|_| is_standard(&node.domain))
 }
 
+/// The node's results.
+pub(super) fn run<'t>(node: Node<'t>, scope: &mut Scope<'t>) -> Result<Vec<Value<'t>>> {
+    let results = match find(node.proto).ok_or("the operator is not supported")? {
+        Definition::OfTensors(operator) => operator(&node).map(|first| vec![Value::Tensor(first)]),
+        Definition::OfValues(operator) => operator(&node, scope),
+    };
+    node.tracer.status().map_err(|error| error.cause)?;
+    node.finish(results?)
+}
+
 /// Why a standard operator is left out.
 pub(super) fn reason_against(operator: &str) -> Option<&'static str> {
     match operator {

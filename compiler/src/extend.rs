@@ -1,0 +1,130 @@
+//! Adds plans to a program whose device memory is already fixed.
+
+use std::collections::HashMap;
+
+use crate::budget::Shrinker;
+use crate::fuse::{Home, Stored};
+use crate::ir::ValueNumbers;
+use crate::lower::{Lowered, Shaping, lower};
+use crate::memory::{Placement, Resident, place, stream};
+use crate::plan::{self, Location, Space};
+use crate::{Bytes, CompileError, Graph, Plan, Program, passes};
+
+/// How often a plan is made again with less room, after it took more than the arena has.
+const RETRIES: usize = 6;
+const LEAST_SPARE: Bytes = Bytes::kib(64);
+
+impl Program {
+    /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
+    /// pack less well, and needs room for its own constants.
+    pub fn leave_room(&mut self) {
+        let (plan, budget) = (self.plan(), self.options.budget.unwrap_or(Bytes(u64::MAX)));
+        let Some(last) = plan.buffers.iter().rposition(|buffer| buffer.space == Space::Arena) else { return };
+        let allowed = (budget - plan.total_bytes()).min(plan.target.max_buffer - plan.buffers[last].bytes);
+        let spare = Bytes((plan.bytes_in(Space::Arena).0 / 16).max(LEAST_SPARE.0).min(allowed.0) / 16 * 16);
+        self.manifest.plans.iter_mut().for_each(|plan| plan.buffers[last].bytes += spare);
+    }
+
+    /// Adds a plan for `graph` that takes no further device memory: it is rewritten until it fits the arena, and the
+    /// weights that no earlier plan has on the device are streamed. `Executor::catch_up` makes it runnable.
+    pub fn extend(&mut self, graph: &Graph) -> Result<(), CompileError> {
+        let earlier = Vec::from_iter(self.graphs.iter().map(|graph| &**graph));
+        let graph = passes::prepare_beside(graph, &earlier)?;
+        let (options, target, arena) = (&self.options, &self.plan().target, self.plan().bytes_in(Space::Arena));
+        let shaping = Shaping { largest_port: Some(Bytes(0)), ..self.shaping };
+        let (mut shrinker, mut room) = (Shrinker::new(&graph, shaping, options, target)?, arena);
+        let mut draft = match lower(&graph, self.shaping, options, target) {
+            Err(CompileError::TooLarge { .. }) => shrinker.within(room)?,
+            plain => plain?,
+        };
+        let mut least = Bytes(u64::MAX);
+        for attempt in 0..RETRIES {
+            let (peak, shared) = (draft.lifetimes.peak(), self.share_residents(&mut draft)?);
+            let alone = place(std::slice::from_ref(&draft), Some(arena), self.plan().staging.upload_slot, target);
+            let Some(placement) = self.adopted(&alone, &shared) else {
+                let in_arena = alone.buffers.iter().filter(|buffer| buffer.space == Space::Arena);
+                let needed = Bytes(in_arena.map(|buffer| buffer.bytes.0).sum());
+                least = least.min(needed);
+                if attempt > 0 {
+                    room = Bytes(peak.min(room).0.saturating_sub(needed.0.saturating_sub(arena.0) + room.0 / 16));
+                }
+                draft = shrinker.within(room)?;
+                continue;
+            };
+            let plans = plan::assemble(std::slice::from_ref(&draft), &placement, target)?;
+            plans.iter().try_for_each(Plan::check)?;
+            self.manifest.plans.iter_mut().for_each(|plan| plan.buffers.clone_from(&placement.buffers));
+            self.manifest.plans.extend(plans);
+            self.graphs.push(draft.graph);
+            self.residents.extend(placement.residents);
+            return Ok(());
+        }
+        Err(CompileError::NoRoom { arena, needed: least })
+    }
+
+    /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for the first plan's `graph`.
+    pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<(), CompileError> {
+        let options = self.options.clone().any_batch();
+        let (ladder, rows) = passes::with_smaller_batches(std::slice::from_ref(graph), &options);
+        ladder[1..].iter().try_for_each(|graph| self.extend(graph))?;
+        self.manifest.rows = rows;
+        Ok(())
+    }
+
+    /// Where the draft's weights and slots lie on the device already, by tensor. Its other weights are streamed.
+    fn share_residents(&self, draft: &mut Lowered) -> Result<HashMap<usize, Location>, CompileError> {
+        let (graph, mut values) = (draft.graph.clone(), ValueNumbers::default());
+        let earlier = Vec::from_iter(self.graphs.iter().map(|graph| values.of(graph)));
+        let (numbers, mut resident) = (values.of(&graph), HashMap::new());
+        for Resident { plan, tensor, recipe } in &self.residents {
+            let (placed, space) = (&self.manifest.plans[*plan][*tensor], self.manifest.plans[*plan].space_of(*tensor));
+            if space.is_on_device() {
+                resident.insert((earlier[*plan][recipe.node.0], &recipe.form, placed.is_half), placed.location);
+            }
+        }
+        let (mut shared, mut streamed) = (HashMap::new(), Vec::new());
+        for (id, Stored { name, home, is_half, .. }) in draft.kernels.tensors() {
+            let (Home::Weights(recipe) | Home::State(recipe)) = home else { continue };
+            match resident.get(&(numbers[recipe.node.0], &recipe.form, *is_half)) {
+                Some(&location) => _ = shared.insert(id.0, location),
+                None if matches!(home, Home::Weights(_)) => streamed.push(id),
+                None => {
+                    let cause = "the device has no place for it; compile for these shapes from the start".into();
+                    return Err(CompileError::Unsupported { layer: name.clone(), cause });
+                }
+            }
+        }
+        stream(draft, &streamed, &self.options);
+        Ok(shared)
+    }
+
+    /// A placement of one plan alone, moved into this program's buffers. None if its arena does not fit them.
+    fn adopted(&self, alone: &Placement, shared: &HashMap<usize, Location>) -> Option<Placement> {
+        let mut buffers = self.plan().buffers.clone();
+        let mut numbers = Vec::new();
+        // The arena's buffers come first in both.
+        for (number, buffer) in alone.buffers.iter().enumerate() {
+            numbers.push(match buffer.space {
+                Space::Arena => {
+                    let own = buffers.get(number).filter(|own| own.space == Space::Arena && own.bytes >= buffer.bytes);
+                    own.map(|_| number)?
+                }
+                Space::Weights | Space::State => usize::MAX,
+                Space::Streamed | Space::Host => {
+                    buffers.push(*buffer);
+                    buffers.len() - 1
+                }
+            });
+        }
+        // The next value of a slot lies where the slot does.
+        let of_shared = |at: Location| shared.iter().find(|(id, _)| alone.locations[0][**id] == at).map(|it| *it.1);
+        let moved = |&at: &Location| of_shared(at).unwrap_or(Location { buffer: numbers[at.buffer], ..at });
+        let streamed = alone.residents.iter().filter(|resident| !shared.contains_key(&resident.tensor.0));
+        Some(Placement {
+            buffers,
+            locations: vec![alone.locations[0].iter().map(moved).collect()],
+            residents: streamed.map(|it| Resident { plan: self.graphs.len(), ..it.clone() }).collect(),
+            staging: self.plan().staging,
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Arrays cross as a pair: the elements as `float32` or `int64`, and the name of their own type.
+
+use numpy::ndarray::ArrayViewD;
+use numpy::{PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tenure::{Array, DType};
+
+use crate::error::{InputError, Raise};
+
+#[derive(FromPyObject)]
+pub enum Elements<'py> {
+    Floats(PyReadonlyArrayDyn<'py, f32>),
+    Ints(PyReadonlyArrayDyn<'py, i64>),
+}
+
+pub type Given<'py> = (Elements<'py>, String);
+pub type Returned<'py> = (Bound<'py, PyAny>, String);
+
+pub fn dtype(name: &str) -> PyResult<DType> {
+    use DType::*;
+    let mut all = [F32, I64, Bool, U8, I8, U16, I16, U32, I32, U64, F16, BF16, F64].into_iter();
+    all.find(|dtype| dtype.to_string() == name).ok_or_else(|| PyValueError::new_err(format!("no type `{name}`")))
+}
+
+/// The elements must be in row-major order.
+pub fn from_python((elements, name): Given<'_>) -> PyResult<Array> {
+    let array = match elements {
+        Elements::Floats(values) => Array::new(values.shape(), values.to_vec()?),
+        Elements::Ints(values) => Array::from_ints(values.shape(), values.to_vec()?),
+    };
+    Ok(array.or_raise::<InputError>()?.cast(dtype(&name)?))
+}
+
+pub fn all_from_python(named: Vec<(String, Given<'_>)>) -> PyResult<Vec<(String, Array)>> {
+    named.into_iter().map(|(name, given)| Ok((name, from_python(given)?))).collect()
+}
+
+/// The NumPy array owns its elements, and nothing else.
+pub fn to_python<'py>(py: Python<'py>, array: &Array) -> Returned<'py> {
+    fn copied<'py, T: numpy::Element>(py: Python<'py>, shape: &[usize], values: &[T]) -> Bound<'py, PyAny> {
+        ArrayViewD::from_shape(shape, values)
+            .expect("an array has as many elements as its shape")
+            .to_pyarray(py)
+            .into_any()
+    }
+    let elements = match array.as_floats() {
+        Some(values) => copied(py, array.shape(), values),
+        None => copied(py, array.shape(), array.as_ints().unwrap_or_default()),
+    };
+    (elements, array.dtype().to_string())
+}

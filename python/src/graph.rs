@@ -1,0 +1,208 @@
+//! Graphs: traced from Python, or imported from an ONNX file.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use tenure::ir::{Kind, NodeId, Parameter};
+use tenure::onnx::{self, Attribute, ImportError};
+use tenure::training::{self, Group, Settings};
+use tenure::{Backward, Dim, Init, Loss, Shapes, Tensor, Type};
+
+use crate::array::{self, Given, Returned};
+use crate::error::{FileError, InputError, Raise, TraceError};
+
+/// A tensor's number, element type and shape.
+type Traced = (usize, String, Vec<usize>);
+
+#[derive(FromPyObject)]
+enum Setting {
+    Int(i64),
+    Float(f32),
+    Text(String),
+    Ints(Vec<i64>),
+}
+
+#[pyclass(unsendable)]
+#[derive(Default)]
+pub struct Tracer(tenure::Tracer);
+
+impl Tracer {
+    fn tensor(&self, number: usize) -> Tensor<'_> {
+        self.0.tensor(NodeId(number))
+    }
+
+    fn checked(&self, tensor: Tensor<'_>) -> PyResult<Traced> {
+        self.0.status().map_err(|error| TraceError::new_err(error.cause))?;
+        Ok((tensor.id().0, tensor.dtype().to_string(), tensor.shape()))
+    }
+}
+
+#[pymethods]
+impl Tracer {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn enter(&self, layer: &str) {
+        self.0.enter(layer.into());
+    }
+
+    fn input(&self, name: &str, dtype: &str, shape: Vec<usize>) -> PyResult<Traced> {
+        self.checked(self.0.typed_input(name, Type::new(array::dtype(dtype)?, shape)))
+    }
+
+    fn parameter(
+        &self,
+        name: &str,
+        dtype: &str,
+        shape: Vec<usize>,
+        is_buffer: bool,
+        is_slot: bool,
+    ) -> PyResult<Traced> {
+        let (ty, kind) =
+            (Type::new(array::dtype(dtype)?, shape), if is_buffer { Kind::Buffer } else { Kind::Trainable });
+        // With this, a parameter that is not among the weights is an error.
+        self.checked(self.0.declare(Parameter::new(name, ty, Init::Uniform(0.0), kind), is_slot))
+    }
+
+    fn constant(&self, values: Given<'_>) -> PyResult<Traced> {
+        self.checked(self.0.constant(array::from_python(values)?))
+    }
+
+    /// The first `count` results of an ONNX operator.
+    fn apply(
+        &self,
+        operator: &str,
+        inputs: Vec<Option<usize>>,
+        settings: Vec<(String, Setting)>,
+        count: usize,
+    ) -> PyResult<Vec<Traced>> {
+        let attribute = |(name, setting)| match setting {
+            Setting::Int(value) => (name, Attribute::Int(value)),
+            Setting::Float(value) => (name, Attribute::Float(value)),
+            Setting::Text(value) => (name, Attribute::Text(value)),
+            Setting::Ints(values) => (name, Attribute::Ints(values)),
+        };
+        let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.map(|number| self.tensor(number))));
+        let results = onnx::apply(&self.0, operator, &inputs, settings.into_iter().map(attribute).collect(), count);
+        results.into_iter().map(|result| self.checked(result)).collect()
+    }
+
+    fn cast(&self, x: usize, dtype: &str) -> PyResult<Traced> {
+        self.checked(self.tensor(x).cast(array::dtype(dtype)?))
+    }
+
+    fn detach(&self, x: usize) -> PyResult<Traced> {
+        self.checked(self.tensor(x).detach())
+    }
+
+    fn adaptive_avg_pool(&self, x: usize, sizes: Vec<usize>) -> PyResult<Traced> {
+        self.checked(self.tensor(x).adaptive_avg_pool(&sizes))
+    }
+
+    fn unfold(&self, x: usize, axis: isize, size: usize, stride: usize) -> PyResult<Traced> {
+        self.checked(self.tensor(x).unfold(axis, size, stride, 1))
+    }
+
+    fn uniform(&self, shape: Vec<usize>, seed: u64) -> PyResult<Traced> {
+        self.checked(self.0.uniform(shape, seed))
+    }
+
+    fn output(&self, name: &str, value: usize) {
+        self.0.output(name, self.tensor(value));
+    }
+
+    fn commit(&self, slot: usize, value: usize) {
+        self.0.commit(self.tensor(slot), self.tensor(value));
+    }
+
+    fn finish(&mut self) -> PyResult<Graph> {
+        std::mem::take(&mut self.0).finish().map(Graph).or_raise::<TraceError>()
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Graph(pub tenure::Graph);
+
+#[pymethods]
+impl Graph {
+    /// A training step for the first output. Each group has the name of its settings, its rule and its weights.
+    fn trained(&self, groups: Vec<(String, PyRef<'_, Rule>, Vec<String>)>) -> PyResult<Self> {
+        let group = |(settings, rule, weights): (_, PyRef<'_, Rule>, _)| Group { settings, rule: rule.0, weights };
+        let request = groups.into_iter().map(group).fold(Backward::default().loss(Loss::Output), Backward::group);
+        self.0.clone().backward(&request).map(Self).or_raise::<TraceError>()
+    }
+
+    fn compared_across_batches(&self, two: &Self, three: &Self) -> Self {
+        Self(self.0.clone().compared_across_batches(|batch| Some(if batch == 2 { two } else { three }.0.clone())))
+    }
+}
+
+#[pyclass(frozen, eq)]
+#[derive(PartialEq)]
+pub struct Rule(training::Rule);
+
+#[pymethods]
+impl Rule {
+    #[staticmethod]
+    fn sgd(has_momentum: bool, is_nesterov: bool) -> Self {
+        Self(training::Rule::Sgd { has_momentum, is_nesterov })
+    }
+
+    #[staticmethod]
+    fn adam(is_decoupled: bool, is_amsgrad: bool) -> Self {
+        Self(training::Rule::Adam { is_decoupled, is_amsgrad })
+    }
+
+    fn settings<'py>(
+        &self,
+        py: Python<'py>,
+        learning_rate: f64,
+        weight_decay: f64,
+        betas: [f64; 2],
+        epsilon: f64,
+        step: u64,
+    ) -> Returned<'py> {
+        array::to_python(py, &Settings { learning_rate, weight_decay, betas, epsilon, step }.to_array(self.0))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Onnx(onnx::Model);
+
+#[pymethods]
+impl Onnx {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| onnx::Model::open(path)).map(Self).or_raise::<FileError>()
+    }
+
+    /// Each input's name and element type, and the names of its axes.
+    fn inputs(&self) -> Vec<(String, String, Vec<Option<String>>)> {
+        let name = |dim: &Dim| matches!(dim, Dim::Named { .. }).then(|| dim.to_string());
+        self.0
+            .inputs()
+            .iter()
+            .map(|it| (it.name.clone(), it.dtype.to_string(), it.dims.iter().map(name).collect()))
+            .collect()
+    }
+
+    fn outputs(&self) -> Vec<&str> {
+        self.0.outputs().collect()
+    }
+
+    /// The inputs' shapes, for these sizes of the named axes.
+    fn shapes(&self, dims: Vec<(String, usize)>) -> PyResult<Vec<Vec<usize>>> {
+        let shapes = dims.iter().fold(Shapes::default(), |shapes, (name, size)| shapes.dim(name, *size));
+        Ok(shapes.resolve(self.0.inputs()).or_raise::<InputError>()?.into_iter().map(|ty| ty.shape).collect())
+    }
+
+    fn trace(&self, py: Python<'_>, shapes: Vec<(String, Vec<usize>)>, outputs: Vec<String>) -> PyResult<Graph> {
+        let shapes = shapes.into_iter().fold(Shapes::default(), |all, (name, shape)| all.input(&name, shape));
+        match py.detach(|| self.0.import(&shapes, &Vec::from_iter(outputs.iter().map(String::as_str)))) {
+            Err(ImportError::Input(error)) => Err(InputError::new_err(error.to_string())),
+            other => other.map(Graph).or_raise::<TraceError>(),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! `tenure._native`, which the Python package is written over. `tenure/_native.pyi` has its types.
+
+mod array;
+mod error;
+mod graph;
+mod plan;
+mod runner;
+mod store;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `tenure` command, and gives its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| tenure::cli::main(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::graph::{Graph, Onnx, Rule, Tracer};
+    #[pymodule_export]
+    use super::main;
+    #[pymodule_export]
+    use super::plan::Plan;
+    #[pymodule_export]
+    use super::runner::Runner;
+    #[pymodule_export]
+    use super::store::FeatureStore;
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

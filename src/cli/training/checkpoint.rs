@@ -1,0 +1,55 @@
+//! The file that a run resumes from. `docs/training.md` has its format.
+
+use std::path::Path;
+
+use crate::ir::Parameter;
+use crate::{Array, Checkpoint};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::history::{Evaluation, History};
+use super::state::State;
+
+const VERSION: &str = "1";
+const VERSION_KEY: &str = "tenure_checkpoint";
+const LOSSES: &str = "history.losses";
+
+/// `settings` are all that must stay the same for a resumed run to continue this one.
+pub fn save(
+    path: &Path,
+    state: &mut State<'_>,
+    mut extras: Vec<(String, Array)>,
+    history: &History,
+    settings: &Value,
+) -> Result<()> {
+    let evaluations = Value::from_iter(history.evaluations.iter().map(|it| json!([it.step, it.loss, it.accuracy])));
+    let notes =
+        [(VERSION_KEY, VERSION.into()), ("settings", settings.to_string()), ("evaluations", evaluations.to_string())];
+    extras.push((LOSSES.into(), Array::new([history.losses.len()], history.losses.clone())?));
+    state.write(path, true, &notes, &extras)
+}
+
+pub fn open(path: &Path, settings: &Value, parameters: &[Parameter]) -> Result<(Checkpoint, History)> {
+    let open = || {
+        let checkpoint = Checkpoint::open(path)?;
+        match checkpoint.note(VERSION_KEY) {
+            Some(VERSION) => {}
+            Some(other) => bail!("it has format version {other}, and this Tenure reads {VERSION}; upgrade Tenure"),
+            None => bail!("it is no training checkpoint; to start from its weights, give it as --weights"),
+        }
+        let note = |key: &str| checkpoint.note(key).with_context(|| format!("it lacks its {key}"));
+        let stored: Value = serde_json::from_str(note("settings")?)?;
+        if let Some((key, now)) = settings.as_object().into_iter().flatten().find(|(key, now)| stored[key] != **now) {
+            bail!("it was made with {key} {}, and this run has {now}; give the same, or another -o", stored[key]);
+        }
+        for Parameter { name, ty, .. } in parameters {
+            ensure!(checkpoint.shape(name) == Some(&ty.shape), "it has no `{name}` of {ty}; is this the same model?");
+        }
+        let evaluations: Vec<(usize, Option<f64>, Option<f64>)> = serde_json::from_str(note("evaluations")?)?;
+        let evaluation =
+            |(step, loss, accuracy): (_, Option<f64>, _)| Evaluation { step, loss: loss.unwrap_or(f64::NAN), accuracy };
+        let losses = checkpoint.read(LOSSES)?.as_floats().context("its losses are no floats")?.to_vec();
+        Ok((checkpoint, History { losses, evaluations: evaluations.into_iter().map(evaluation).collect() }))
+    };
+    open().with_context(|| format!("cannot resume from `{}`", path.display()))
+}

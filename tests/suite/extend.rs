@@ -1,0 +1,57 @@
+//! Plans that are added to a running executor.
+
+use tenure::interp::Interpreter;
+use tenure::layers::{Linear, Through};
+use tenure::{Bytes, CompileError, Error, Executor, Graph, Init, Options};
+
+use crate::common::*;
+
+/// Each length has constants of its own.
+fn encoder(batch: usize, length: usize) -> Graph {
+    trace(|t| {
+        let positions = t.weight("positions", [600, 32], Init::Uniform(1.0)).narrow(0, 0, length);
+        let x = t.input("x", [batch, length, 8]).through("in", Linear::new(32)) + positions;
+        x.matmul(x.transpose(1, 2)).softmax(-1).matmul(x).through("out", Linear::new(5))
+    })
+}
+
+#[test]
+fn other_shapes_run_in_the_same_memory() {
+    for options in [Options::default(), Options::default().budget(Bytes::kib(96))] {
+        let mut program = tenure::compile(&encoder(4, 60), &options, device().target()).unwrap();
+        program.leave_room();
+        let (mut executor, total) =
+            (Executor::load(&program, &WEIGHTS, device()).unwrap(), program.plan().total_bytes());
+        let graphs = [encoder(4, 59), encoder(1, 7), encoder(40, 60)];
+        for graph in &graphs {
+            program.extend(graph).unwrap();
+            executor.catch_up(&program, &WEIGHTS).unwrap();
+        }
+        for graph in graphs.iter().chain([&encoder(4, 60)]) {
+            let inputs = random_inputs(graph, 0);
+            assert_close(
+                &run(&mut executor, &inputs)[0],
+                &Interpreter::new(graph, &WEIGHTS).run(&inputs).unwrap()[0],
+                5e-5,
+            );
+        }
+        assert!(executor.manifest().plans.iter().all(|plan| plan.total_bytes() == total));
+        assert!(options.budget.is_none_or(|budget| total <= budget));
+    }
+}
+
+#[test]
+fn shapes_that_cannot_fit_are_refused_and_change_nothing() {
+    let mut program = tenure::compile(&encoder(1, 4), &Options::default(), device().target()).unwrap();
+    assert!(matches!(program.extend(&encoder(1, 600)), Err(CompileError::NoRoom { .. })));
+    assert_eq!(program.manifest().plans.len(), 1);
+}
+
+#[test]
+fn a_run_stops_between_its_parts_and_the_next_is_right() {
+    let (mut executor, graph) =
+        (load(&encoder(1, 6), &Options::default().any_batch(), device().target()), encoder(3, 6));
+    let inputs = random_inputs(&graph, 0);
+    assert!(matches!(executor.run_while(&[("x", &inputs[0])], |_| true, || false), Err(Error::Stopped)));
+    assert_close(&run(&mut executor, &inputs)[0], &Interpreter::new(&graph, &WEIGHTS).run(&inputs).unwrap()[0], 5e-5);
+}
