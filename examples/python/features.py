@@ -1,0 +1,24 @@
+"""ResNet-101 features for a folder of photos, in a dict. Each vector costs its 8 KiB and nothing else."""
+
+from pathlib import Path
+
+import tenure
+import torch
+import torchvision
+from common import parser, photos, read_photo
+
+options = parser(__doc__, batch=32, size=224)
+options.add_argument("folder", type=Path)
+options.add_argument("--weights", help="of torchvision, such as IMAGENET1K_V2; random by default")
+args = options.parse_args()
+
+resnet = torchvision.models.resnet101(weights=args.weights)
+model = tenure.compile(resnet, torch.empty(args.batch, 3, args.size, args.size), output="avgpool", budget="192MiB")
+
+names = photos(args.folder)
+features: dict[str, torch.Tensor] = {}
+for start in range(0, len(names), args.batch):
+    batch = names[start : start + args.batch]
+    vectors = model(torch.stack([read_photo(args.folder / name, args.size) for name in batch]))
+    features.update(zip(batch, vectors.flatten(1)))
+print(f"{len(features)} vectors of {len(features[names[0]])} floats, in {model.plan.total_bytes / 2**20:.0f} MiB")

@@ -1,0 +1,21 @@
+"""The options that `compile` and `Trainer` share with the command."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Precision = Literal["f32", "f16"]
+Target = Literal["device", "portable"]
+
+
+class Choices(NamedTuple):
+    budget: str | None
+    precision: Precision
+    target: Target
+    device: str | None
+    tune: bool
+
+
+def text(option: str | float | None) -> str | None:
+    """A budget or a device, which may be given as a number."""
+    return option if option is None or isinstance(option, str) else str(int(option))

@@ -1,0 +1,1 @@
+"""All that needs torch: from a module to a graph."""

@@ -1,0 +1,134 @@
+"""Operators that rearrange, pick and place elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ..errors import TraceError
+from .value import Call, Table, Value
+
+TABLE = Table()
+Indices = Sequence[Value | None]
+
+TABLE.add("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze", lambda call, x, *_: x.reshape(call.shape))
+TABLE.add("expand", lambda call, x, *_: x.expand(call.shape))
+TABLE.add("permute", lambda call, x, order: x.permute(order))
+TABLE.add("select.int", lambda call, x, axis, at: x.slice(axis, at, at % x.shape[axis] + 1).reshape(call.shape))
+TABLE.add("slice.Tensor", lambda call, x, axis, *bounds: x.slice(axis, *slice(*bounds).indices(x.shape[axis])))
+TABLE.add("index_select", lambda call, x, axis, indices: x.op("Gather", indices.reshape([-1]), axis=axis))
+TABLE.add("gather", lambda call, x, axis, indices, _: x.op("GatherElements", indices, axis=axis))
+TABLE.add("unfold", lambda call, x, *window: call.builder.value(call.builder.tracer.unfold(x.number, *window)))
+TABLE.add("scatter.src scatter.value", lambda call, *arguments: scatter("none", *arguments))
+TABLE.add("scatter_add", lambda call, *arguments: scatter("add", *arguments))
+TABLE.add("constant_pad_nd", lambda call, x, sizes, fill: pad(x, sizes, "constant", fill))
+for rank in (1, 2, 3):
+    TABLE.add(f"reflection_pad{rank}d", lambda call, x, sizes: pad(x, sizes, "reflect"))
+    TABLE.add(f"replication_pad{rank}d", lambda call, x, sizes: pad(x, sizes, "edge"))
+
+
+@TABLE.defines("cat")
+def concatenate(call: Call, parts: Sequence[Value], axis: int) -> Value:
+    filled = [call.typed(part) for part in parts if 0 not in part.shape]
+    return filled[0].op("Concat", *filled[1:], axis=axis) if filled else call.full(0)
+
+
+@TABLE.defines("split_with_sizes")
+def split(call: Call, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+    return [x.slice(axis, start, end) for start, end in pairwise([0, *accumulate(sizes)])]
+
+
+@TABLE.defines("flip")
+def flip(call: Call, x: Value, axes: Sequence[int]) -> Value:
+    for axis in axes:
+        x = x.slice(axis, -1, -x.shape[axis] - 1, -1)
+    return x
+
+
+@TABLE.defines("repeat")
+def repeat(call: Call, x: Value, counts: Sequence[int]) -> Value:
+    return x.reshape([*[1] * (len(counts) - x.rank), *x.shape]).op("Tile", call.builder.ints(counts))
+
+
+def pad(x: Value, sizes: Sequence[int], mode: str, fill: float | None = None) -> Value:
+    axes = x.builder.ints([-1 - axis for axis in range(len(sizes) // 2)])
+    return x.op("Pad", x.builder.ints([*sizes[::2], *sizes[1::2]]), fill, axes, mode=mode)
+
+
+@TABLE.defines("diagonal")
+def diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Value:
+    others = [axis for axis in range(x.rank) if axis not in (first % x.rank, second % x.rank)]
+    width = x.shape[second]
+    flat = x.permute([*others, first, second]).reshape([*call.shape[:-1], -1])
+    start = offset if offset >= 0 else -offset * width
+    return flat.slice(-1, start, start + (call.shape[-1] - 1) * (width + 1) + 1, width + 1)
+
+
+@TABLE.defines("slice_scatter")
+def slice_scatter(call: Call, x: Value, part: Value, axis: int, start: int | None, end: int | None, step: int) -> Value:
+    length = x.shape[axis]
+    start, end, step = slice(start, end, step).indices(length)
+    if step == 1:
+        return concatenate(call, [x.slice(axis, 0, start), part, x.slice(axis, max(start, end), length)], axis)
+    sources = np.arange(length)
+    sources[start:end:step] = length + np.arange(part.shape[axis])
+    return concatenate(call, [x, part], axis).op("Gather", call.builder.constant(sources), axis=axis)
+
+
+@TABLE.defines("select_scatter")
+def select_scatter(call: Call, x: Value, part: Value, axis: int, at: int) -> Value:
+    shape = [1 if own == axis % x.rank else size for own, size in enumerate(x.shape)]
+    return slice_scatter(call, x, part.reshape(shape), axis, at, at % x.shape[axis] + 1, 1)
+
+
+def scatter(reduction: str, x: Value, axis: int, indices: Value, updates: Value | float) -> Value:
+    updates = updates if isinstance(updates, Value) else x.beside(updates).expand(indices.shape)
+    for own, size in enumerate(indices.shape):
+        updates = updates.slice(own, 0, size)
+    return x.op("ScatterElements", indices, updates, axis=axis, reduction=reduction)
+
+
+class Selection:
+    """Advanced indexing, as positions along one axis into which the indexed ones are merged."""
+
+    def __init__(self, x: Value, indices: Indices) -> None:
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.dtype in ("bool", "u8") for index in given.values()):
+            raise TraceError("a mask selects a number of elements that depends on its values; use torch.where")
+        others = [axis for axis in range(x.rank) if axis not in given]
+        # Indexed axes that are not neighbours move to the front, as in NumPy.
+        self.axis = min(given) if max(given) - min(given) + 1 == len(given) else 0
+        self.order = [*others[: self.axis], *given, *others[self.axis :]]
+        kept = [x.shape[axis] for axis in others]
+        self.before, self.after = kept[: self.axis], kept[self.axis :]
+        self.merged = x.permute(self.order).reshape([*self.before, math.prod(x.shape[it] for it in given), *self.after])
+        self.positions, *_ = given.values()
+        if len(given) > 1:
+            self.positions = x.builder.typed(0, "i64")
+            for axis, index in given.items():
+                # Looking each index up checks its range, and counts a negative one from the end.
+                checked = x.builder.constant(np.arange(x.shape[axis])).op("Gather", index)
+                self.positions = self.positions * x.shape[axis] + checked
+
+
+@TABLE.defines("index.Tensor _unsafe_index.Tensor")
+def index(call: Call, x: Value, indices: Indices) -> Value:
+    selection = Selection(x, indices)
+    return selection.merged.op("Gather", selection.positions, axis=selection.axis)
+
+
+@TABLE.defines("index_put")
+def index_put(call: Call, x: Value, indices: Indices, updates: Value, accumulates: bool) -> Value:
+    mask, updates = indices[-1], call.typed(updates)
+    if mask and mask.dtype == "bool" and not any(indices[:-1]) and math.prod(updates.shape) == 1:
+        mask = mask.reshape([*mask.shape, *[1] * (x.rank - mask.rank - len(indices) + 1)])
+        return mask.where(x + updates.reshape([]) if accumulates else updates.reshape([]), x)
+    it = Selection(x, indices)
+    shape = [*it.before, math.prod(it.positions.shape), *it.after]
+    updates = updates.expand([*it.before, *it.positions.shape, *it.after]).reshape(shape)
+    positions = it.positions.reshape([-1, *[1] * len(it.after)]).expand(shape)
+    placed = scatter("add" if accumulates else "none", it.merged, it.axis, positions, updates)
+    return placed.reshape([x.shape[axis] for axis in it.order]).permute([it.order.index(at) for at in range(x.rank)])
