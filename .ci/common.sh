@@ -14,11 +14,13 @@ python_packages() {
     pip install --quiet --disable-pip-version-check -r "$1"
 }
 
-# Also builds the wheel with this Cargo profile, into $tools/wheel, and installs it.
 python_tools() {
     command -v chromium >/dev/null || install_packages "The plan's page is tested in a browser" chromium
     python_packages tests/pytorch/requirements.txt
-    rm -rf "$tools/wheel"
-    maturin build --profile "$1" --out "$tools/wheel"
-    pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$tools"/wheel/*.whl
+}
+
+# Makes the package importable from the checkout, over the library of this build. A wheel would compile it all again.
+use_python_package() {
+    ln -sf "$root/target/$1/libtenure_native.so" python/tenure/_native.abi3.so
+    export PYTHONPATH=$root/python
 }

@@ -71,24 +71,24 @@ impl Program {
         Ok(())
     }
 
-    /// Where the draft's weights and slots lie on the device already, by tensor. Its other weights are streamed.
+    /// Where the draft's weights and slots lie already, by tensor. Weights that are not on the device are streamed.
     fn share_residents(&self, draft: &mut Lowered) -> Result<HashMap<usize, Location>, CompileError> {
         let (graph, mut values) = (draft.graph.clone(), ValueNumbers::default());
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| values.of(graph)));
         let (numbers, mut resident) = (values.of(&graph), HashMap::new());
         for Resident { plan, tensor, recipe } in &self.residents {
-            let (placed, space) = (&self.manifest.plans[*plan][*tensor], self.manifest.plans[*plan].space_of(*tensor));
-            if space.is_on_device() {
-                resident.insert((earlier[*plan][recipe.node.0], &recipe.form, placed.is_half), placed.location);
-            }
+            let placed = &self.manifest.plans[*plan][*tensor];
+            resident.insert((earlier[*plan][recipe.node.0], &recipe.form, placed.is_half), placed.location);
         }
         let (mut shared, mut streamed) = (HashMap::new(), Vec::new());
         for (id, Stored { name, home, is_half, .. }) in draft.kernels.tensors() {
             let (Home::Weights(recipe) | Home::State(recipe)) = home else { continue };
-            match resident.get(&(numbers[recipe.node.0], &recipe.form, *is_half)) {
-                Some(&location) => _ = shared.insert(id.0, location),
-                None if matches!(home, Home::Weights(_)) => streamed.push(id),
-                None => {
+            let location = resident.get(&(numbers[recipe.node.0], &recipe.form, *is_half));
+            shared.extend(location.map(|&location| (id.0, location)));
+            match home {
+                _ if location.is_some_and(|it| self.plan().buffers[it.buffer].space.is_on_device()) => {}
+                Home::Weights(_) => streamed.push(id),
+                _ => {
                     let cause = "the device has no place for it; compile for these shapes from the start".into();
                     return Err(CompileError::Unsupported { layer: name.clone(), cause });
                 }

@@ -46,6 +46,8 @@ def test_two_ray_workers_embed_a_folder(tmp_path, monkeypatch):
     for copy in "abc":
         shutil.copytree(ROOT / "photos", tmp_path / "photos" / copy)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Otherwise the example would look for the cluster at this machine's outer address.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     node = {"node_ip_address": "127.0.0.1", "object_store_memory": 300_000_000}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False, **node})
     try:

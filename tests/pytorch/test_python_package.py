@@ -177,8 +177,9 @@ def test_features_are_a_mapping(tmp_path):
     assert all(np.array_equal(features[name].ravel(), vector) for name, vector in zip(table.name, table.embedding))
 
 
-def built_wheel(_):
-    (wheel,) = (ROOT / "target" / "ci" / "wheel").glob("*-abi3-*.whl")
+def built_wheel(folder):
+    subprocess.run(["maturin", "build", "--release", "--out", folder], cwd=ROOT, check=True)
+    (wheel,) = folder.glob("*-abi3-*.whl")
     return wheel
 
 
@@ -187,7 +188,8 @@ def git_url(folder):
     return f"git+{(folder / 'clone').as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_it_installs_and_runs_without_torch(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CARGO_TARGET_DIR", str(ROOT / "target"))

@@ -157,6 +157,42 @@ def test_tied_weights_keywords_and_a_loss_that_reads_the_weights():
     assert_same_state(trainer, eager)
 
 
+def under_no_grad(teacher, student):
+    with torch.no_grad():
+        teacher.lerp_(student, 0.5)
+
+
+def through_data(teacher, student):
+    teacher.data.mul_(0.5).add_(student.data, alpha=0.5)
+
+
+def by_assignment(teacher, student):
+    teacher.data = (teacher.data + student.data) / 2
+
+
+@pytest.mark.parametrize("update", [under_no_grad, through_data, by_assignment])
+def test_a_teacher_that_follows_its_student(update):
+    class Distilled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.student, self.teacher = nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
+
+        def forward(self, x):
+            update(self.teacher.weight, self.student.weight)
+            return (self.student(x) - self.teacher(x) - self.student(x.cos()).data).square().mean()
+
+    module, x = Distilled(), torch.randn(5, 4)
+    eager = copy.deepcopy(module)
+    trainer = tenure.Trainer(module, (x, None), optimizer=optim.SGD(module.parameters(), 0.1))
+    for _ in range(3):
+        expected = eager_step(eager, optim.SGD(eager.parameters(), 0.1), lambda loss, _: loss, x, None)
+        assert trainer.step(x) == pytest.approx(expected, rel=1e-4)
+    assert_same_state(trainer, eager)
+    module.teacher.requires_grad_()
+    with pytest.raises(tenure.InputError, match="frozen parameters, the groups or their options have changed"):
+        trainer.step(x)
+
+
 class Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -171,6 +207,8 @@ class Reverse(torch.autograd.Function):
     ("change", "message"),
     [
         ({"loss": lambda y, _: Reverse.apply(y).sum()}, "`Reverse` is an autograd.Function"),
+        ({"loss": lambda y, _: (y.data.clamp_(0), y.sum())[1]}, "behind autograd's back.*\n.*y.data.clamp_"),
+        ({"loss": lambda y, _: (torch.no_grad()(y.clamp_)(0), y.sum())[1]}, "behind autograd's back"),
         ({"loss": lambda y, _: y.sum(1)}, r"one float, not of shape \[8\]"),
         ({"optimizer": optim.RMSprop(network().parameters())}, "RMSprop is not supported"),
         ({"optimizer": optim.SGD(network().parameters())}, "that the module lacks"),

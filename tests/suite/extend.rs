@@ -55,3 +55,16 @@ fn a_run_stops_between_its_parts_and_the_next_is_right() {
     assert!(matches!(executor.run_while(&[("x", &inputs[0])], |_| true, || false), Err(Error::Stopped)));
     assert_close(&run(&mut executor, &inputs)[0], &Interpreter::new(&graph, &WEIGHTS).run(&inputs).unwrap()[0], 5e-5);
 }
+
+#[test]
+fn streamed_weights_are_stored_once_for_all_batches() {
+    let graph = |rows: usize| trace(|t| t.input("x", [rows, 256]).through("fc", Linear::new(512)));
+    let mut program =
+        tenure::compile(&graph(4), &Options::default().budget(Bytes::kib(200)), device().target()).unwrap();
+    let before = program.residents(&WEIGHTS, 0).len();
+    program.extend_to_any_batch(&graph(4)).unwrap();
+    assert!(program.plan().streamed_bytes().0 > 0 && program.residents(&WEIGHTS, 0).len() == before);
+    let inputs = random_inputs(&graph(7), 0);
+    let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &inputs);
+    assert_close(&got[0], &Interpreter::new(&graph(7), &WEIGHTS).run(&inputs).unwrap()[0], 5e-5);
+}

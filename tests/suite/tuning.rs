@@ -11,7 +11,10 @@ fn choices_go_into_the_cache_and_from_there_into_artifacts() {
     let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/tiny/model.onnx");
     let compile = || {
         let (mut command, out) = (Command::new(env!("CARGO_BIN_EXE_tenure")), folder.path().join("model.tenure"));
-        command.args(["compile", "--tune", "-o"]).args([&out, &case]).env("XDG_CACHE_HOME", folder.path());
+        command
+            .args(["compile", "--tune", "--dim", "height=12", "--dim", "width=12", "-o"])
+            .args([&out, &case])
+            .env("XDG_CACHE_HOME", folder.path());
         let result = command.output().unwrap();
         assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
         Artifact::from_bytes(std::fs::read(out).unwrap()).unwrap().plan().clone()

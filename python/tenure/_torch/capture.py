@@ -123,7 +123,7 @@ class Capture:
             outputs.clear()
             # The module may work on its inputs in place.
             given = put_together(arguments, {name: tensor.clone() for name, tensor in zip(types, tensors)})
-            with torch.fx.traceback.preserve_node_meta(), source.NoteLines():
+            with torch.fx.traceback.preserve_node_meta(), source.NoteLines(), gradients.ShowDataAccess(is_training):
                 results[:] = take_apart(forward(dict(given)), "", outputs)
             return tuple(outputs.values())
 

@@ -44,8 +44,8 @@ def lower(
     builder, signature, input_names = Builder(seed), exported.graph_signature, iter(inputs)
     mutations = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
     slots = {owned[it.target][0] for it in signature.output_specs if it.kind in mutations and it.target}
-    if slots and not is_training:
-        raise TraceError(f"the module changes `{min(slots)}` in evaluation mode; only a training step may")
+    if slots - changed and not is_training:
+        raise TraceError(f"the module changes `{min(slots - changed)}` in evaluation mode; only a training step may")
     changed |= slots
     nodes = {node.name: node for node in exported.graph.nodes}
     declared: dict[str, Value] = {}

@@ -22,7 +22,7 @@ class Groups:
         if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
             raise TraceError(f"{type(optimizer).__name__} is not supported; use torch.optim's SGD, Adam or AdamW")
         self._optimizer, self._names = optimizer, names
-        self._trained = [[it for it in group["params"] if it.requires_grad] for group in optimizer.param_groups]
+        self._trained = self._presently_trained()
         for parameter in (it for group in self._trained for it in group if id(it) not in names):
             raise TraceError(
                 f"the optimiser has a parameter of shape {list(parameter.shape)} that the module lacks\n"
@@ -47,9 +47,12 @@ class Groups:
     @contextmanager
     def step(self) -> Iterator[list[tuple[str, Packed]]]:
         """Gives the settings of one step, which counts unless it is refused."""
-        if self._present_rules() != self._rules:
+        trained, before = (
+            [id(it) for group in groups for it in group] for groups in (self._presently_trained(), self._trained)
+        )
+        if self._present_rules() != self._rules or trained != before:
             raise InputError(
-                "the optimiser has gained a group, momentum or another option since the trainer was made\n"
+                "the frozen parameters, the groups or their options have changed since the trainer was made\n"
                 "  make the scheduler before the trainer, or call write_back() and make a new trainer"
             )
         settings = []
@@ -87,6 +90,9 @@ class Groups:
         if len(counts) > 1:
             raise TraceError("the parameters of one group have taken different numbers of steps; split the group")
         return max(counts, default=0)
+
+    def _presently_trained(self) -> list[list[torch.Tensor]]:
+        return [[it for it in group["params"] if it.requires_grad] for group in self._optimizer.param_groups]
 
     def _present_rules(self) -> list[_native.Rule]:
         return [self._rule(group) for group in self._optimizer.param_groups]
