@@ -167,9 +167,9 @@ impl Program {
         }
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
         residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
-            let (value, tensor) = (evaluators[*plan].value(recipe.node)?, &self.manifest.plans[*plan][*tensor]);
+            let (value, tensor) = (evaluators[*plan].strided(recipe.node)?, &self.manifest.plans[*plan][*tensor]);
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            let words = recipe.form.arrange(&value).into_stored_words(tensor.is_half);
+            let words = recipe.form.arrange(value).into_stored_words(tensor.is_half);
             Ok((tensor.location, words.map_err(|cause| InterpretError::Value(format!("`{}`: {cause}", tensor.name)))?))
         })
     }

@@ -1,7 +1,7 @@
 //! How a tensor that is computed ahead of time is arranged for the kernels that read it.
 
 use super::index::{Index, ravel};
-use crate::interp::{pad, permute};
+use crate::interp::{Strided, pad, permute};
 use crate::ir::NodeId;
 use crate::passes::Layout;
 use crate::shape::permuted;
@@ -42,9 +42,14 @@ impl Panels {
         ravel(&coordinates, &self.shape())
     }
 
-    fn arrange(&self, source: &Array) -> Array {
+    fn arrange(&self, source: Strided) -> Array {
         let [batches, panels, taps, depth, width] = self.shape();
         let (more_columns, more_depth) = (panels * width - self.columns, depth - self.depth);
+        // The largest weights are plain matrices, which one copy arranges.
+        if source.rank() == 2 && more_columns + more_depth == 0 {
+            return source.split(1, width).permute(&[1, 0, 2]).into_array();
+        }
+        let source = &source.into_array();
         let (shape, after, split, order) = if self.is_filter {
             let shape = [batches, self.columns, self.depth, taps];
             (shape, [0, more_columns, more_depth, 0], [batches, panels, width, depth, taps], [0, 1, 4, 3, 2])
@@ -67,9 +72,13 @@ impl Form {
         }
     }
 
-    pub fn arrange(&self, source: &Array) -> Array {
+    /// The elements, in the order in which they are stored.
+    pub fn arrange(&self, source: Strided) -> Array {
         match self {
-            Self::Plain(layout) => permute(source, &layout.order(source.shape().len())),
+            Self::Plain(layout) => {
+                let order = layout.order(source.rank());
+                source.permute(&order).into_array()
+            }
             Self::Panels(panels) => panels.arrange(source),
         }
     }

@@ -6,7 +6,7 @@ mod movement;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub(crate) use movement::pad;
+pub(crate) use movement::{Strided, pad};
 pub use movement::{concat, permute};
 
 use crate::ir::{Graph, Init, NodeId, Op, RegionId};
@@ -76,6 +76,16 @@ impl<'a> Evaluator<'a> {
     pub fn value(&mut self, id: NodeId) -> Result<Array, InterpretError> {
         self.evaluate(&self.graph.ancestors([id]), None)?;
         Ok(self.values[&id].clone())
+    }
+
+    /// The value, without a copy for each transposition and slice that leads to it.
+    pub fn strided(&mut self, id: NodeId) -> Result<Strided, InterpretError> {
+        let node = &self.graph[id];
+        Ok(match &node.op {
+            Op::Permute(order) => self.strided(node.inputs[0])?.permute(order),
+            Op::Slice { starts, steps, shape } => self.strided(node.inputs[0])?.slice(starts, steps, shape),
+            _ => Strided::of(&self.value(id)?),
+        })
     }
 
     /// Computes those of `needed` that lie directly in `region` and have no value yet.

@@ -4,12 +4,52 @@ use crate::array::Data;
 use crate::shape::{permuted, strides, with};
 use crate::{Array, Type};
 
+/// Elements of an array at `offset + index . strides`, not yet copied.
+pub(crate) struct Strided {
+    source: Array,
+    offset: isize,
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+}
+
+impl Strided {
+    pub fn of(x: &Array) -> Self {
+        Self { source: x.clone(), offset: 0, shape: x.shape().into(), strides: signed_strides(x) }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn permute(self, order: &[usize]) -> Self {
+        Self { shape: permuted(&self.shape, order), strides: permuted(&self.strides, order), ..self }
+    }
+
+    pub fn slice(self, starts: &[usize], steps: &[isize], shape: &[usize]) -> Self {
+        let skipped: isize = starts.iter().zip(&self.strides).map(|(&start, stride)| start as isize * stride).sum();
+        let strides = self.strides.iter().zip(steps).map(|(stride, step)| stride * step).collect();
+        Self { offset: self.offset + skipped, shape: shape.into(), strides, ..self }
+    }
+
+    /// Turns `axis` into blocks of `length`, which divides it.
+    pub fn split(mut self, axis: usize, length: usize) -> Self {
+        self.shape.splice(axis..=axis, [self.shape[axis] / length, length]);
+        self.strides.insert(axis, self.strides[axis] * length as isize);
+        self
+    }
+
+    pub fn into_array(self) -> Array {
+        let is_whole = self.shape == self.source.shape() && self.strides == signed_strides(&self.source);
+        if is_whole { self.source } else { view(&self.source, self.offset, &self.shape, &self.strides) }
+    }
+}
+
 /// Axis `i` of the result is axis `order[i]` of `x`.
 ///
 /// # Panics
 /// If `order` is no permutation of the axes.
 pub fn permute(x: &Array, order: &[usize]) -> Array {
-    view(x, 0, &permuted(x.shape(), order), &permuted(&signed_strides(x), order))
+    Strided::of(x).permute(order).into_array()
 }
 
 /// Joins arrays along `axis`.
@@ -45,9 +85,7 @@ pub(super) fn broadcast(x: &Array, shape: &[usize]) -> Array {
 }
 
 pub(super) fn slice(x: &Array, starts: &[usize], steps: &[isize], shape: &[usize]) -> Array {
-    let strides = signed_strides(x);
-    let offset = starts.iter().zip(&strides).map(|(&start, stride)| start as isize * stride).sum();
-    view(x, offset, shape, &strides.iter().zip(steps).map(|(stride, step)| stride * step).collect::<Vec<_>>())
+    Strided::of(x).slice(starts, steps, shape).into_array()
 }
 
 pub(super) fn chunk(x: &Array, axis: usize, iteration: usize, shape: &[usize]) -> Array {

@@ -1,8 +1,9 @@
 //! The elements of ONNX tensors, wherever a file keeps them.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
+
+use memmap2::{Mmap, MmapOptions};
 
 use super::proto;
 use crate::shape::checked_elements;
@@ -57,7 +58,7 @@ fn listed(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
     }
 }
 
-fn external(tensor: &proto::Tensor, length: u64, folder: &Path) -> Result<Vec<u8>, String> {
+fn external(tensor: &proto::Tensor, length: u64, folder: &Path) -> Result<Mmap, String> {
     let entry = |key| tensor.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
     let number = |key| entry(key).map(str::parse::<u64>).transpose().map_err(|_| format!("its {key} is no number"));
     let location = Path::new(entry("location").ok_or("its external data has no location")?);
@@ -67,15 +68,16 @@ fn external(tensor: &proto::Tensor, length: u64, folder: &Path) -> Result<Vec<u8
     if let Some(stated) = number("length")?.filter(|&stated| stated != length) {
         return Err(format!("its shape needs {length} bytes, but its external data has {stated}"));
     }
-    let (path, offset, mut bytes) = (folder.join(location), number("offset")?.unwrap_or(0), Vec::new());
-    let read = File::open(&path).and_then(|mut file| {
-        bytes.reserve_exact(length.min(file.metadata()?.len()) as usize);
-        file.seek(SeekFrom::Start(offset))?;
-        file.take(length).read_to_end(&mut bytes)
+    let (path, offset) = (folder.join(location), number("offset")?.unwrap_or(0));
+    let mapped = File::open(&path).and_then(|file| {
+        let is_whole = file.metadata()?.len() >= offset.saturating_add(length);
+        // SAFETY: the mapping is only read, lies within the file, and ends as soon as its elements are decoded.
+        #[allow(unsafe_code)]
+        is_whole.then(|| unsafe { MmapOptions::new().offset(offset).len(length as usize).map(&file) }).transpose()
     });
-    match read {
-        Ok(count) if count as u64 == length => Ok(bytes),
-        Ok(_) => Err(format!("its data file `{}` is cut short; copy it again", path.display())),
+    match mapped {
+        Ok(Some(bytes)) => Ok(bytes),
+        Ok(None) => Err(format!("its data file `{}` is cut short; copy it again", path.display())),
         Err(error) => Err(format!("cannot read its data file `{}`: {error}; keep it beside the model", path.display())),
     }
 }

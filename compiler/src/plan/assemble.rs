@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
@@ -15,6 +16,7 @@ pub(crate) fn assemble(lowered: &[Lowered], placement: &Placement, target: &Targ
         let Lowered { kernels, lifetimes, .. } = lowered;
         let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
         let (steps, handovers) = assembly.steps(&units(kernels))?;
+        assembly.shaders.par_iter().try_for_each(|wgsl| codegen::validate(wgsl, target))?;
         let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
             name: tensor.name.clone(),
             role: tensor.role,
@@ -86,7 +88,6 @@ impl Assembly<'_> {
                 let (wgsl, workgroups) = codegen::emit(self.kernels, kernel, &reads, self.target)?;
                 let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
                 if shader == self.shaders.len() {
-                    codegen::validate(&wgsl, self.target)?;
                     self.shaders.push(wgsl);
                 }
                 *new.insert((shader, workgroups))
