@@ -25,6 +25,9 @@ def needs_a_kernel(case):
         [onnx.numpy_helper.to_array(onnx.load_tensor(str(file))) for file in case.glob(f"*/{kind}_*.pb")]
         for kind in ("input", "output")
     )
+    if model.graph.node[-1].op_type == "Dropout":
+        # A mask that keeps everything depends on the shape alone.
+        outputs = [y for y in outputs if not (y.dtype == bool and y.all())]
     is_new = any(y.size and not any(x.shape == y.shape and (x == y).all() for x in inputs) for y in outputs)
     # A case may spell such an operator out, and then only its name tells.
     operators = {model.graph.node[-1].op_type, *(op for op in NEED_NO_KERNEL if f"_{op.lower()}_" in case.name)}

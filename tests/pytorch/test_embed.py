@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import resource
 import signal
 import subprocess
 import time
@@ -59,7 +60,10 @@ def assert_a_rerun_finishes(photos, store):
 def started(photos, store, *options):
     """The job, once it is about to take its first photo."""
     words = [str(word) for word in (TENURE, *job(photos, store, "--batch", 1, *options))]
-    process = subprocess.Popen(words, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    # It inherits that Python ignores SIGXFSZ.
+    process = subprocess.Popen(
+        words, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, restore_signals=False
+    )
     assert any(line.startswith("planned memory") for line in process.stderr)
     return process
 
@@ -95,9 +99,13 @@ def test_every_format_is_read_whole_and_refused_when_cut(tmp_path):
 
 def test_kills_at_random_moments_lose_and_repeat_nothing(photos, tmp_path):
     moments, counts = random.Random(0), []
-    for _ in range(8):
+    for attempt in range(8):
         process = started(photos[0], tmp_path, "--checkpoint-every", 7)
-        time.sleep(moments.uniform(0, 0.12))
+        # Every other job gets as far as a checkpoint, however busy the machine is.
+        files = len(list(tmp_path.glob("*.parquet")))
+        while attempt % 2 and len(list(tmp_path.glob("*.parquet"))) == files and process.poll() is None:
+            time.sleep(0.002)
+        time.sleep(moments.uniform(0, 0.06))
         process.kill()
         process.communicate()
         counts.append(checked_rows(tmp_path, photos[1]))
@@ -117,9 +125,12 @@ def test_an_interrupted_job_writes_what_it_has(photos, interruption, tmp_path):
 
 def test_a_write_that_fails_leaves_the_store_as_it_was(photos, tmp_path):
     tenure(*job(photos[0], tmp_path, "--shard", "0/4"))
-    # Past this limit on a file's size, writing fails as it does on a full disk.
-    result = execute("bash", "-c", 'trap "" XFSZ; ulimit -f 8; exec "$@"', "bash", TENURE, *job(photos[0], tmp_path))
-    assert result.returncode == 1 and "cannot write" in result.stderr and "run the same command" in result.stderr
+    # Past this limit on a file's size, writing fails as it does on a full disk. It is set late, since a driver may
+    # keep its memory in a file.
+    process = started(photos[0], tmp_path)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (8192, 8192))
+    message = process.communicate()[1]
+    assert process.returncode == 1 and "cannot write" in message and "run the same command" in message
     assert_a_rerun_finishes(photos, tmp_path)
 
 
