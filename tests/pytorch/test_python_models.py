@@ -16,13 +16,13 @@ slow = pytest.mark.slow
     "build",
     [
         models.resnet18,
-        models.mobilenet_v3_small,
+        pytest.param(models.mobilenet_v3_small, marks=slow),
         pytest.param(models.vgg11_bn, marks=slow),
         pytest.param(models.efficientnet_b0, marks=slow),
         pytest.param(models.densenet121, marks=slow),
         # At its default of 1e-6, the layer scale would hide every block.
         pytest.param(lambda: models.convnext_tiny(layer_scale=0.3), id="convnext_tiny", marks=slow),
-        pytest.param(lambda: timm.create_model("vit_tiny_patch16_224"), id="vit_tiny"),
+        pytest.param(lambda: timm.create_model("vit_tiny_patch16_224"), id="vit_tiny", marks=slow),
     ],
 )
 def test_vision_models(build):

@@ -121,6 +121,7 @@ def test_errors_have_types(tmp_path):
     assert tenure.compile(nn.Linear(64, 64), torch.zeros(3, 64), budget=least).plan.total_bytes <= least
 
 
+@pytest.mark.slow
 def test_an_onnx_file_with_any_batch_in_half_precision():
     path = harness.exported("resnet50")
     x, expected = (np.load(path.with_suffix(f".{kind}.npy")) for kind in ("input", "output"))
