@@ -75,10 +75,8 @@ class Entry:
         except InputError as refusal:
             if self.planner is None:
                 raise
-            outputs, cause = None, refusal
-        if outputs is None and self.planner:
-            self.planner.plan_for(self.runner, {name: Type(dtype, it.shape) for name, (it, dtype) in inputs}, cause)
+            self.planner.plan_for(self.runner, {name: Type(dtype, it.shape) for name, (it, dtype) in inputs}, refusal)
             outputs = self.runner.run([*inputs, *settings], only)
         like = next(iter(arrays.values()), None)
-        results = {name: unpack(packed, like) for name, packed in outputs or ()}
+        results = {name: unpack(packed, like) for name, packed in outputs}
         return results[only] if only else put_together(self.results, results)

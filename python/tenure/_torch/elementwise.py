@@ -30,8 +30,8 @@ for name in ("And", "Or", "Xor"):
 TABLE.add("ne.Tensor ne.Scalar", lambda call, a, b: compare(call, "Equal", a, b).op("Not"))
 TABLE.add("logical_not", lambda call, x: x.to("bool").op("Not"))
 TABLE.add("bitwise_not", lambda call, x: x.op("Not" if x.dtype == "bool" else "BitwiseNot"))
-TABLE.add("isnan", lambda call, x: call.floating(x).op("IsNaN"))
-TABLE.add("isinf", lambda call, x: call.floating(x).op("IsInf"))
+TABLE.add("isnan", lambda call, x: x.to("f32").op("IsNaN"))
+TABLE.add("isinf", lambda call, x: x.to("f32").op("IsInf"))
 TABLE.add("where.self", lambda call, condition, a, b: condition.where(call.typed(a), call.typed(b)))
 
 TABLE.add("add.Tensor add.Scalar", lambda call, a, b, alpha: call.typed(a) + call.typed(b) * alpha)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._arrays import is_float, pack, short_name
+from .._arrays import pack, short_name
 
 Definition = Callable[..., Any]
 F = TypeVar("F", bound=Definition)
@@ -136,9 +136,6 @@ class Call:
 
     def typed(self, operand: Value | float) -> Value:
         return self.builder.typed(operand, self.dtype)
-
-    def floating(self, operand: Value) -> Value:
-        return operand.to(self.dtype if is_float(self.dtype) else "f32")
 
     def full(self, fill: Value | float) -> Value:
         return self.typed(fill).expand(self.shape)
