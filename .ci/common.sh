@@ -1,22 +1,25 @@
 # Sourced by `run` and `full`. What they install for themselves goes under target/ci.
 
 unset CARGO_TARGET_DIR
+export CARGO_INCREMENTAL=0
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
 cd "$root"
 tools=$root/target/ci
 # It comes with Chromium.
 swiftshader=/usr/lib/chromium/vk_swiftshader_icd.json
 
-python_packages() {
+python_environment() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages "There is no Python with venv" python3 python3-venv
     [ -d "$tools/venv" ] || python3 -m venv "$tools/venv"
     source "$tools/venv/bin/activate"
-    pip install --quiet --disable-pip-version-check -r "$1"
 }
 
-python_tools() {
-    command -v chromium >/dev/null || install_packages "The plan's page is tested in a browser" chromium
-    python_packages tests/pytorch/requirements.txt
+python_packages() {
+    pip install --quiet --no-compile --disable-pip-version-check -r "$1"
+}
+
+browser() {
+    command -v chromium >/dev/null || install_packages "Pages and shaders are tested in a browser" chromium
 }
 
 # Makes the package importable from the checkout, over the library of this build. A wheel would compile it all again.

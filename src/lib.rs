@@ -9,7 +9,14 @@
 pub mod cli;
 mod tuning;
 
-pub use tenure_compiler::*;
+pub use tenure_compiler::{
+    Array, ArrayError, Artifact, ArtifactError, Backward, Bytes, CompileError, DType, DeviceClass, Dim, Graph, Init,
+    InputError, InputSpec, Loss, Manifest, Mode, Optimizer, Options, OverBudget, OwnWeights, Plan, Precision, Program,
+    Rows, RowsInteract, Scalar, Shapes, Slot, Target, Tensor, TraceError, Tracer, Type, WeightError, Weights, compile,
+    compile_all, interp, ir, largest_batch, onnx, plan, trace, training,
+};
+#[doc(hidden)]
+pub use tenure_compiler::{limits, shape};
 pub use tenure_data as data;
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
 pub use tenure_runtime::{Adapter, Device, Error, Executor, Outputs, wgpu};

@@ -43,7 +43,7 @@ pub fn tune(
     let mut known: Vec<(Product, Tile)> = cached.unwrap_or_default();
     known.retain(|(shape, tile)| target.variants(shape).contains(tile));
 
-    let compile = |tiles| compile_all(graphs, options, &Target { tiles, ..target.clone() });
+    let compile = |tiles| compile_all(graphs, options, &target.with(|it| it.tiles = tiles));
     let plain = compile(Vec::new())?;
     let dispatches = plain.manifest().plans.iter().flat_map(|plan| plan.dispatches());
     let used = Vec::from_iter(dispatches.filter_map(|(dispatch, _)| dispatch.product));
@@ -72,7 +72,7 @@ pub fn tune(
         write_atomically(&path, |file| Ok(serde_json::to_writer(file, &known)?))?;
     }
     known.retain(|(shape, _)| used.contains(shape));
-    Ok(Target { tiles: known, ..target.clone() })
+    Ok(target.with(|it| it.tiles = known))
 }
 
 /// One file for each release, adapter, driver and target.

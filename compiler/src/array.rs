@@ -6,15 +6,19 @@ use std::sync::Arc;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 
-use crate::shape::{MAX_ELEMENTS, checked_elements};
+use crate::limits::{MAX_ELEMENTS, MAX_RANK};
+use crate::shape::checked_elements;
 use crate::{DType, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ArrayError {
     #[error("shape {shape:?} needs {expected} {unit}, but there are {found}")]
     Length { shape: Vec<usize>, expected: usize, found: usize, unit: &'static str },
     #[error("shape {0:?} is above the limit of {MAX_ELEMENTS} elements")]
     TooLarge(Vec<usize>),
+    #[error("{0} axes are above the limit of {MAX_RANK}; merge some")]
+    Rank(usize),
     #[error("the value {value} does not fit {holder}")]
     Range { value: i128, holder: String },
 }
@@ -102,6 +106,7 @@ impl Array {
     }
 
     /// Decodes what a device holds: one `f32` or `i32` per element.
+    #[doc(hidden)]
     pub fn from_device_words(ty: Type, words: Vec<u32>) -> Result<Self, ArrayError> {
         check_length(&ty.shape, words.len(), 1, "elements")?;
         Ok(if ty.dtype.is_float() {
@@ -114,6 +119,7 @@ impl Array {
     }
 
     /// The elements as a device holds them. An integer beyond 32 bits is an error, never wrapped.
+    #[doc(hidden)]
     pub fn device_words(&self) -> Result<std::borrow::Cow<'_, [u32]>, ArrayError> {
         match &self.data {
             Data::Float(values) => Ok(bytemuck::cast_slice(values).into()),
@@ -244,7 +250,7 @@ pub(crate) fn device_int(value: i64) -> Result<i32, ArrayError> {
 }
 
 fn check_length(shape: &[usize], found: usize, per_element: usize, unit: &'static str) -> Result<(), ArrayError> {
-    let expected = per_element * checked_elements(shape).ok_or_else(|| ArrayError::TooLarge(shape.to_vec()))?;
+    let expected = per_element * checked_elements(shape)?;
     if found == expected { Ok(()) } else { Err(ArrayError::Length { shape: shape.to_vec(), expected, found, unit }) }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::foreign::explain;
 use crate::interp::InterpretError;
 use crate::plan::Location;
 use crate::{Manifest, Plan, Program, Weights};
@@ -18,8 +19,9 @@ const VERSION: u32 = 2;
 pub enum ArtifactError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("it is no Tenure artifact; make one with `tenure compile`")]
-    Foreign,
+    /// It says what the file is instead.
+    #[error("{0}")]
+    Foreign(String),
     #[error("it has format version {0}, and this Tenure reads up to {VERSION}; upgrade Tenure, or compile it again")]
     Newer(u32),
     #[error("it is cut short or altered, since its checksum does not match; copy it again")]
@@ -81,8 +83,9 @@ impl Artifact {
     /// Verifies the checksum and checks every plan again. The bytes need no alignment, so `include_bytes!` will do.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self, ArtifactError> {
         let all = bytes.as_ref();
+        let foreign = || ArtifactError::Foreign(explain(all, "Tenure artifact", "make one with `tenure compile`"));
         let (version, rest) =
-            all.strip_prefix(MAGIC).ok_or(ArtifactError::Foreign)?.split_first_chunk().ok_or(ArtifactError::Damaged)?;
+            all.strip_prefix(MAGIC).ok_or_else(foreign)?.split_first_chunk().ok_or(ArtifactError::Damaged)?;
         if u32::from_le_bytes(*version) > VERSION {
             return Err(ArtifactError::Newer(u32::from_le_bytes(*version)));
         }
@@ -119,6 +122,7 @@ impl Artifact {
     }
 
     /// The weights and the first state, as the device holds them.
+    #[doc(hidden)]
     pub fn residents(&self) -> impl ExactSizeIterator<Item = (Location, &[u8])> {
         let mut rest = &self.as_bytes()[self.data_start..];
         self.header
@@ -130,20 +134,11 @@ impl Artifact {
 
 impl Header {
     fn check(&self, data_length: usize) -> Result<(), String> {
-        let first = self.manifest.plans.first().ok_or("it has no plan")?;
-        if self.manifest.plans.iter().any(|plan| (&plan.buffers, &plan.target) != (&first.buffers, &first.target)) {
-            return Err("its plans differ in their buffers".into());
-        }
-        let fits = |&(location, length): &(Location, usize)| {
-            let room =
-                first.buffers.get(location.buffer).and_then(|buffer| buffer.bytes.0.checked_sub(location.offset.0));
-            room.is_some_and(|room| room >= length as u64)
-        };
+        self.manifest.check()?;
+        let fits = |&(location, length): &(Location, usize)| self.manifest.plans[0].holds(location, length as u64);
         let total = self.residents.iter().try_fold(0usize, |total, resident| total.checked_add(resident.1));
-        if total != Some(data_length) || !self.residents.iter().all(fits) {
-            return Err("its weights do not fit its plans".into());
-        }
-        self.manifest.plans.iter().try_for_each(Plan::check).map_err(|error| error.to_string())
+        let is_placed = total == Some(data_length) && self.residents.iter().all(fits);
+        is_placed.then_some(()).ok_or("its weights do not fit its plans".into())
     }
 }
 

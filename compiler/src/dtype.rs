@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The type of a tensor's elements. Every float type is computed in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum DType {
     Bool,
     U8,

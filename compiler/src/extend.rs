@@ -17,6 +17,7 @@ const LEAST_SPARE: Bytes = Bytes::kib(64);
 impl Program {
     /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
     /// pack less well, and needs room for its own constants.
+    #[doc(hidden)]
     pub fn leave_room(&mut self) {
         let (plan, budget) = (self.plan(), self.options.budget.unwrap_or(Bytes(u64::MAX)));
         let Some(last) = plan.buffers.iter().rposition(|buffer| buffer.space == Space::Arena) else { return };
@@ -63,6 +64,7 @@ impl Program {
     }
 
     /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for the first plan's `graph`.
+    #[doc(hidden)]
     pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<(), CompileError> {
         let options = self.options.clone().any_batch();
         let (ladder, rows) = passes::with_smaller_batches(std::slice::from_ref(graph), &options);

@@ -10,15 +10,21 @@ mod cut;
 mod dtype;
 mod error;
 mod extend;
+#[doc(hidden)]
+pub mod foreign;
 mod fuse;
 pub mod interp;
 pub mod ir;
+#[doc(hidden)]
+pub mod limits;
 mod lower;
+mod manifest;
 mod memory;
 pub mod onnx;
 mod passes;
 pub mod plan;
 mod program;
+#[doc(hidden)]
 pub mod shape;
 mod signature;
 mod target;
@@ -33,9 +39,10 @@ pub use bytesize::ByteSize as Bytes;
 pub use dtype::{DType, Scalar};
 pub use error::CompileError;
 pub use ir::{Graph, Init};
+pub use manifest::{Manifest, Rows, Slot};
 pub use passes::RowsInteract;
 pub use plan::Plan;
-pub use program::{Manifest, Program, Rows, Slot};
+pub use program::Program;
 pub use shape::Type;
 pub use signature::{Dim, InputError, InputSpec, Shapes};
 pub use target::{DeviceClass, Target};
@@ -97,6 +104,7 @@ pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Prog
 /// One plan for each graph, over one arena and one copy of the parameters, which are matched by name. A weight that
 /// any of the graphs trains is state in all, so the others see each update.
 pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
+    target.check()?;
     let (graphs, rows) = passes::with_smaller_batches(graphs, options);
     let graphs = passes::prepare(&graphs)?;
     let fitted = budget::fit(&graphs, options, target)?;

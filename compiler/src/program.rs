@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::budget::Fitted;
 use crate::fuse::Form;
-use crate::interp::{Evaluator, InterpretError, permute};
-use crate::ir::{Kind, Op};
+use crate::interp::{Evaluator, InterpretError};
+use crate::ir::Op;
 use crate::lower::Shaping;
+use crate::manifest::SlotPiece;
 use crate::memory::Resident;
-use crate::plan::{Location, PlacedTensor, Window};
-use crate::shape::{inverse, permuted};
-use crate::{Array, ArrayError, Bytes, Graph, Options, Plan, Type, Weights};
+use crate::plan::{Location, PlacedTensor};
+use crate::shape::permuted;
+use crate::{Graph, Manifest, Options, Plan, Rows, Slot, Weights};
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
@@ -22,77 +21,6 @@ pub struct Program {
     pub(crate) residents: Vec<Resident>,
     pub(crate) options: Options,
     pub(crate) shaping: Shaping,
-}
-
-/// All that an executor needs besides the elements of the resident tensors.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Manifest {
-    /// At least one. All have the same buffers, so the memory of one is that of all.
-    pub plans: Vec<Plan>,
-    pub slots: Vec<Slot>,
-    pub rows: Rows,
-}
-
-/// Whether a batch that no plan has may be run in parts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Rows {
-    /// Along the first axis of these inputs, and of all outputs.
-    Independent {
-        inputs: Vec<String>,
-    },
-    Fixed {
-        reason: String,
-    },
-}
-
-/// Where a state slot lies, and how.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Slot {
-    pub name: String,
-    pub kind: Kind,
-    pub ty: Type,
-    /// Of all of it, or of its first piece.
-    location: Location,
-    /// The axes as they are stored, from outermost to innermost.
-    order: Vec<usize>,
-    /// Empty unless it is too large for one binding.
-    #[serde(default)]
-    pieces: Vec<SlotPiece>,
-}
-
-/// Its starts and sizes are in the order in which the axes are stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct SlotPiece {
-    location: Location,
-    starts: Vec<usize>,
-    shape: Vec<usize>,
-}
-
-impl Slot {
-    /// The bytes of the device that hold it.
-    pub fn stretches(&self) -> Vec<(Location, Bytes)> {
-        let bytes = |piece: &SlotPiece| Type::new(self.ty.dtype, &*piece.shape).device_bytes();
-        match &self.pieces[..] {
-            [] => vec![(self.location, self.ty.device_bytes())],
-            pieces => pieces.iter().map(|piece| (piece.location, bytes(piece))).collect(),
-        }
-    }
-
-    /// The slot's value, from the words of its [`stretches`](Self::stretches).
-    pub fn decode(&self, mut stretches: Vec<Vec<u32>>) -> Result<Array, ArrayError> {
-        let stored = Type::new(self.ty.dtype, permuted(&self.ty.shape, &self.order));
-        let mut words = if self.pieces.is_empty() { stretches.remove(0) } else { vec![0; stored.elements()] };
-        for (piece, part) in self.pieces.iter().zip(stretches) {
-            Window { starts: piece.starts.clone(), advance: None }.write(
-                &mut words,
-                &stored.shape,
-                &part,
-                &piece.shape,
-                0,
-            );
-        }
-        Ok(permute(&Array::from_device_words(stored, words)?, &inverse(&self.order)))
-    }
 }
 
 impl Program {
@@ -135,7 +63,7 @@ impl Program {
                 }
                 _ => None,
             };
-            match slots.iter_mut().find(|slot| piece.is_some() && slot.name == name) {
+            match piece.as_ref().and_then(|_| slots.iter_mut().find(|slot| slot.name == name)) {
                 Some(slot) => slot.pieces.extend(piece),
                 None => {
                     slots.push(Slot { name, kind: parameter.kind, ty, location, order, pieces: Vec::from_iter(piece) })
@@ -143,7 +71,7 @@ impl Program {
             }
         }
         // Only a slot that no run changes can have pieces that no kernel reads.
-        slots.retain(|slot| slot.stretches().iter().map(|it| it.1.0).sum::<u64>() == slot.ty.device_bytes().0);
+        slots.retain(Slot::is_whole);
         slots
     }
 
@@ -154,6 +82,7 @@ impl Program {
 
     /// The weights and the first state that the plans from `first_plan` on bring, as the device's words. They are
     /// folded and laid out one at a time, so the host never holds a second copy of the model.
+    #[doc(hidden)]
     pub fn residents<'a>(
         &'a self,
         weights: &'a dyn Weights,

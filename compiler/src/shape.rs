@@ -4,12 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, DType};
-
-/// The most elements of an array, of an axis, and of a tensor that a kernel indexes, which keeps indices within 32 bits.
-pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
-/// The most elements of a computed tensor, which the compiler cuts up before any kernel sees it.
-pub const MAX_COMPUTED_ELEMENTS: usize = 1 << 44;
+use crate::limits::{MAX_ELEMENTS, MAX_RANK};
+use crate::{ArrayError, Bytes, DType};
 
 /// An element type and a static shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,9 +35,12 @@ impl fmt::Display for Type {
     }
 }
 
-/// The element count, if it is within [`MAX_ELEMENTS`] with empty axes counted as 1.
-pub fn checked_elements(shape: &[usize]) -> Option<usize> {
-    elements_within(shape, MAX_ELEMENTS)
+/// The element count, if an array can have this shape. Empty axes count as 1 towards the limit.
+pub fn checked_elements(shape: &[usize]) -> Result<usize, ArrayError> {
+    if shape.len() > MAX_RANK {
+        return Err(ArrayError::Rank(shape.len()));
+    }
+    elements_within(shape, MAX_ELEMENTS).ok_or_else(|| ArrayError::TooLarge(shape.into()))
 }
 
 pub(crate) fn elements_within(shape: &[usize], limit: usize) -> Option<usize> {

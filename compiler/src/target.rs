@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Bytes;
 use crate::plan::{Product, Tile};
+use crate::{Bytes, CompileError};
 
 /// Decides the structure of the kernels; either class gives right answers on any device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum DeviceClass {
     /// Many lanes and fast workgroup memory.
     Gpu,
@@ -15,6 +16,7 @@ pub enum DeviceClass {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Target {
     pub class: DeviceClass,
     /// The size of every subgroup, where the device has subgroup operations and only one size.
@@ -30,6 +32,7 @@ pub struct Target {
     pub max_workgroups_per_dimension: u32,
     /// For products of these sizes, which of their [`variants`](Self::variants) to take instead of the first.
     #[serde(default)]
+    #[doc(hidden)]
     pub tiles: Vec<(Product, Tile)>,
 }
 
@@ -48,9 +51,27 @@ impl Target {
         }
     }
 
+    /// A copy with some of its fields set.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut changed = self.clone();
+        change(&mut changed);
+        changed
+    }
+
     /// The tiles that can compute a product on this target, the default first.
+    #[doc(hidden)]
     pub fn variants(&self, product: &Product) -> Vec<Tile> {
         crate::fuse::variants(product, self)
+    }
+
+    /// Refuses limits that no kernel can work within, as those of a device that was opened only for drawing.
+    pub(crate) fn check(&self) -> Result<(), CompileError> {
+        let is_aligned = self.offset_alignment.0.is_power_of_two() && self.offset_alignment <= Bytes(256);
+        let has_room = is_aligned && self.largest_tensor() >= Bytes(16) && self.max_bindings >= 4;
+        let cause = "its limits allow no kernel; open the device with WebGPU's default limits or higher".into();
+        (has_room && self.max_workgroups_per_dimension > 0 && self.subgroup_size != Some(0))
+            .then_some(())
+            .ok_or(CompileError::Unsupported { layer: "the target".into(), cause })
     }
 
     /// The most bytes that one stored tensor may have.
@@ -60,6 +81,7 @@ impl Target {
     }
 
     /// What `device` lacks to run a plan that was made for this target, if anything.
+    #[doc(hidden)]
     pub fn lacking_in(&self, device: &Self) -> Option<String> {
         let needs = [
             (self.subgroup_size.is_some_and(|size| Some(size) != device.subgroup_size))

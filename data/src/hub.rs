@@ -13,7 +13,9 @@ use crate::{FileError, write_atomically};
 pub enum HubError {
     #[error("`{0}` is no repository name; write it as OWNER/REPO")]
     Name(String),
-    #[error("`{file}` of {repository} is not in the cache, and HF_HUB_OFFLINE forbids a download")]
+    #[error(
+        "`{file}` of {repository} is not in the cache, and HF_HUB_OFFLINE forbids a download; unset it, or give a file of your own"
+    )]
     Offline { repository: String, file: String },
     #[error("{url} answers {status}; check the name, set HF_TOKEN for a private model, or give a file of your own")]
     Refused { url: String, status: u16 },
@@ -62,12 +64,20 @@ impl Hub {
         if let Some(path) = known.as_deref().map(path_at).filter(|path| path.is_file()) {
             return Ok(path);
         }
-        if self.is_offline {
-            return Err(HubError::Offline { repository: repository.into(), file: file.into() });
-        }
         let url_at =
             |revision| format!("{}/{repository}/resolve/{revision}/{file}", self.endpoint.trim_end_matches('/'));
-        let latest = self.latest_commit(&url_at("main"))?;
+        // The cache also notes what a commit lacks, so that a rerun needs no network to learn that.
+        let absence = known.as_ref().map(|commit| folder.join(".no_exist").join(commit).join(file));
+        if absence.as_ref().is_some_and(|note| note.exists()) {
+            return Err(HubError::Refused { url: url_at("main"), status: 404 });
+        } else if self.is_offline {
+            return Err(HubError::Offline { repository: repository.into(), file: file.into() });
+        }
+        let latest = self.latest_commit(&url_at("main"));
+        if let (Err(HubError::Refused { status: 404, .. }), Some(note)) = (&latest, absence) {
+            write_atomically(&note, |_| Ok(()))?;
+        }
+        let latest = latest?;
         let commit = known.unwrap_or(latest.clone());
         self.download(&url_at(if commit == latest { "main" } else { &commit }), path_at(&commit), progress)?;
         write_atomically(&folder.join("refs/main"), |file| file.write_all(commit.as_bytes()))?;
@@ -78,7 +88,7 @@ impl Hub {
         // The Hub names the commit in its own answer, not in that of the storage that it redirects to.
         let response = self.send(agent().head(url).config().max_redirects(0).build(), url)?;
         let commit = response.headers().get("x-repo-commit").and_then(|value| value.to_str().ok());
-        let cause = "the answer names no commit, so the repository may have been renamed".into();
+        let cause = "the answer names no commit, so a proxy gave it or the repository was renamed".into();
         commit.filter(|text| is_commit(text)).map(String::from).ok_or(HubError::Network { url: url.into(), cause })
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+use tenure_compiler::foreign::explain;
 use tenure_compiler::interp::permute;
 use tenure_compiler::{Array, DType, Type};
 
@@ -51,7 +52,8 @@ impl Stored {
 
     pub fn parse(mut bytes: Vec<u8>) -> Result<Self, String> {
         let mut rest = &bytes[..];
-        let header = NpyHeader::from_reader(&mut rest).map_err(|_| "it is no .npy file; write one with numpy.save")?;
+        let header =
+            NpyHeader::from_reader(&mut rest).map_err(|_| explain(&bytes, ".npy file", "write one with numpy.save"))?;
         let start = bytes.len() - rest.len();
         let unsupported =
             || format!("it holds {}; save a plain array of floats, integers or bools", header.dtype().descr());

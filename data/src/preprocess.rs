@@ -7,6 +7,7 @@ use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 use serde::{Deserialize, Serialize};
 use tenure_compiler::Array;
+use tenure_compiler::foreign::stand_in;
 
 use crate::FileError;
 use crate::file::read_with;
@@ -35,6 +36,7 @@ pub enum Resize {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Interpolation {
     Nearest,
     Bilinear,
@@ -66,8 +68,8 @@ impl Preprocess {
         }
         read_with(path.as_ref(), |bytes| {
             let advice = |error| format!("{error}; give timm's config.json, or --resize, --crop, --mean and --std");
-            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-            let json: serde_json::Value = serde_json::from_slice(text).map_err(|error| advice(error.to_string()))?;
+            let json: serde_json::Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+                .map_err(|error| stand_in(&bytes).map_or_else(|| advice(error.to_string()), String::from))?;
             let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
             let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
                 config.map_err(|error| advice(error.to_string()))?;
@@ -86,6 +88,7 @@ impl Preprocess {
     }
 
     /// As [`size`](Self::size), or why these settings would fail for every photo.
+    #[doc(hidden)]
     pub fn checked_size(&self) -> Result<[usize; 2], String> {
         self.apply(&RgbImage::new(1, 1))?;
         self.size().ok_or_else(|| "the photos would differ in size; give a crop".into())

@@ -1,6 +1,6 @@
 """Embeds a folder of photos on a Ray cluster, into the Parquet layout of `tenure embed`.
 
-RAY_ADDRESS names the cluster. All its nodes must see both folders, and this one.
+RAY_ADDRESS names the cluster. All its nodes must have Tenure, and see both folders.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def main() -> None:
     options.add_argument("folder", type=Path)
     options.add_argument("out", type=Path)
     args = options.parse_args()
-    ray.init(runtime_env={"env_vars": {"PYTHONPATH": str(Path(__file__).resolve().parent)}})
+    ray.init(runtime_env={"working_dir": str(Path(__file__).resolve().parent)})
 
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     # The workers' GPUs may differ from this machine's.

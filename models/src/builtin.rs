@@ -55,6 +55,7 @@ impl Builtin {
         InputSpec { name: "input".into(), dtype: DType::F32, dims }
     }
 
+    #[doc(hidden)]
     pub fn is_classifier(&self) -> bool {
         matches!(self.network, Network::ResNet(_) | Network::Vgg16)
     }
@@ -70,6 +71,7 @@ impl Builtin {
     }
 
     /// The share of a photo's shorter side that it was evaluated on; none where it takes the whole image.
+    #[doc(hidden)]
     pub fn crop_share(&self) -> Option<f64> {
         match self.network {
             Network::ResNet(_) => Some(0.95),
@@ -79,6 +81,7 @@ impl Builtin {
     }
 
     /// Whether it was evaluated on photos resized by bicubic interpolation, and not by bilinear.
+    #[doc(hidden)]
     pub fn wants_bicubic(&self) -> bool {
         matches!(self.network, Network::ResNet(_))
     }
@@ -89,11 +92,13 @@ impl Builtin {
     }
 
     /// What the names of the last layer's weights start with.
+    #[doc(hidden)]
     pub fn head_prefix(&self) -> Option<&'static str> {
         self.head().map(|(prefix, _)| prefix)
     }
 
     /// The width of the last layer in a checkpoint from [`open_checkpoint`](Self::open_checkpoint).
+    #[doc(hidden)]
     pub fn classes_in(&self, checkpoint: &Checkpoint) -> Option<usize> {
         checkpoint.shape(&format!("{}weight", self.head_prefix()?))?.first().copied()
     }

@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
+use tenure_compiler::foreign::{TELLING_BYTES, explain};
 use tenure_compiler::ir::Parameter;
 use tenure_compiler::{Array, DType, Type, WeightError, Weights};
 
@@ -126,6 +127,7 @@ impl Checkpoint {
     }
 
     /// Refuses tensors that have none of these names. A deeper network's weights would otherwise load without a word.
+    #[doc(hidden)]
     pub fn check_all_among<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), WeightError> {
         if self.note("tenure_checkpoint").is_some() {
             let advice = "it is a training checkpoint, for --resume; its weights are in model.safetensors beside it";
@@ -161,17 +163,16 @@ fn unreadable(path: &Path, cause: io::Error) -> WeightError {
 /// Where the elements start, and what they are.
 fn header(mut file: &File) -> io::Result<(u64, Metadata)> {
     let size = file.metadata()?.len();
-    let foreign = || {
-        io::Error::other(
-            "it is no safetensors file; write one with safetensors.torch.save_file(model.state_dict(), path)",
-        )
-    };
-    let mut length = [0; 8];
-    file.read_exact(&mut length).map_err(|_| foreign())?;
-    let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= LARGEST_HEADER).ok_or_else(foreign)?;
+    let mut start = Vec::new();
+    file.take(TELLING_BYTES as u64).read_to_end(&mut start)?;
+    let advice = "write one with safetensors.torch.save_file(model.state_dict(), path)";
+    let foreign = || io::Error::other(explain(&start, "safetensors file", advice));
+    let length = start.first_chunk().map(|&length| u64::from_le_bytes(length));
+    let length = length.filter(|&length| length <= LARGEST_HEADER).ok_or_else(foreign)?;
+    file.seek(SeekFrom::Start(8))?;
     let metadata: Metadata = serde_json::from_reader(io::BufReader::new(file.take(length))).map_err(|_| foreign())?;
     if size - 8 < length.saturating_add(metadata.data_len() as u64) {
-        return Err(io::Error::other("it is cut short; copy or download it again"));
+        return Err(io::Error::other("it is cut short; delete it, and copy or download it again"));
     }
     Ok((8 + length, metadata))
 }

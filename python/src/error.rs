@@ -31,7 +31,7 @@ pub fn of_run(error: tenure::Error) -> PyErr {
     let raise: fn(String) -> PyErr = match error {
         NoAdapter | UnknownAdapter { .. } => NoAdapterError::new_err,
         MissingFeature { .. } => MissingFeatureError::new_err,
-        OutOfMemory { .. } => OutOfMemoryError::new_err,
+        OutOfMemory { .. } | OutOfHostMemory(_) => OutOfMemoryError::new_err,
         DeviceLost(_) => DeviceLostError::new_err,
         Input(_) | Weights(_) | Value(_) => InputError::new_err,
         _ => DeviceError::new_err,

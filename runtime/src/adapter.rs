@@ -92,15 +92,19 @@ pub(crate) fn name(info: &AdapterInfo) -> String {
 
 pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) -> Target {
     let has_one_size = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
-    Target {
-        class: if info.device_type == DeviceType::Cpu { DeviceClass::Software } else { DeviceClass::Gpu },
-        subgroup_size: has_one_size.then_some(info.subgroup_min_size),
+    let bindings = [
+        limits.max_storage_buffers_per_shader_stage,
+        limits.max_buffers_and_acceleration_structures_per_shader_stage,
+        limits.max_bindings_per_bind_group,
+    ];
+    Target::portable().with(|target| {
+        target.class = if info.device_type == DeviceType::Cpu { DeviceClass::Software } else { DeviceClass::Gpu };
+        target.subgroup_size = has_one_size.then_some(info.subgroup_min_size);
         // Drivers compute byte offsets within a binding in 32 bits.
-        max_binding: Bytes(limits.max_storage_buffer_binding_size.min(u32::MAX.into())),
-        max_buffer: Bytes(limits.max_buffer_size),
-        offset_alignment: Bytes(limits.min_storage_buffer_offset_alignment.into()),
-        max_bindings: limits.max_storage_buffers_per_shader_stage.min(32) as usize,
-        max_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
-        tiles: Vec::new(),
-    }
+        target.max_binding = Bytes(limits.max_storage_buffer_binding_size.min(u32::MAX.into()));
+        target.max_buffer = Bytes(limits.max_buffer_size);
+        target.offset_alignment = Bytes(limits.min_storage_buffer_offset_alignment.into());
+        target.max_bindings = bindings.into_iter().fold(32, u32::min) as usize;
+        target.max_workgroups_per_dimension = limits.max_compute_workgroups_per_dimension;
+    })
 }

@@ -37,6 +37,7 @@ impl Device {
     }
 
     /// Waits for all submitted work, and for the mappings that follow it.
+    #[doc(hidden)]
     pub fn wait(&self) -> Result<(), Error> {
         self.poll(PollType::wait_indefinitely())
     }
@@ -45,6 +46,24 @@ impl Device {
         // `wgpu::Device::poll` panics where the device is lost.
         let polled = self.device.as_core().map(|core| core.poll(how));
         polled.and_then(Result::ok).map(drop).ok_or_else(|| self.lost())
+    }
+
+    /// Refuses what was compiled for more than the device has. Every kernel may take WebGPU's default workgroup.
+    pub(crate) fn check_runs(&self, target: &Target) -> Result<(), Error> {
+        let (own, default) = (self.device.limits(), wgpu::Limits::default());
+        let invocations = own.max_compute_invocations_per_workgroup.min(own.max_compute_workgroup_size_x);
+        if invocations < default.max_compute_invocations_per_workgroup
+            || own.max_compute_workgroup_storage_size < default.max_compute_workgroup_storage_size
+        {
+            let advice = "open it with WebGPU's default limits, or choose another";
+            return Err(self.lacks("workgroups of 256 invocations and 16 KiB".into(), advice));
+        }
+        let advice = "compile for this device, or with --target portable";
+        target.lacking_in(&self.target).map_or(Ok(()), |lacking| Err(self.lacks(lacking, advice)))
+    }
+
+    pub(crate) fn lacks(&self, lacking: String, advice: &'static str) -> Error {
+        Error::MissingFeature { device: self.to_string(), lacking, advice }
     }
 
     pub(crate) fn lost(&self) -> Error {
@@ -60,6 +79,8 @@ impl Device {
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         match errors.first() {
             Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory { device: self.to_string(), planned }),
+            // All that is made on a lost device is invalid, which is no fault of the plan.
+            Some(_) if self.device.as_core().is_some_and(|core| !core.is_valid()) => Err(self.lost()),
             Some(other) => Err(Error::Driver(other.to_string())),
             None => result,
         }

@@ -13,13 +13,15 @@ pub enum Error {
     UnknownAdapter { wanted: String, available: Vec<String> },
     #[error("cannot open {adapter}: {cause}\n  free some of its memory, or choose another with --device")]
     Unavailable { adapter: String, cause: String },
-    #[error("{device} lacks {lacking}; compile for this device, or with --target portable")]
-    MissingFeature { device: String, lacking: String },
+    #[error("{device} lacks {lacking}; {advice}")]
+    MissingFeature { device: String, lacking: String, advice: &'static str },
     #[error(
         "{device} is out of memory: the plan needs {planned}\n  \
          free some of its memory, or give a --budget that it has room for"
     )]
     OutOfMemory { device: String, planned: Bytes },
+    #[error("the host has no room for {0} of inputs, outputs and streamed weights; use a smaller batch")]
+    OutOfHostMemory(Bytes),
     #[error("{0} was lost, by a driver reset or for lack of memory; open it again and rerun")]
     DeviceLost(String),
     #[error(transparent)]

@@ -81,9 +81,7 @@ impl Executor {
 
     fn allocate(manifest: &Manifest, device: &Device) -> Result<Self, Error> {
         let plan = &manifest.plans[0];
-        if let Some(lacking) = plan.target.lacking_in(device.target()) {
-            return Err(Error::MissingFeature { device: device.to_string(), lacking });
-        }
+        device.check_runs(&plan.target)?;
         let memory = device.guarded(plan.total_bytes(), || Ok(Memory::new(device, plan)))?;
         Ok(Self {
             device: device.clone(),
@@ -105,7 +103,7 @@ impl Executor {
         let (device, plans, planned) = (&self.device, &manifest.plans[self.kernels.len()..], self.plan().total_bytes());
         let shaders = plans.iter().flat_map(|plan| &plan.shaders).filter(|wgsl| !self.pipelines.contains_key(*wgsl));
         let (shaders, total) = (Vec::from_iter(BTreeSet::from_iter(shaders)), residents.len());
-        self.memory.add_host_buffers(&manifest.plans[0]);
+        self.memory.add_host_buffers(&manifest.plans[0])?;
         let upload = || {
             (1..)
                 .zip(residents)
@@ -159,11 +157,12 @@ impl Executor {
             download(&self.memory, plan, &is_wanted)
         };
         let parts = route(&self.manifest, &inputs)?;
-        self.device.guarded(planned, || parts.into_iter().enumerate().map(run_part).collect()).map(Outputs::joined)
+        self.device.guarded(planned, || parts.into_iter().enumerate().map(run_part).collect()).and_then(Outputs::joined)
     }
 
     /// Runs the first of [`plans_for`](Self::plans_for), and gives the device's time for each of its
     /// [`Plan::dispatches`]. It takes 32 bytes more.
+    #[doc(hidden)]
     pub fn profile(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<Duration>, Error> {
         let inputs = borrowed(inputs);
         let part = route(&self.manifest, &inputs)?.remove(0);
@@ -189,6 +188,7 @@ impl Executor {
     }
 
     /// Fills the arena with NaN. No result may change, since a run reads only what it has written.
+    #[doc(hidden)]
     pub fn poison_arena(&mut self) -> Result<(), Error> {
         let words = vec![f32::NAN.to_bits(); Staging::LARGEST_SLOT.0 as usize / 4];
         let mut transfers = Vec::new();

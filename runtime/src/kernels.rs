@@ -78,7 +78,7 @@ impl Kernels {
                 Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration)?,
                 Due::Kernel(kernel) => {
                     pending.push(kernel);
-                    flops += kernel.flops;
+                    flops = kernel.flops.saturating_add(flops);
                 }
             }
             Ok(())
@@ -90,7 +90,7 @@ impl Kernels {
     /// Runs each dispatch alone, between two of the device's timestamps.
     pub fn run_timed(&self, device: &Device, plan: &Plan, memory: &mut Memory) -> Result<Vec<Duration>, Error> {
         if !device.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            return Err(Error::Value(format!("{device} has no timestamp queries, so its kernels cannot be timed")));
+            return Err(device.lacks("timestamp queries".into(), "leave out --profile and --tune"));
         }
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
         let query_set = &device.device.create_query_set(&descriptor);

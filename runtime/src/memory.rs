@@ -1,6 +1,7 @@
 //! A plan's buffers, on the device and on the host.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use tenure_compiler::plan::{Location, PlacedTensor, Transfer};
@@ -31,10 +32,14 @@ impl Memory {
     }
 
     /// Takes those of the plan's host buffers that it lacks.
-    pub fn add_host_buffers(&mut self, plan: &Plan) {
+    pub fn add_host_buffers(&mut self, plan: &Plan) -> Result<(), Error> {
         for (number, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| !buffer.space.is_on_device()) {
-            self.on_host.entry(number).or_insert_with(|| vec![0; buffer.bytes.0.div_ceil(4) as usize]);
+            if let Entry::Vacant(place) = self.on_host.entry(number) {
+                let words = bytemuck::try_zeroed_vec(buffer.bytes.0.div_ceil(4) as usize);
+                place.insert(words.map_err(|()| Error::OutOfHostMemory(buffer.bytes))?);
+            }
         }
+        Ok(())
     }
 
     pub fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {

@@ -1,5 +1,7 @@
-use tenure_compiler::Array;
 use tenure_compiler::interp::concat;
+use tenure_compiler::{Array, DType};
+
+use crate::Error;
 
 /// The results of one run, in the model's order. They are host arrays, and keep nothing alive on the device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -7,12 +9,19 @@ pub struct Outputs(pub(crate) Vec<(String, Array)>);
 
 impl Outputs {
     /// The rows of all parts, of which there is at least one.
-    pub(crate) fn joined(mut parts: Vec<Self>) -> Self {
+    pub(crate) fn joined(mut parts: Vec<Self>) -> Result<Self, Error> {
         if parts.len() == 1 {
-            return parts.remove(0);
+            return Ok(parts.remove(0));
+        }
+        if !parts.iter().all(|part| part.row_types().eq(parts[0].row_types())) {
+            return Err(Error::Value("the plans of one batch differ in their outputs; compile the model again".into()));
         }
         let rows = |position: usize| Vec::from_iter(parts.iter().map(|part| &part.0[position].1));
-        Self(parts[0].0.iter().enumerate().map(|(at, (name, _))| (name.clone(), concat(&rows(at), 0))).collect())
+        Ok(Self(parts[0].0.iter().enumerate().map(|(at, (name, _))| (name.clone(), concat(&rows(at), 0))).collect()))
+    }
+
+    fn row_types(&self) -> impl Iterator<Item = (&str, DType, &[usize])> {
+        self.iter().map(|(name, array)| (name, array.dtype(), &array.shape()[1..]))
     }
 
     pub fn get(&self, name: &str) -> Option<&Array> {

@@ -36,7 +36,7 @@ pub(crate) fn route(manifest: &Manifest, given: &Given<'_>) -> Result<Vec<Part>,
     let rows_of = |name: &str| batch.filter(|_| has_rows(manifest, name));
     let size = |plan: &Plan| {
         let port = plan.inputs.iter().find(|port| rows_of(&port.name).is_some())?;
-        check(plan, given, rows_of).ok().map(|()| plan[port.tensor].ty.shape[0])
+        check(plan, given, rows_of).ok().map(|()| plan[port.tensor].ty.shape[0]).filter(|&rows| rows > 0)
     };
     let sizes = Vec::from_iter(plans.iter().enumerate().filter_map(|(position, plan)| Some((size(plan)?, position))));
     let (mut parts, mut done) = (Vec::new(), 0);

@@ -1,12 +1,12 @@
 {# Functions that WGSL lacks, or leaves undefined where PyTorch defines them. A shader gets only those that it calls. #}
-{% if helpers | select("in", ["maximum", "minimum", "power", "exponential", "sigmoid", "hyperbolic_tangent", "round_to_bf16"]) | list %}
+{% if helpers | select("in", ["maximum", "minimum", "power", "exponential", "sigmoid", "hyperbolic_tangent", "arctangent", "round_to_bf16"]) | list %}
 
 // By its bits, since a driver may assume that x == x.
 fn is_nan(x: f32) -> bool {
     return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
 }
 {% endif %}
-{% if helpers | select("in", ["from_bits", "power", "logarithm", "round_to_f16"]) | list %}
+{% if helpers | select("in", ["from_bits", "power", "logarithm", "square_root", "round_to_f16"]) | list %}
 
 // Infinity and NaN may not be constants.
 fn from_bits(bits: u32) -> f32 {
@@ -52,6 +52,26 @@ fn sine(x: f32, quarter_turns: i32) -> f32 {
     let quadrant = i32(turns) + quarter_turns;
     let near = select(odd, even, (quadrant & 1) != 0) * select(1.0, -1.0, (quadrant & 2) != 0);
     return select(near, select(sin(x), cos(x), quarter_turns != 0), abs(x) > 1.0e5);
+}
+{% endif %}
+{% if "arctangent" in helpers %}
+
+// WGSL's own may be off by 4,096 units in the last place. The series runs around the nearest multiple of 45 degrees.
+fn arctangent(x: f32) -> f32 {
+    let size = min(abs(x), 1.0e30);
+    let eighths = f32(size > 0.41421356) + f32(size > 2.41421356);
+    let r = select(select(size, (size - 1.0) / (size + 1.0), eighths == 1.0), -1.0 / max(size, 1.0), eighths == 2.0);
+    let s = r * r;
+    let tail = 1.0 / 9.0 - s * (1.0 / 11.0 - s * (1.0 / 13.0 - s / 15.0));
+    let series = r - r * s * (1.0 / 3.0 - s * (0.2 - s * (1.0 / 7.0 - s * tail)));
+    return select(sign(x) * (eighths * 0.78539816 + series), x, is_nan(x));
+}
+{% endif %}
+{% if "square_root" in helpers %}
+
+// WGSL leaves the root of a negative number undefined.
+fn square_root(x: f32) -> f32 {
+    return select(sqrt(x), from_bits(0x7fc00000u), x < 0.0);
 }
 {% endif %}
 {% if "logarithm" in helpers %}

@@ -24,7 +24,7 @@ use clap::Parser;
 
 /// Compiles a neural network to a static memory plan, and runs it on any GPU.
 #[derive(Parser)]
-#[command(name = "tenure", version)]
+#[command(name = "tenure", version, after_help = commands::examples(&["tenure run resnet18 cat.jpg", "tenure plan resnet50 --batch 32", "tenure embed resnet101 photos -o features --budget 192MiB"]))]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -42,4 +42,23 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         error.exit()
     });
     report::finish(cli.command.execute(), cli.json)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let root = Cli::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = command.get_after_help().unwrap().to_string();
+            for example in help.lines().skip(1) {
+                let words = example.split_whitespace().take_while(|&word| word != ">");
+                assert!(Cli::try_parse_from(words).is_ok() && example.contains(command.get_name()), "{example}");
+            }
+        }
+    }
 }

@@ -58,7 +58,9 @@ impl ModelArgs {
     fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {
         ensure!(path.is_file(), "`{}` is neither a file nor one of {}", self.model, builtin_names());
         match Artifact::open(path) {
-            Err(ArtifactError::Foreign | ArtifactError::Io(_)) if path.extension().is_none_or(|it| it != "tenure") => {
+            Err(ArtifactError::Foreign(_) | ArtifactError::Io(_))
+                if path.extension().is_none_or(|it| it != "tenure") =>
+            {
                 let model = onnx::Model::open(path)?;
                 if model.has_doubles() {
                     eprintln!("warning: the model has float64 values, which are computed in float32");

@@ -104,8 +104,8 @@ impl ShapeArgs {
 }
 
 pub fn size(text: &str) -> Result<usize, String> {
-    let size = text.trim().parse().ok().filter(|size| (1..=crate::shape::MAX_ELEMENTS).contains(size));
-    size.ok_or_else(|| format!("`{text}` is no whole number from 1 to {}", crate::shape::MAX_ELEMENTS))
+    let size = text.trim().parse().ok().filter(|size| (1..=crate::limits::MAX_ELEMENTS).contains(size));
+    size.ok_or_else(|| format!("`{text}` is no whole number from 1 to {}", crate::limits::MAX_ELEMENTS))
 }
 
 pub fn sizes(text: &str) -> Result<Vec<usize>, String> {

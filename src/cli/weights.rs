@@ -70,7 +70,10 @@ impl WeightArgs {
             is_file && self.classes.is_none(),
             Usage("an ONNX model takes no --classes, and only a file as --weights".into())
         );
-        let checkpoint = self.weights.as_ref().map(Checkpoint::open).transpose()?;
+        // A model that was exported inside its wrapper has the prefix too.
+        let unwrapped =
+            |file: Checkpoint| if file.check_all_among(model.weights()).is_ok() { file } else { file.renamed(&[]) };
+        let checkpoint = self.weights.as_ref().map(Checkpoint::open).transpose()?.map(unwrapped);
         checkpoint.iter().try_for_each(|file| file.check_all_among(model.weights()))?;
         Ok(ChosenWeights { checkpoint, ..ChosenWeights::default() })
     }

@@ -7,15 +7,17 @@ from pathlib import Path
 
 import numpy as np
 from export_models import export
+from filelock import FileLock
 from workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[2]
 TENURE = os.environ.get("TENURE", ROOT / "target" / "debug" / "tenure")
+TINY = ROOT / "tests" / "data" / "tiny"
 MIB = 2**20
 
 
-def execute(*command):
-    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+def execute(*command, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False, **options)
 
 
 def tenure(*arguments):
@@ -38,9 +40,10 @@ def metered(*arguments):
 def exported(name):
     """The workload as ONNX, beside NAME.input.npy and PyTorch's NAME.output.npy."""
     folder = ROOT / "target" / "workloads"
-    if not (folder / f"{name}.onnx").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        export(name, WORKLOADS[name], folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / f"{name}.lock"):
+        if not (folder / f"{name}.onnx").exists():
+            export(name, WORKLOADS[name], folder)
     return folder / f"{name}.onnx"
 
 
@@ -48,3 +51,14 @@ def relative_error(got, expected):
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
     assert got.shape == expected.shape
     return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def refusal(*arguments, **options):
+    """The message of a command that must fail in an orderly way."""
+    result = execute(TENURE, *arguments, **options)
+    assert result.returncode == 1 and result.stdout == "", (result.returncode, result.stdout, result.stderr)
+    return result.stderr
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -13,11 +13,11 @@ SMALL = (3, 64, 72)
 NETWORKS = [
     pytest.param("resnet18", Workload(lambda: torchvision.models.resnet18(num_classes=7), SMALL)),
     pytest.param("resnet34", Workload(lambda: timm.create_model("resnet34"), SMALL), marks=slow),
-    pytest.param("resnet50", Workload(lambda: timm.create_model("resnet50"), SMALL)),
+    pytest.param("resnet50", Workload(lambda: timm.create_model("resnet50"), SMALL), marks=slow),
     pytest.param("resnet101", Workload(torchvision.models.resnet101, SMALL), marks=slow),
     pytest.param("resnet152", Workload(torchvision.models.resnet152, SMALL), marks=slow),
     pytest.param("vgg16", Workload(torchvision.models.vgg16, (3, 96, 160)), marks=slow),
-    pytest.param("vgg16", Workload(lambda: timm.create_model("vgg16"))),
+    pytest.param("vgg16", Workload(lambda: timm.create_model("vgg16")), marks=slow),
     pytest.param("inception-regressor", Workload(InceptionRegressor, (3, 40, 48))),
     pytest.param("fpn-p3", Workload(PyramidP3, (3, 100, 76)), marks=slow),
 ]

@@ -1,32 +1,26 @@
 """`tenure plan --html`, in headless Chromium."""
 
-import shutil
-
 import onnx
 import pytest
 from harness import ROOT, tenure
-from playwright.sync_api import sync_playwright
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- /* data */"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
-def show(tmp_path):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.endswith("plan.html") or faults.append(request.url))
+def show(browser, tmp_path):
+    page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: request.url.endswith("plan.html") or faults.append(request.url))
 
-        def show(*arguments):
-            plan = tenure("plan", *arguments, "--html", tmp_path / "plan.html")
-            page.goto((tmp_path / "plan.html").as_uri())
-            return page, plan
+    def show(*arguments):
+        plan = tenure("plan", *arguments, "--html", tmp_path / "plan.html")
+        page.goto((tmp_path / "plan.html").as_uri())
+        return page, plan
 
-        yield show
-        assert faults == []
+    yield show
+    assert faults == []
 
 
 def picture(page):

@@ -39,6 +39,7 @@ def test_contrastive_training_lowers_its_loss():
     assert second < first
 
 
+@pytest.mark.slow
 def test_two_ray_workers_embed_a_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     from common import read_photo

@@ -30,6 +30,7 @@ def flat(tensors, names):
     return torch.cat([tensors[name].double().flatten() for name in names])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd --lr 0.0001 --momentum 0.9", "adam --lr 0.0001"])
 def test_an_epoch_of_resnet18_matches_pytorch(case, optimizer, tmp_path):
     start = ("--weights", case / "start.safetensors", "--data", case / "short.npz", "--no-shuffle")
@@ -192,6 +193,7 @@ def test_fine_tuning_replaces_the_head_and_trains_only_what_is_asked(case, tmp_p
     torchvision.models.resnet18(num_classes=4).load_state_dict(got, strict=True)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(case, tmp_path):
     def command(out):
         options = "--steps 12 --checkpoint-every 3 --augment crop,flip --resume -o"

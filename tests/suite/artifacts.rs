@@ -88,7 +88,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
     assert!(refusal([&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()).to_string().contains("format version 3"));
-    assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign));
+    assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 
 #[test]
@@ -111,7 +111,8 @@ fn every_kernel_translates_to_spirv_msl_and_hlsl() {
     }));
     assert!(graphs.len() >= 20);
     graphs.push(trace(|t| (t.uniform([8], 0).sin() % 0.3).cast(tenure::DType::F16).cast(tenure::DType::BF16)));
-    let software = Target { class: tenure::DeviceClass::Software, subgroup_size: Some(8), ..Target::portable() };
+    let software =
+        Target::portable().with(|it| (it.class, it.subgroup_size) = (tenure::DeviceClass::Software, Some(8)));
     for (graph, target) in graphs.iter().flat_map(|graph| [(graph, Target::portable()), (graph, software.clone())]) {
         for wgsl in &tenure::compile(graph, &Options::default(), &target).unwrap().plan().shaders {
             let module = naga::front::wgsl::parse_str(wgsl).unwrap();

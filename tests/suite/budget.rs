@@ -158,7 +158,8 @@ fn a_slot_in_pieces_is_trained_and_read_back_whole() {
     let request = Backward::default().loss(Loss::Mse).optimizer(Optimizer::Adam { weight_decay: 0.0 });
     let graph = trace(|t| t.input("x", [5, 40]).through("fc", Linear::new(30))).backward(&request).unwrap();
     let trained = |max_binding| {
-        let mut executor = load(&graph, &Options::default(), &Target { max_binding, ..Target::portable() });
+        let mut executor =
+            load(&graph, &Options::default(), &Target::portable().with(|it| it.max_binding = max_binding));
         (0..3).for_each(|seed| _ = run(&mut executor, &random_inputs(&graph, seed)));
         executor.read_state("fc.weight").unwrap()
     };
@@ -171,7 +172,7 @@ fn a_table_above_the_binding_limit_is_gathered_from() {
         let rows = (t.input("x", [7]).abs() * 299.0).cast(tenure::DType::I32);
         t.weight("table", [300, 16], Init::Uniform(1.0)).gather(0, rows).tanh()
     });
-    let target = Target { max_binding: Bytes::kib(8), ..Target::portable() };
+    let target = Target::portable().with(|it| it.max_binding = Bytes::kib(8));
     for graph in [graph.clone(), graph.backward(&Backward::default()).unwrap()] {
         assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
     }

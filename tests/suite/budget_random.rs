@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use tenure::interp::Interpreter;
 use tenure::layers::{BatchNorm, Conv2d, Through};
-use tenure::{Backward, Bytes, CompileError, Executor, Graph, Loss, Mode, Optimizer, Options, Program, Target, Tracer};
+use tenure::{Backward, Bytes, CompileError, Executor, Graph, Loss, Mode, Optimizer, Options, Program, Tracer};
 
 use crate::common::*;
 use crate::generator;
@@ -58,7 +58,9 @@ fn constrained(graph: &Graph, random: &mut Rng) -> Program {
         let largest = computed.map(|node| node.ty.device_bytes().0).max().unwrap_or(0);
         let max_binding = Bytes((largest / random.u64(2..6)).max(2048));
         let max_buffer = max_binding * random.u64(2..20);
-        target = Target { max_binding, max_buffer, max_bindings: random.usize(5..=8), ..target };
+        target = target.with(|it| {
+            (it.max_binding, it.max_buffer, it.max_bindings) = (max_binding, max_buffer, random.usize(5..=8))
+        });
     }
     let compile = |options: Options| tenure::compile(graph, &options, &target);
     let plain = compile(Options::default()).unwrap_or_else(|error| panic!("{error}\n{target:?}\n{graph}"));

@@ -152,3 +152,16 @@ fn mistakes_get_their_cause_and_status() {
         assert_fails(&mut command(arguments), status, complaint);
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = json_of(&mut command("completions bash"))["script"].as_str().unwrap().to_owned();
+    for (words, expected) in [("tenure emb", "embed\n"), ("tenure plan --bud", "--budget\n")] {
+        let ask = format!(
+            r#"COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _tenure tenure "${{COMP_WORDS[COMP_CWORD]}}""#
+        );
+        let output = Command::new("bash").arg("-c").arg(format!("{script}\n{ask}; echo $COMPREPLY")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+    }
+}

@@ -12,8 +12,8 @@ pub fn device() -> &'static Device {
 
 /// The kernel structures for software drivers, with the device's subgroups and without, and those for GPUs.
 pub fn targets() -> [Target; 3] {
-    let software = Target { class: DeviceClass::Software, ..device().target().clone() };
-    [software.clone(), Target { subgroup_size: None, ..software }, Target::portable()]
+    let software = device().target().with(|it| it.class = DeviceClass::Software);
+    [software.clone(), software.with(|it| it.subgroup_size = None), Target::portable()]
 }
 
 pub fn trace(body: impl for<'t> FnOnce(&'t Tracer) -> Tensor<'t>) -> Graph {

@@ -1,6 +1,6 @@
 //! What an executor accepts, and how it refuses the rest.
 
-use tenure::{Array, DType, Device, Error, Executor, Init, Options, Target, Type};
+use tenure::{Array, DType, Device, Error, Executor, Init, Options, Target, Type, wgpu};
 
 use crate::common::*;
 
@@ -69,19 +69,64 @@ fn empty_constant_and_passed_through_outputs() {
 
 #[test]
 fn a_plan_for_other_subgroups_is_refused() {
-    let target = Target { subgroup_size: Some(2), ..Target::portable() };
+    let target = Target::portable().with(|it| it.subgroup_size = Some(2));
     let program = tenure::compile(&trace(|t| t.input("x", [4]).exp()), &Options::default(), &target).unwrap();
-    assert!(matches!(Executor::load(&program, &WEIGHTS, device()), Err(Error::MissingFeature { .. })));
+    let error = Executor::load(&program, &WEIGHTS, device()).err().unwrap();
+    assert!(matches!(error, Error::MissingFeature { .. }));
+    assert!(
+        error.to_string().ends_with("lacks subgroups of exactly 2; compile for this device, or with --target portable")
+    );
+}
+
+fn device_with(required_limits: wgpu::Limits) -> Device {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+    Device::from_wgpu(device, queue)
 }
 
 #[test]
-fn a_lost_device_is_an_error() {
-    let (device, graph) = (Device::best().unwrap(), trace(|t| t.input("x", [4]).exp()));
+fn a_device_below_the_default_limits_is_served_or_says_what_it_lacks() {
+    let graph = trace(|t| (0..7).map(|n| t.input(&format!("x{n}"), [4])).reduce(|a, b| a + b).unwrap());
+    let compiled = |device: &Device| tenure::compile(&graph, &Options::default(), device.target());
+
+    let device =
+        device_with(wgpu::Limits { max_buffers_and_acceleration_structures_per_shader_stage: 5, ..Default::default() });
+    let mut executor = Executor::load(&compiled(&device).unwrap(), &WEIGHTS, &device).unwrap();
+    assert_eq!(run(&mut executor, &vec![floats(&[4], &[1.0; 4]); 7]), [floats(&[4], &[7.0; 4])]);
+    let error = executor.profile(&Vec::from_iter((0..7).map(|n| (format!("x{n}"), floats(&[4], &[1.0; 4])))));
+    assert!(matches!(error, Err(Error::MissingFeature { lacking, .. }) if lacking == "timestamp queries"));
+
+    let device = device_with(wgpu::Limits::downlevel_defaults());
+    let error = Executor::load(&compiled(&device).unwrap(), &WEIGHTS, &device).err().unwrap();
+    assert!(error.to_string().contains("lacks workgroups of 256 invocations and 16 KiB"), "{error}");
+
+    let error = compiled(&device_with(wgpu::Limits::downlevel_webgl2_defaults())).err().unwrap();
+    assert!(error.to_string().contains("its limits allow no kernel"), "{error}");
+}
+
+#[test]
+fn every_call_on_a_lost_device_is_an_error() {
+    let device = Device::best().unwrap();
+    let graph = trace(|t| {
+        let (x, total) = (t.input("x", [4]), t.state("total", [4], Init::Fill(0.0)));
+        t.commit(total, total + x);
+        x.exp()
+    });
     let program = tenure::compile(&graph, &Options::default(), device.target()).unwrap();
-    let mut executor = Executor::load(&program, &WEIGHTS, &device).unwrap();
+    let (mut executor, inputs) =
+        (Executor::load(&program, &WEIGHTS, &device).unwrap(), [("x", floats(&[4], &[0.0; 4]))]);
+    executor.run(&inputs).unwrap();
     device.wgpu().destroy();
-    let result = executor.run(&[("x", floats(&[4], &[0.0; 4]))]);
-    assert!(matches!(result, Err(Error::DeviceLost(_))), "{result:?}");
+    for error in [
+        executor.run(&inputs).err(),
+        executor.run(&inputs).err(),
+        executor.read_state("total").err(),
+        Executor::load(&program, &WEIGHTS, &device).err(),
+    ] {
+        assert!(matches!(error, Some(Error::DeviceLost(_))), "{error:?}");
+    }
 }
 
 #[test]

@@ -22,14 +22,14 @@ fn every_variant_of_a_product() {
         let x = t.input("x", [2, 13, 19, 8]).through("conv", Conv2d::new(70, 2).stride(2).padding(1));
         x.flatten(2).transpose(1, 2).matmul(t.input("b", [2, 70, 133]))
     });
-    let in_subgroups = Target { class: DeviceClass::Gpu, ..device().target().clone() };
+    let in_subgroups = device().target().with(|it| it.class = DeviceClass::Gpu);
     for target in [in_subgroups, targets()[0].clone()] {
         let program = tenure::compile(&graph, &Options::default(), &target).unwrap();
         let shapes = Vec::from_iter(program.plan().dispatches().iter().filter_map(|it| it.0.product));
         let (mut shaders, rounds) = (HashSet::new(), shapes.iter().map(|it| target.variants(it).len()).max().unwrap());
         for round in 0..rounds {
             let tiles = shapes.iter().filter_map(|shape| Some((*shape, *target.variants(shape).get(round)?))).collect();
-            let target = Target { tiles, ..target.clone() };
+            let target = target.with(|it| it.tiles = tiles);
             assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
             shaders.insert(tenure::compile(&graph, &Options::default(), &target).unwrap().plan().shaders.clone());
         }
@@ -82,7 +82,7 @@ fn more_workgroups_than_one_dimension_holds() {
 fn a_weight_matrix_above_the_binding_limit_is_split() {
     let graph = trace(|t| t.input("x", [2, 64]).through("fc", Linear::new(700)));
     for target in targets() {
-        let target = Target { max_binding: Bytes::kib(80), ..target };
+        let target = target.with(|it| it.max_binding = Bytes::kib(80));
         assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
     }
 }

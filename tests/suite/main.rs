@@ -14,6 +14,7 @@ mod gradients;
 mod hub;
 mod kernels;
 mod memory;
+mod mutations;
 mod onnx;
 mod precision;
 mod random_graphs;

@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use tenure::{Bytes, Options, Target, Tracer};
+use tenure::{Bytes, Options, Tracer};
 
 use crate::common::{assert_agrees_on, random_inputs, seeded, targets};
 use crate::generator;
@@ -24,7 +24,7 @@ proptest! {
 
         let mut target = targets()[target].clone();
         if has_tight_limits {
-            target = Target { max_bindings: 4, max_buffer: Bytes::mib(1), max_workgroups_per_dimension: 64, ..target };
+            target = target.with(|it| (it.max_bindings, it.max_buffer, it.max_workgroups_per_dimension) = (4, Bytes::mib(1), 64));
         }
         let mut options = Options::default();
         options.reuse_memory = reuse_memory;

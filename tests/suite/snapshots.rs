@@ -40,7 +40,7 @@ fn wgsl_for_a_gpu() {
 
 #[test]
 fn wgsl_for_a_software_driver() {
-    let target = Target { class: DeviceClass::Software, subgroup_size: Some(8), ..Target::portable() };
+    let target = Target::portable().with(|it| (it.class, it.subgroup_size) = (DeviceClass::Software, Some(8)));
     assert_snapshot!(compiled(&target).plan().shaders[0]);
 }
 

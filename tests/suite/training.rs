@@ -80,7 +80,7 @@ fn plans_share_frozen_weights() {
         tenure::compile_all(
             graphs,
             &Options::default(),
-            &Target { class: tenure::DeviceClass::Software, ..Target::portable() },
+            &Target::portable().with(|it| it.class = tenure::DeviceClass::Software),
         )
         .unwrap()
         .plan()

@@ -15,11 +15,11 @@ fn regressor() -> (&'static Builtin, tenure::Graph) {
     (builtin, builtin.graph([1, 3, 40, 48], 1).unwrap())
 }
 
-fn state_dict() -> StateDict {
+pub fn state_dict() -> StateDict {
     regressor().1.parameters().iter().map(|it| (it.name.clone(), WEIGHTS.get(it).unwrap())).collect()
 }
 
-fn save(path: &Path, tensors: impl IntoIterator<Item = (String, Array)>) {
+pub fn save(path: &Path, tensors: impl IntoIterator<Item = (String, Array)>) {
     let tensors = Vec::from_iter(tensors.into_iter().map(|(name, array)| (name, array.to_le_bytes(), array)));
     let views = tensors.iter().map(|(name, bytes, array)| {
         let dtype = if array.dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };

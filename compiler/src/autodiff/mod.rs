@@ -3,7 +3,7 @@
 
 mod rules;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Func, Graph, NodeId, Op};
 use crate::{Tensor, Tracer};
@@ -28,7 +28,7 @@ impl Tracer {
             self.fail(format!("only floats have gradients, not {}", other.ty()));
             return;
         }
-        let varies = varying_with(&self.graph(), wrt);
+        let (varies, wanted) = (varying_with(&self.graph(), wrt), HashSet::<_>::from_iter(wrt.iter().map(|it| it.id)));
         let (outer_layer, was_backward) = (self.enter("loss (backward)".into()), self.set_backward(true));
         let mut gradients: Vec<Option<Tensor<'t>>> = vec![None; varies.len()];
         let add = |sum: &mut Option<Tensor<'t>>, term: Tensor<'t>| *sum = Some(sum.map_or(term, |sum| sum + term));
@@ -44,7 +44,7 @@ impl Tracer {
             let node = self.graph()[id].clone();
             let name = self.graph().parameter_at(id).map_or(node.layer.to_string(), |parameter| parameter.name.clone());
             self.enter(format!("{name} (backward)").trim_start().into());
-            if wrt.iter().any(|tensor| tensor.id == id) {
+            if wanted.contains(&id) {
                 take(self.tensor(id), gradient);
             }
             let operands = Vec::from_iter(node.inputs.iter().map(|&input| self.tensor(input)));

@@ -45,14 +45,14 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Floor => builtin("floor"),
         Func::Ceil => builtin("ceil"),
         Func::Round => builtin("round"),
-        Func::Sqrt => builtin("sqrt"),
+        Func::Sqrt => helper("square_root"),
         Func::Exp => helper("exponential"),
         Func::Log => helper("logarithm"),
         Func::Sin | Func::Cos => {
             helpers.insert("sine");
             format!("sine({}, {})", operands[0], i32::from(func == Func::Cos))
         }
-        Func::Atan => builtin("atan"),
+        Func::Atan => helper("arctangent"),
         Func::Tanh => helper("hyperbolic_tangent"),
         Func::Sigmoid => helper("sigmoid"),
         Func::Erf => helper("erf"),

@@ -11,8 +11,8 @@ use super::part::{Part, Share, combine};
 use super::{Cut, Link};
 use crate::fuse::{Ports, packed_bytes};
 use crate::ir::{Commit, Func, Graph, NodeId, Op};
+use crate::limits::MAX_ELEMENTS;
 use crate::passes::{Rebuild, prune};
-use crate::shape::MAX_ELEMENTS;
 use crate::{Bytes, Target, Tensor, TraceError, Tracer};
 
 /// Beyond this many nodes nothing more is cut, and what is still too large is refused.

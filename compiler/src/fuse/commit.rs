@@ -32,17 +32,21 @@ pub(super) fn computed_in_place(
 /// A kernel may replace a variable if no later kernel reads the present value, and it reads that only in place. The
 /// list is then a valid order, so the scheduler finds one. Any other writes into the arena, and a copy follows.
 pub(super) fn make_safe(kernels: &mut Vec<Kernel>, registry: &mut Registry<'_>) {
-    let mut reads: Vec<_> = kernels.iter().map(Kernel::reads).collect();
+    let mut readers: HashMap<TensorId, Vec<usize>> = HashMap::new();
+    for (position, kernel) in kernels.iter().enumerate() {
+        kernel.reads().into_iter().for_each(|read| readers.entry(read).or_default().push(position));
+    }
+    // For each kernel, the copies that follow it, the last first.
+    let mut copies = vec![Vec::new(); kernels.len()];
     for position in (0..kernels.len()).rev() {
         let (next, region) = (kernels[position].output, kernels[position].region);
         let Home::Replacing(present) = registry.tensors[next.0].home else { continue };
         // The readers of a carry's last value, outside its region, are content with any order.
         let is_inside =
             |kernel: &Kernel| region.is_none() || registry.graph.enclosing(kernel.region).any(|it| Some(it) == region);
-        let followers = Vec::from_iter(
-            (position..kernels.len()).filter(|&at| reads[at].contains(&next) && is_inside(&kernels[at])),
-        );
-        let last_reader = (position..kernels.len()).rfind(|&at| reads[at].contains(&present)).unwrap_or(position);
+        let later_readers = |tensor| readers.get(&tensor).into_iter().flatten().copied().filter(|&at| at >= position);
+        let followers = Vec::from_iter(later_readers(next).filter(|&at| is_inside(&kernels[at])));
+        let last_reader = later_readers(present).next_back().unwrap_or(position);
         let is_simple = followers.iter().all(|&at| kernels[at].region == region);
         if is_simple && last_reader == position && kernels[position].can_overwrite(present) {
             continue;
@@ -50,13 +54,11 @@ pub(super) fn make_safe(kernels: &mut Vec<Kernel>, registry: &mut Registry<'_>) 
         let pending = registry.tensor(Key::Pending(next));
         registry.tensors[pending.0].region = region;
         kernels[position].output = pending;
-        for at in followers {
-            kernels[at].redirect(next, pending);
-            reads[at] = kernels[at].reads();
-        }
-        kernels.insert(last_reader + 1, copy(&kernels[position], next, registry));
-        reads.insert(last_reader + 1, vec![pending]);
+        followers.into_iter().for_each(|at| kernels[at].redirect(next, pending));
+        copies[last_reader].push(copy(&kernels[position], next, registry));
     }
+    let with_copies = |(kernel, copies): (Kernel, Vec<Kernel>)| [kernel].into_iter().chain(copies.into_iter().rev());
+    *kernels = kernels.drain(..).zip(copies).flat_map(with_copies).collect();
 }
 
 fn copy(source: &Kernel, output: TensorId, registry: &Registry<'_>) -> Kernel {

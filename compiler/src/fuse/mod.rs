@@ -35,9 +35,9 @@ use self::element::Lowering;
 use self::partition::{Partition, kernel_region};
 use self::registry::{Key, Registry};
 use crate::ir::{Graph, Node, NodeId, Op, RegionId};
+use crate::limits::MAX_ELEMENTS;
 use crate::passes::Layout;
 use crate::plan::Role;
-use crate::shape::MAX_ELEMENTS;
 use crate::{Bytes, CompileError, Target};
 
 /// Writes the elements of `value` into a tensor.

@@ -8,7 +8,7 @@ use crate::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 use crate::{Scalar, Target};
 
 /// Bounds the expression that one kernel inlines, and with it the shader's size and the compiler's recursion.
-const LARGEST_EXPRESSION: usize = 160;
+pub(super) const LARGEST_EXPRESSION: usize = 160;
 
 pub(super) struct Partition {
     pub is_stored: Vec<bool>,

@@ -29,13 +29,16 @@ pub(super) struct Registry<'a> {
     pub layouts: &'a [Layout],
     pub tensors: Vec<Stored>,
     ids: HashMap<Key, TensorId>,
+    /// The first output that each node is.
+    outputs: HashMap<NodeId, &'a Named>,
     /// The values that are computed straight into the slots that they are committed to.
     pub committed: HashMap<NodeId, NodeId>,
 }
 
 impl<'a> Registry<'a> {
     pub fn new(graph: &'a Graph, layouts: &'a [Layout]) -> Self {
-        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), committed: HashMap::new() }
+        let outputs = graph.outputs.iter().rev().map(|output| (output.node, output)).collect();
+        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), outputs, committed: HashMap::new() }
     }
 
     pub fn tensor(&mut self, key: Key) -> TensorId {
@@ -81,7 +84,7 @@ impl<'a> Registry<'a> {
     fn value(&mut self, id: NodeId) -> Stored {
         let (graph, recipe) = (self.graph, Recipe { node: id, form: Form::Plain(self.layouts[id.0]) });
         let node = &graph[id];
-        let output = graph.outputs.iter().find(|output| output.node == id);
+        let output = self.outputs.get(&id).copied();
         let activation = Stored {
             name: output.map_or_else(|| self.name(id), |output| output.name.clone()),
             role: match output {

@@ -7,6 +7,7 @@ use super::expr::Expr;
 use super::index::{Index, unravel};
 use super::kernel::Anchor;
 use super::lower::Point;
+use super::partition::LARGEST_EXPRESSION;
 use super::tiling;
 use crate::ir::{Graph, NodeId, Op};
 
@@ -25,7 +26,7 @@ impl RowGroup {
     pub fn ending_at(graph: &Graph, result: NodeId, uses: &[usize]) -> Option<Self> {
         let (end, mut row_axes) = (&graph[result], None);
         let (mut reached, mut pending) = (Vec::new(), BTreeMap::from([(result, uses[result.0])]));
-        while let Some((id, readers)) = pending.pop_last() {
+        while let Some((id, readers)) = pending.pop_last().filter(|_| reached.len() < LARGEST_EXPRESSION) {
             let node = &graph[id];
             let mut keeps_rows = || match &node.op {
                 Op::Map(_) => true,

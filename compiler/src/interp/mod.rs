@@ -3,17 +3,21 @@
 
 mod arithmetic;
 mod movement;
+mod work;
 
 use std::collections::{BTreeSet, HashMap};
 
 pub(crate) use movement::{Strided, pad};
+#[doc(hidden)]
 pub use movement::{concat, permute};
+pub(crate) use work::check_folding;
 
 use crate::ir::{Graph, Init, NodeId, Op, RegionId};
-use crate::shape::MAX_ELEMENTS;
+use crate::limits::MAX_EVALUATED;
 use crate::{Array, OwnWeights, Scalar, Type, WeightError, Weights};
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum InterpretError {
     #[error(transparent)]
     Weight(#[from] WeightError),
@@ -52,13 +56,11 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-/// The node's value, if the graph alone determines it.
+/// The node's value, if the graph alone determines it and that takes little work.
 pub(crate) fn constant(graph: &Graph, id: NodeId) -> Option<Result<Array, InterpretError>> {
-    let is_given = |&id: &NodeId| match graph[id].op {
-        Op::Weight(index) => matches!(graph.parameters[index].init, Init::Given(_)),
-        _ => graph[id].ty.elements() <= MAX_ELEMENTS,
-    };
-    (graph[id].is_known && graph.ancestors([id]).iter().all(is_given))
+    let is_given = |&id: &NodeId| graph.parameter_at(id).is_none_or(|it| matches!(it.init, Init::Given(_)));
+    let needed = graph[id].is_known.then(|| graph.ancestors([id]))?;
+    (needed.iter().all(is_given) && work::total(graph, &needed) <= MAX_EVALUATED)
         .then(|| Evaluator::new(graph, &OwnWeights).value(id))
 }
 
@@ -80,12 +82,16 @@ impl<'a> Evaluator<'a> {
 
     /// The value, without a copy for each transposition and slice that leads to it.
     pub fn strided(&mut self, id: NodeId) -> Result<Strided, InterpretError> {
-        let node = &self.graph[id];
-        Ok(match &node.op {
-            Op::Permute(order) => self.strided(node.inputs[0])?.permute(order),
-            Op::Slice { starts, steps, shape } => self.strided(node.inputs[0])?.slice(starts, steps, shape),
-            _ => Strided::of(&self.value(id)?),
-        })
+        let (mut source, mut views) = (id, Vec::new());
+        while let op @ (Op::Permute(_) | Op::Slice { .. }) = &self.graph[source].op {
+            views.push(op);
+            source = self.graph[source].inputs[0];
+        }
+        Ok(views.into_iter().rfold(Strided::of(&self.value(source)?), |value, op| match op {
+            Op::Permute(order) => value.permute(order),
+            Op::Slice { starts, steps, shape } => value.slice(starts, steps, shape),
+            _ => value,
+        }))
     }
 
     /// Computes those of `needed` that lie directly in `region` and have no value yet.

@@ -1,7 +1,8 @@
 //! The type and region of an op's result, or why its operands do not suit it.
 
-use super::{Conv, Func, Graph, NodeId, Op, RegionId};
-use crate::shape::{MAX_COMPUTED_ELEMENTS, MAX_ELEMENTS, elements_within, join, permuted, with};
+use super::{Conv, FoldTerms, Func, Graph, NodeId, Op, RegionId};
+use crate::limits::{MAX_COMPUTED_ELEMENTS, MAX_ELEMENTS, MAX_STEPS};
+use crate::shape::{elements_within, join, permuted, with};
 use crate::{DType, Type};
 
 pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<Type, String> {
@@ -11,7 +12,13 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<T
     let is_array = inputs.iter().all(|&id| graph[id].is_known) && !matches!(op, Op::Broadcast(_));
     let has_long_axis = ty.shape.iter().any(|&size| size > MAX_ELEMENTS);
     let limit = if is_array || has_long_axis { MAX_ELEMENTS } else { MAX_COMPUTED_ELEMENTS };
-    elements_within(&ty.shape, limit).ok_or_else(|| format!("{ty} is above the limit of {limit} elements"))?;
+    elements_within(&ty.shape, limit)
+        .ok_or_else(|| format!("{ty} is above the limit of {limit} elements; use a smaller batch or input"))?;
+    if let (&Op::Fold { axis, stride, dilation, .. }, [x]) = (op, &types[..])
+        && FoldTerms::new(x.shape[axis], x.shape[ty.shape.len()], stride, dilation).count > MAX_STEPS
+    {
+        return Err(format!("overlapping windows are above the limit of {MAX_STEPS}; use a larger stride"));
+    }
     Ok(ty)
 }
 

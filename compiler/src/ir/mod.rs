@@ -19,7 +19,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use builder::Builder;
 pub(crate) use numbering::ValueNumbers;
 pub(crate) use op::FoldTerms;
-pub use op::{Conv, Func, Op, Reduction};
+pub use op::{Conv, Reduction};
+#[doc(hidden)]
+pub use op::{Func, Op};
 pub use verify::InvalidGraph;
 
 use crate::{Array, Type};
@@ -39,10 +41,19 @@ macro_rules! id {
 }
 pub(crate) use id;
 
-id!(NodeId, "%");
-id!(RegionId, "r");
+id!(
+    #[doc(hidden)]
+    NodeId,
+    "%"
+);
+id!(
+    #[doc(hidden)]
+    RegionId,
+    "r"
+);
 
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<NodeId>,
@@ -76,6 +87,7 @@ impl Parameter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Kind {
     /// Gets a gradient unless others are asked for.
     Trainable,
@@ -87,6 +99,7 @@ pub enum Kind {
 
 /// Where a parameter's values come from when no checkpoint gives them.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Init {
     /// The model file holds them.
     Given(Array),
@@ -96,20 +109,22 @@ pub enum Init {
 }
 
 #[derive(Clone, Debug)]
-pub struct Region {
+pub(crate) struct Region {
     pub count: usize,
     pub parent: Option<RegionId>,
 }
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Named {
     pub name: String,
+    #[doc(hidden)]
     pub node: NodeId,
 }
 
 /// Gives the state slot `slot` a new value, once per run, after every reader of the old one.
 #[derive(Clone, Copy, Debug)]
-pub struct Commit {
+pub(crate) struct Commit {
     pub slot: NodeId,
     pub value: NodeId,
 }
@@ -145,6 +160,7 @@ pub(crate) enum Batching {
 pub struct UnknownLayer(pub String);
 
 impl Graph {
+    #[doc(hidden)]
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index), node))
     }
@@ -161,11 +177,17 @@ impl Graph {
         &self.layers
     }
 
+    /// The type of one of its inputs, outputs or layers.
+    pub fn type_of(&self, named: &Named) -> &Type {
+        &self[named.node].ty
+    }
+
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
 
     /// The parameters that the outputs depend on.
+    #[doc(hidden)]
     pub fn used_parameters(&self) -> Vec<&Parameter> {
         self.ancestors(self.roots()).into_iter().filter_map(|id| self.parameter_at(id)).collect()
     }
@@ -288,6 +310,7 @@ impl Graph {
     }
 }
 
+#[doc(hidden)]
 impl std::ops::Index<NodeId> for Graph {
     type Output = Node;
 

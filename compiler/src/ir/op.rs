@@ -184,6 +184,7 @@ pub enum Func {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Reduction {
     Sum,
     Product,

@@ -1,5 +1,6 @@
 //! When each kernel runs, how long each tensor lives, and where.
 
+mod best_fit;
 mod liveness;
 mod pack;
 mod place;

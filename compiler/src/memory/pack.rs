@@ -7,10 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::best_fit::best_fit;
 use crate::plan::Span;
 
 /// The search looks at about this many blocks and pairs of blocks.
 const EFFORT: usize = 400_000_000;
+/// Listing more pairs of blocks that are live together would take memory and time that grow with their square.
+const MOST_PAIRS: usize = 3_000_000;
 const MOST_ROUNDS: usize = 24_000;
 /// Nearer to the bound than this share, the search is shorter, since a plan should be quick to make.
 const WIDE_GAP: f64 = 0.05;
@@ -34,7 +37,7 @@ pub fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
 
 /// With a `goal`, the search ends at that height.
 pub(super) fn pack_toward(blocks: &[(Span, u64)], buffer_size: u64, goal: Option<u64>) -> Vec<u64> {
-    let problem = Problem::new(blocks, buffer_size);
+    let Some(problem) = Problem::new(blocks, buffer_size) else { return best_fit(blocks, buffer_size) };
     let bound = peak(blocks.iter().copied());
     let keys: [Priority; 3] = [
         |span, size| (size, span.length() as u64),
@@ -65,17 +68,19 @@ struct Packing {
 }
 
 impl<'a> Problem<'a> {
-    fn new(blocks: &'a [(Span, u64)], buffer_size: u64) -> Self {
+    fn new(blocks: &'a [(Span, u64)], buffer_size: u64) -> Option<Self> {
         let mut by_start = Vec::from_iter(0..blocks.len());
         by_start.sort_by_key(|&block| blocks[block].0.first);
         let (mut neighbours, mut live) = (vec![Vec::new(); blocks.len()], Vec::<usize>::new());
+        let mut pairs_left = MOST_PAIRS;
         for block in by_start {
             live.retain(|&other| blocks[other].0.last >= blocks[block].0.first);
+            pairs_left = pairs_left.checked_sub(live.len())?;
             live.iter().for_each(|&other| neighbours[other].push(block));
             neighbours[block].extend(&live);
             live.push(block);
         }
-        Self { blocks, neighbours, buffer_size }
+        Some(Self { blocks, neighbours, buffer_size })
     }
 
     fn end(&self, offsets: &[u64], block: usize) -> u64 {
@@ -187,13 +192,13 @@ mod tests {
     #[test]
     fn blocks_that_are_live_together_never_overlap_or_straddle_buffers() {
         let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..20 {
+        for place in [pack, best_fit].repeat(20) {
             let block = |_| {
                 let first = random.usize(..30);
                 (Span { first, last: first + random.usize(..8) }, random.u64(1..=100))
             };
             let blocks: Vec<_> = (0..40).map(block).collect();
-            let offsets = pack(&blocks, 250);
+            let offsets = place(&blocks, 250);
             for (a, b) in (0..40).flat_map(|a| (0..a).map(move |b| (a, b))) {
                 let together = blocks[a].0.first <= blocks[b].0.last && blocks[b].0.first <= blocks[a].0.last;
                 let apart = offsets[a] + blocks[a].1 <= offsets[b] || offsets[b] + blocks[b].1 <= offsets[a];
@@ -201,6 +206,15 @@ mod tests {
             }
             assert!(offsets.iter().zip(&blocks).all(|(offset, block)| offset % 250 + block.1 <= 250));
         }
+    }
+
+    #[test]
+    fn a_deep_training_step_is_packed_near_its_bound() {
+        let saved = (0..4000).map(|layer| (Span { first: layer, last: 8000 - layer }, 64));
+        let gradients = (4000..8000).map(|step| (Span { first: step, last: step + 1 }, 48 + step as u64 % 3 * 16));
+        let blocks = Vec::from_iter(saved.chain(gradients));
+        let height = pack(&blocks, u64::MAX).iter().zip(&blocks).map(|(offset, block)| offset + block.1).max();
+        assert!(height <= Some(peak(blocks.into_iter()) + 160), "{height:?}");
     }
 
     #[test]

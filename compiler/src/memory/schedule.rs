@@ -7,6 +7,9 @@ use crate::Options;
 use crate::fuse::{Home, Kernels, TensorId};
 use crate::ir::RegionId;
 
+/// Each choice is among this many of the earliest units that can run, so that a wide graph takes linear time.
+const MOST_CANDIDATES: usize = 128;
+
 #[derive(Debug)]
 pub(crate) enum Unit {
     Kernel(usize),
@@ -77,28 +80,30 @@ fn order(
         _ => 0,
     };
 
-    let mut ready: BTreeSet<usize> = (0..groups.len()).filter(|&group| waiting[group] == 0).collect();
+    let entry = |group: usize| {
+        let is_eager =
+            matches!(strategy, Strategy::AsWritten) && groups[group].writes.iter().all(|id| arena_bytes(id) == 0);
+        (!is_eager, group)
+    };
+    let mut ready = BTreeSet::from_iter((0..groups.len()).filter(|&group| waiting[group] == 0).map(entry));
     let (mut ordered, mut written) = (Vec::new(), BTreeSet::new());
     loop {
-        let growth = |&&group: &&usize| {
+        let growth = |&&(_, group): &&(bool, usize)| {
             let taken: i64 = groups[group].writes.difference(&written).map(arena_bytes).sum();
             taken - groups[group].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum::<i64>()
         };
         let next = match strategy {
-            Strategy::AsWritten => ready
-                .iter()
-                .find(|&&group| groups[group].writes.iter().all(|id| arena_bytes(id) == 0))
-                .or(ready.first()),
-            Strategy::LeastGrowth => ready.iter().min_by_key(growth),
+            Strategy::AsWritten => ready.first(),
+            Strategy::LeastGrowth => ready.iter().take(MOST_CANDIDATES).min_by_key(growth),
         };
-        let Some(&next) = next else { return ordered };
-        ready.remove(&next);
+        let Some(&(_, next)) = next else { return ordered };
+        ready.remove(&entry(next));
         let group = &groups[next];
         written.extend(&group.writes);
         group.reads.iter().for_each(|read| *readers_left.entry(*read).or_default() -= 1);
         for &follower in &followers[next] {
             waiting[follower] -= 1;
-            ready.extend((waiting[follower] == 0).then_some(follower));
+            ready.extend((waiting[follower] == 0).then(|| entry(follower)));
         }
         match group.region {
             Some(_) => ordered.extend(order(kernels, reads, &group.members, depth + 1, strategy)),

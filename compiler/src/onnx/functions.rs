@@ -3,33 +3,46 @@
 use std::collections::HashMap;
 
 use super::proto::{Attribute, Function, Graph, Node};
-
-const DEEPEST: usize = 64;
-const MOST_NODES: usize = 1_000_000;
+use crate::limits::{MAX_NESTING, MAX_NODES};
 
 pub(super) fn inline(graph: &mut Graph, functions: &[Function]) -> Result<(), String> {
-    graph.nodes = Inliner { functions, made: 0 }.nodes(std::mem::take(&mut graph.nodes), 0)?;
+    let functions = functions.iter().map(|it| ([&*it.domain, &it.name, &it.overload], it)).collect();
+    let mut inliner = Inliner { functions, made: 0 };
+    inliner.count(&graph.nodes)?;
+    graph.nodes = inliner.nodes(std::mem::take(&mut graph.nodes), 0)?;
     Ok(())
 }
 
+pub(super) fn too_deep() -> String {
+    format!("its branches, loops and functions nest above the limit of {MAX_NESTING} levels; export it flatter")
+}
+
+pub(super) fn too_many() -> String {
+    format!("written out, the model is above the limit of {MAX_NODES} nodes; run it or its loops in parts")
+}
+
 struct Inliner<'a> {
-    functions: &'a [Function],
-    /// How many nodes the calls have given.
+    functions: HashMap<[&'a str; 3], &'a Function>,
+    /// How many nodes there have been, calls included.
     made: usize,
 }
 
 impl Inliner<'_> {
+    fn count(&mut self, nodes: &[Node]) -> Result<(), String> {
+        self.made += 1 + nodes.iter().map(|node| node.with_nested().len()).sum::<usize>();
+        if self.made > MAX_NODES { Err(too_many()) } else { Ok(()) }
+    }
+
     fn nodes(&mut self, nodes: Vec<Node>, depth: usize) -> Result<Vec<Node>, String> {
-        if depth > DEEPEST || self.made > MOST_NODES {
-            return Err(format!("its functions nest deeper than {DEEPEST}, or give more than {MOST_NODES} nodes"));
+        if depth > MAX_NESTING {
+            return Err(too_deep());
         }
         let mut inlined = Vec::new();
         for mut node in nodes {
-            let is_called =
-                |it: &&Function| [&it.domain, &it.name, &it.overload] == [&node.domain, &node.op_type, &node.overload];
-            if let Some(function) = self.functions.iter().find(is_called) {
-                self.made += function.nodes.len() + function.outputs.len() + 1;
-                inlined.extend(self.nodes(Call::new(function, &node, self.made).nodes(), depth + 1)?);
+            if let Some(function) = self.functions.get(&[&*node.domain, &node.op_type, &node.overload]) {
+                let body = Call::new(function, &node, self.made).nodes();
+                self.count(&body)?;
+                inlined.extend(self.nodes(body, depth + 1)?);
                 continue;
             }
             for graph in node.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_mut()) {

@@ -1,6 +1,7 @@
 //! ONNX import. Each operator is a short function over the tracing API, so it needs no kernel of its own.
 
 mod apply;
+mod external;
 mod functions;
 mod import;
 mod node;
@@ -20,14 +21,18 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use prost::bytes::Bytes;
 
+#[doc(hidden)]
 pub use self::apply::{APPLIED_OPSET, Attribute, apply};
+use self::external::Folders;
 pub use self::ops::operators;
 use crate::ir::UnknownLayer;
 use crate::shape::join;
-use crate::{Array, Dim, InputError, InputSpec, TraceError};
+use crate::{Array, Dim, InputError, InputSpec, TraceError, foreign};
 
 /// Later versions may mean anything.
 const OPSETS: RangeInclusive<i64> = 1..=27;
+/// No protobuf message is longer.
+const LARGEST_FILE: u64 = 1 << 31;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -57,6 +62,7 @@ pub enum ImportError {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Unsupported {
     pub operator: String,
     pub uses: usize,
@@ -79,8 +85,10 @@ impl fmt::Display for Unsupported {
 pub struct Model {
     graph: proto::Graph,
     opset: i64,
-    folder: PathBuf,
+    folders: Folders,
     inputs: Vec<InputSpec>,
+    /// The names of the batch norms' stored statistics.
+    statistics: HashSet<String>,
 }
 
 impl Model {
@@ -88,10 +96,18 @@ impl Model {
         read_with(path.as_ref(), Self::parse)
     }
 
-    fn parse(bytes: Bytes, folder: &Path) -> Result<Self, String> {
-        let advice = "it is cut short or no ONNX model; write one with torch.onnx.export";
-        let model = proto::Model::decode(bytes).map_err(|_| advice)?;
-        let mut graph = model.graph.filter(|_| !model.opsets.is_empty()).ok_or(advice)?;
+    /// A model that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self, ImportError> {
+        let parsed = Self::parse(bytes.into().into(), Folders::default());
+        parsed.map_err(|cause| ImportError::Invalid { place: "cannot read the model".into(), cause })
+    }
+
+    fn parse(bytes: Bytes, folders: Folders) -> Result<Self, String> {
+        let foreign = || foreign::explain(&bytes, "ONNX model", "write one with torch.onnx.export");
+        // The decoder tells its errors apart only by their text.
+        let model = proto::Model::decode(bytes.clone())
+            .map_err(|error| if error.to_string().contains("recursion") { functions::too_deep() } else { foreign() })?;
+        let mut graph = model.graph.filter(|_| !model.opsets.is_empty()).ok_or_else(foreign)?;
         functions::inline(&mut graph, &model.functions)?;
         let standard = model
             .opsets
@@ -107,7 +123,8 @@ impl Model {
         let weights: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
         let inputs = graph.inputs.iter().filter(|input| !weights.contains(&input.name));
         let described = |input: &proto::Value| spec(input).map_err(|cause| format!("input `{}`: {cause}", input.name));
-        Ok(Self { inputs: inputs.map(described).collect::<Result<_, _>>()?, graph, opset, folder: folder.into() })
+        let inputs = inputs.map(described).collect::<Result<_, _>>()?;
+        Ok(Self { inputs, statistics: trained::statistics(&graph), graph, opset, folders })
     }
 
     pub fn inputs(&self) -> &[InputSpec] {
@@ -129,6 +146,7 @@ impl Model {
     }
 
     /// Whether an input or a weight is `f64`, which is computed in `f32`.
+    #[doc(hidden)]
     pub fn has_doubles(&self) -> bool {
         let weights = self.graph.initializers.iter().filter_map(|stored| tensor::dtype(stored.element.into()).ok());
         self.inputs.iter().map(|spec| spec.dtype).chain(weights).any(|dtype| dtype == crate::DType::F64)
@@ -137,14 +155,21 @@ impl Model {
 
 /// Reads a `.pb` file with one tensor, as ONNX's test directories hold.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Array, ImportError> {
-    read_with(path.as_ref(), |bytes, folder| {
-        tensor::decode(&proto::Tensor::decode(bytes).map_err(|_| "it is cut short or no ONNX tensor")?, folder)
+    read_with(path.as_ref(), |bytes, folders| {
+        let foreign = |_| foreign::explain(&bytes, "ONNX tensor", "write one with onnx.save_tensor");
+        tensor::decode(&proto::Tensor::decode(bytes.clone()).map_err(foreign)?, &folders)
     })
 }
 
-fn read_with<T>(path: &Path, parse: impl FnOnce(Bytes, &Path) -> Result<T, String>) -> Result<T, ImportError> {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string());
-    let parsed = bytes.and_then(|bytes| parse(bytes.into(), path.parent().unwrap_or(path)));
+fn read_with<T>(path: &Path, parse: impl FnOnce(Bytes, Folders) -> Result<T, String>) -> Result<T, ImportError> {
+    let read = || {
+        if path.metadata()?.len() > LARGEST_FILE {
+            let advice = "give the small .onnx file, with its weights as external data beside it";
+            return Err(std::io::Error::other(format!("it is above the limit of 2 GiB for an ONNX file; {advice}")));
+        }
+        Ok((std::fs::read(path)?, Folders::of(path)?))
+    };
+    let parsed = read().map_err(|error| error.to_string()).and_then(|(bytes, folders)| parse(bytes.into(), folders));
     parsed.map_err(|cause| ImportError::File { path: path.into(), cause })
 }
 
@@ -155,6 +180,9 @@ fn is_standard(domain: &str) -> bool {
 fn spec(value: &proto::Value) -> Result<InputSpec, String> {
     let ty = value.ty.as_ref().and_then(|ty| ty.tensor.as_ref()).ok_or("only tensors are supported")?;
     let shape = ty.shape.as_ref().ok_or("it has no declared rank; export the model with input shapes")?;
+    if shape.dims.len() > crate::limits::MAX_RANK {
+        return Err(crate::ArrayError::Rank(shape.dims.len()).to_string());
+    }
     let dim = |(axis, dim): (usize, &proto::Dimension)| match (dim.size.map(usize::try_from), dim.name.as_str()) {
         (Some(Ok(size)), _) => Dim::Fixed(size),
         (_, "" | "?") => Dim::Named { name: format!("{}_{axis}", value.name), default: None },

@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use super::proto::{self, Kind};
 use super::scope::Value;
 use super::{Model, tensor};
-use crate::shape::{MAX_ELEMENTS, join};
+use crate::limits::{MAX_ELEMENTS, MAX_EVALUATED, MAX_STEPS};
+use crate::shape::join;
 use crate::{Array, DType, Scalar, Tensor, Tracer};
 
 #[derive(Debug, thiserror::Error)]
@@ -124,6 +125,9 @@ impl<'t> Node<'t> {
     /// The integers that older opsets give as the attribute `name`, and newer ones as an input.
     pub fn ints_or_input(&self, name: &'static str, position: usize) -> Result<Option<Vec<i64>>> {
         match self.known(position)? {
+            Some(array) if array.ty().elements() > MAX_STEPS => {
+                Err(format!("`{name}` is {}, above the limit of {MAX_STEPS} numbers", array.ty()).into())
+            }
             Some(array) => Ok(Some(array.as_ints().ok_or(format!("`{name}` must be integers"))?.to_vec())),
             None => self.ints(name),
         }
@@ -164,7 +168,7 @@ impl<'t> Node<'t> {
 
     pub fn tensor(&self, name: &'static str) -> Result<Option<Array>> {
         let stored = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.tensor.as_ref());
-        Ok(stored.map(|stored| tensor::decode(stored, &self.model.folder)).transpose()?)
+        Ok(stored.map(|stored| tensor::decode(stored, &self.model.folders)).transpose()?)
     }
 
     /// An attribute that counts something, and so is at least 1.
@@ -218,6 +222,11 @@ impl<'t> Node<'t> {
 pub(super) fn known(x: Tensor<'_>) -> Result<Array> {
     x.value().ok_or_else(|| {
         let graph = x.tracer().graph();
+        if graph[x.id].is_known {
+            let advice = "export the model with a constant there";
+            return format!("computing a shape or axis is above the limit of {MAX_EVALUATED} elements; {advice}")
+                .into();
+        }
         let sources = graph.ancestors([x.id]);
         let inputs = graph.inputs().iter().filter(|input| sources.contains(&input.node));
         Fault::NeedsInputs(inputs.map(|input| input.name.clone()).collect())
@@ -226,9 +235,8 @@ pub(super) fn known(x: Tensor<'_>) -> Result<Array> {
 
 /// How many times a loop is written out.
 pub(super) fn steps(count: usize) -> Result<usize> {
-    const MOST_STEPS: usize = 4096;
-    let refusal = || format!("{count} steps are above the limit of {MOST_STEPS}; run the sequence in parts").into();
-    (count <= MOST_STEPS).then_some(count).ok_or_else(refusal)
+    let refusal = || format!("{count} steps are above the limit of {MAX_STEPS}; run the sequence in parts").into();
+    (count <= MAX_STEPS).then_some(count).ok_or_else(refusal)
 }
 
 /// An axis among `rank`; a negative one counts from the end.

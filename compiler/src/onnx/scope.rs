@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 
 use super::node::{Fault, Node, Result};
-use super::{Model, layer_of, ops, proto, tensor};
+use super::{Model, functions, layer_of, ops, proto, tensor};
 use crate::ir::{Op, Parameter};
-use crate::{Init, Tensor, Tracer};
-
-/// Loops within loops could otherwise be written out without end.
-const MOST_NODES: usize = 2_000_000;
+use crate::limits::{MAX_NODES, MAX_RANK};
+use crate::{ArrayError, Init, Tensor, Tracer};
 
 /// A sequence has a length that is known, so it exists only while tracing.
 #[derive(Clone)]
@@ -51,20 +49,29 @@ impl<'t> Scope<'t> {
     }
 
     pub fn trace(&mut self, proto: &'t proto::Node) -> Result<()> {
-        self.traced += 1;
-        if self.traced > MOST_NODES {
-            return Err(format!("its loops give more than {MOST_NODES} nodes").into());
-        }
+        self.count_step()?;
         let outer = self.tracer.enter(layer_of(proto).into());
         let operands = proto.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
         let results = ops::run(Node::new(proto, self.model, self.tracer, operands), self)?;
+        let ranks = results.iter().filter_map(|result| Some(result.tensor().ok()?.rank()));
+        if let Some(rank) = ranks.max().filter(|&rank| rank > MAX_RANK) {
+            return Err(ArrayError::Rank(rank).to_string().into());
+        }
         self.values.extend(proto.outputs.iter().map(String::as_str).zip(results));
         self.tracer.enter(outer);
         Ok(())
     }
 
+    /// Loops within loops could otherwise be written out without end, even where their bodies are empty.
+    fn count_step(&mut self) -> Result<()> {
+        self.traced += 1;
+        let is_within = self.traced.max(self.tracer.graph().nodes.len()) <= MAX_NODES;
+        if is_within { Ok(()) } else { Err(functions::too_many().into()) }
+    }
+
     /// The outputs of a branch or a body, which sees every name around it.
     pub fn call(&mut self, graph: &'t proto::Graph, arguments: Vec<Value<'t>>) -> Result<Vec<Value<'t>>> {
+        self.count_step()?;
         if arguments.len() != graph.inputs.len() {
             return Err(format!("its body takes {} inputs, not {}", graph.inputs.len(), arguments.len()).into());
         }
@@ -72,7 +79,7 @@ impl<'t> Scope<'t> {
         let own = given.chain(graph.nodes.iter().flat_map(|node| &node.outputs));
         let shadowed = Vec::from_iter(own.map(|name| (name.as_str(), self.values.get(name.as_str()).cloned())));
         for stored in &graph.initializers {
-            let constant = self.tracer.constant(tensor::decode(stored, &self.model.folder)?);
+            let constant = self.tracer.constant(tensor::decode(stored, &self.model.folders)?);
             self.define(&stored.name, Value::Tensor(constant));
         }
         self.values.extend(graph.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
@@ -102,7 +109,7 @@ impl<'t> Scope<'t> {
         if !self.values.contains_key(name)
             && let Some((name, stored)) = self.initializers.remove_entry(name)
         {
-            let array = tensor::decode(stored, &self.model.folder).map_err(|cause| format!("`{name}`: {cause}"))?;
+            let array = tensor::decode(stored, &self.model.folders).map_err(|cause| format!("`{name}`: {cause}"))?;
             let value = if array.dtype().is_float() && !array.shape().is_empty() {
                 let kind = self.model.kind_of(name, &array);
                 let parameter = Parameter::new(name, array.ty().clone(), Init::Given(array), kind);

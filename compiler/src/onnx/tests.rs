@@ -36,7 +36,7 @@ fn encoded(graph: proto::Graph, version: i64) -> Vec<u8> {
 }
 
 fn model(graph: proto::Graph) -> Model {
-    Model::parse(encoded(graph, 18).into(), Path::new("no such folder")).unwrap()
+    Model::from_bytes(encoded(graph, 18)).unwrap()
 }
 
 fn error(graph: proto::Graph) -> String {
@@ -92,14 +92,14 @@ fn external_data_must_exist_and_lie_inside_the_folder() {
         error(proto::Graph { initializers: vec![weight], ..graph(vec![node("Add", &["x", "w"], "y")]) })
     };
     assert!(reading("w.data").contains("keep it beside the model"));
-    assert!(reading("../w.data").contains("must be inside the model's folder"));
-    assert!(reading("/w.data").contains("must be inside the model's folder"));
+    assert!(reading("../w.data").contains("leads out of the model's folder"));
+    assert!(reading("/w.data").contains("leads out of the model's folder"));
 }
 
 #[test]
 fn a_cut_file_or_a_foreign_opset_is_refused() {
     let bytes = encoded(graph(vec![node("Relu", &["x"], "y")]), 18);
-    let refusal = |bytes: Vec<u8>| Model::parse(bytes.into(), Path::new("")).err().unwrap();
-    assert!((0..bytes.len()).all(|length| refusal(bytes[..length].to_vec()).contains("cut short")));
+    let refusal = |bytes: Vec<u8>| Model::from_bytes(bytes).err().unwrap().to_string();
+    assert!((1..bytes.len()).all(|length| refusal(bytes[..length].to_vec()).contains("cut short")));
     assert!(refusal(encoded(graph(Vec::new()), 28)).contains("opset 28"));
 }

@@ -1,5 +1,7 @@
 //! What of an ONNX file is trained. The format does not say, and exporters put their own constants among the weights.
 
+use std::collections::HashSet;
+
 use super::{Model, proto, tensor};
 use crate::Array;
 use crate::ir::Kind;
@@ -11,29 +13,34 @@ impl Model {
     }
 
     /// Whether a batch norm takes its statistics from the batch.
+    #[doc(hidden)]
     pub fn has_batch_statistics(&self) -> bool {
-        self.norms().flat_map(|node| &node.attributes).any(|it| it.name == "training_mode" && it.int != 0)
+        norms(&self.graph).flat_map(|node| &node.attributes).any(|it| it.name == "training_mode" && it.int != 0)
     }
 
     /// A weight which shows that the exporter has changed the model's parameters: it has a generated name, or it is a
     /// freshly initialised vector that several nodes read.
+    #[doc(hidden)]
     pub fn rewritten_weight(&self) -> Option<&str> {
+        let (mut read, mut shared) = (HashSet::new(), HashSet::new());
+        for node in &self.graph.nodes {
+            let inputs = HashSet::<_>::from_iter(&node.inputs);
+            shared.extend(inputs.into_iter().filter(|&name| !read.insert(name) || node.op_type == "Identity"));
+        }
         let is_rewritten = |stored: &&proto::Tensor| {
-            let readers = || self.graph.nodes.iter().filter(|node| node.inputs.contains(&stored.name));
-            let is_shared =
-                stored.dims.len() == 1 && (readers().count() > 1 || readers().any(|it| it.op_type == "Identity"));
+            let is_shared = stored.dims.len() == 1 && shared.contains(&stored.name);
             let is_suspect = |array: Array| match self.kind_of(&stored.name, &array) {
                 Kind::Trainable => is_generated(&stored.name) || array.uniform().is_some(),
                 _ => false,
             };
-            (is_shared || is_generated(&stored.name)) && tensor::decode(stored, &self.folder).is_ok_and(is_suspect)
+            (is_shared || is_generated(&stored.name)) && tensor::decode(stored, &self.folders).is_ok_and(is_suspect)
         };
         self.weight_tensors().find(is_rewritten).map(|stored| stored.name.as_str())
     }
 
     /// Not trained are a batch norm's statistics, a mask with infinities, and an exporter's fill of one value.
     pub(super) fn kind_of(&self, name: &str, array: &Array) -> Kind {
-        let is_statistic = self.norms().flat_map(|node| node.inputs.iter().skip(3)).any(|input| input == name);
+        let is_statistic = self.statistics.contains(name);
         let is_mask = array.as_floats().is_some_and(|values| values.iter().any(|value| value.is_infinite()));
         let is_fill = is_generated(name) && array.uniform().is_some();
         if is_statistic || is_mask || is_fill { Kind::Buffer } else { Kind::Trainable }
@@ -44,10 +51,14 @@ impl Model {
             |stored: &proto::Tensor| tensor::dtype(stored.element.into()).is_ok_and(|dtype| dtype.is_float());
         self.graph.initializers.iter().filter(move |stored| is_float(stored) && !stored.dims.is_empty())
     }
+}
 
-    fn norms(&self) -> impl Iterator<Item = &proto::Node> {
-        self.graph.nodes.iter().filter(|node| node.op_type == "BatchNormalization")
-    }
+pub(super) fn statistics(graph: &proto::Graph) -> HashSet<String> {
+    norms(graph).flat_map(|node| node.inputs.iter().skip(3)).cloned().collect()
+}
+
+fn norms(graph: &proto::Graph) -> impl Iterator<Item = &proto::Node> {
+    graph.nodes.iter().filter(|node| node.op_type == "BatchNormalization")
 }
 
 /// As PyTorch's two exporters name what has no name in the model.

@@ -17,6 +17,8 @@ pub use rows::RowsInteract;
 pub(crate) use rows::with_smaller_batches;
 
 use crate::ir::{Func, Graph, InvalidGraph, Op};
+use crate::limits::MAX_NODES;
+use crate::shape::checked_elements;
 use crate::{CompileError, TraceError, Tracer};
 
 /// The graphs of one program, simplified and agreed on their state.
@@ -31,7 +33,21 @@ pub(crate) fn prepare(graphs: &[Graph]) -> Result<Vec<Graph>, CompileError> {
 pub(crate) fn prepare_beside(graph: &Graph, others: &[&Graph]) -> Result<Graph, CompileError> {
     let graph = share::share_state(graph, others)?;
     graph.verify()?;
-    Ok(simplify(&graph)?)
+    check_size(&graph)?;
+    let graph = simplify(&graph)?;
+    crate::interp::check_folding(&graph)?;
+    Ok(graph)
+}
+
+fn check_size(graph: &Graph) -> Result<(), CompileError> {
+    if graph.nodes.len() > MAX_NODES {
+        let cause = format!("{} primitives are above the limit of {MAX_NODES}; run it in parts", graph.nodes.len());
+        return Err(CompileError::Unsupported { layer: "the model".into(), cause });
+    }
+    graph.inputs.iter().chain(&graph.outputs).try_for_each(|port| {
+        let refusal = |error| CompileError::Unsupported { layer: port.name.clone(), cause: format!("{error}") };
+        checked_elements(&graph[port.node].ty.shape).map(drop).map_err(refusal)
+    })
 }
 
 pub(crate) fn simplify(graph: &Graph) -> Result<Graph, TraceError> {

@@ -77,6 +77,7 @@ impl Graph {
 
     /// A model can compute with the size of its batch, which one graph does not show. This compares its graphs for two
     /// sizes, and where they differ the graph is no longer taken to serve other batches.
+    #[doc(hidden)]
     pub fn compared_across_batches(mut self, traced_for: impl Fn(usize) -> Option<Graph>) -> Self {
         let single_row = |batch: usize| {
             let graph = traced_for(batch).ok_or_else(|| format!("the model fails at a batch of {batch}"))?;

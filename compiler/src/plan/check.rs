@@ -16,7 +16,7 @@ pub struct InvalidPlan(pub String);
 impl Plan {
     pub fn check(&self) -> Result<(), InvalidPlan> {
         let mut replay = Replay { plan: self, contents: BTreeMap::new() };
-        replay.check_bounds().and_then(|()| replay.two_runs()).map_err(InvalidPlan)
+        self.check_bounds().and_then(|()| replay.two_runs()).map_err(InvalidPlan)
     }
 }
 
@@ -36,39 +36,11 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn check_bounds(&self) -> Result<(), String> {
-        let (plan, target) = (self.plan, &self.plan.target);
-        if plan.buffers.iter().any(|buffer| buffer.space.is_on_device() && buffer.bytes > target.max_buffer) {
-            return Err("a buffer is above the target's limit".into());
-        }
-        if [plan.staging.upload_slot, plan.staging.download_slot].iter().any(|slot| slot.0 == 0 || slot.0 % 4 != 0) {
-            return Err("a staging slot holds no whole number of words".into());
-        }
-        for tensor in &plan.tensors {
-            let (location, bytes) = (tensor.location, tensor.bytes);
-            let room =
-                plan.buffers.get(location.buffer).and_then(|buffer| buffer.bytes.0.checked_sub(location.offset.0));
-            let fault = if room.is_none_or(|room| room < bytes.0) {
-                "lies outside its buffer"
-            } else if !location.offset.0.is_multiple_of(target.offset_alignment.0) {
-                "is not aligned"
-            } else if bytes > target.max_binding && plan.buffers[location.buffer].space.is_on_device() {
-                "is above the target's binding limit"
-            } else if bytes < tensor.filled_bytes() || bytes.0 == 0 {
-                "has too few bytes for its elements"
-            } else {
-                continue;
-            };
-            return Err(format!("`{}` {fault}", tensor.name));
-        }
-        Ok(())
-    }
-
     fn two_runs(&mut self) -> Result<(), String> {
         let plan = self.plan;
-        let is_loaded = |&id: &TensorId| {
-            !matches!(plan.space_of(id), Space::Arena | Space::Host) && plan.handovers.iter().all(|it| it.next != id)
-        };
+        let handed_over = plan.next_values();
+        let is_loaded =
+            |id: &TensorId| !matches!(plan.space_of(*id), Space::Arena | Space::Host) && !handed_over.contains(id);
         for id in (0..plan.tensors.len()).map(TensorId).filter(is_loaded) {
             self.write(id)?;
         }
@@ -98,7 +70,6 @@ impl Replay<'_> {
                 Step::Transfer(transfer) => {
                     self.transfer(transfer, &iterations).map_err(|fault| format!("a transfer {fault}"))?;
                 }
-                Step::Repeat { count: 0, .. } => {}
                 Step::Repeat { count, body, handovers } => {
                     self.steps(body, 0..1)?;
                     if *count > 1 {
@@ -112,15 +83,7 @@ impl Replay<'_> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch, iterations: &Range<usize>) -> Result<(), String> {
-        let (target, output) = (&self.plan.target, self.range(dispatch.output)?);
-        if dispatch.shader >= self.plan.shaders.len() {
-            return Err("has no shader".into());
-        }
-        if dispatch.reads.len() >= target.max_bindings
-            || dispatch.workgroups.iter().any(|&count| count > target.max_workgroups_per_dimension)
-        {
-            return Err("is above the target's limits on bindings or workgroups".into());
-        }
+        let output = self.range(dispatch.output)?;
         for &read in &dispatch.reads {
             self.read(read)?;
             self.check_on_device(read)?;
@@ -157,13 +120,19 @@ impl Replay<'_> {
         if !window.lies_within(&whole.shape, &part.shape, iterations.end - 1) {
             return Err("reaches outside the host's tensor".into());
         }
+        if (plan[*from].is_half || plan[*to].is_half)
+            && !(is_upload && whole == part && plan[*from].is_half == plan[*to].is_half)
+        {
+            return Err("moves a part of a tensor in halves".into());
+        }
         if is_upload {
             return self.write(*to);
         }
         // Windows need not be ranges of one axis, so their elements are counted.
         let begun = self.contents.get(&self.range(*to)?.start).filter(|content| content.tensor == *to);
         let done = begun.map_or(0, |content| content.missing.first().map_or(whole.elements(), |gap| gap.start));
-        let end = done + part.elements() * if window.advance.is_some() { iterations.len() } else { 1 };
+        let times = if window.advance.is_some() { iterations.len() } else { 1 };
+        let end = done.saturating_add(part.elements().saturating_mul(times));
         if end > whole.elements() {
             return Err(format!("writes a part of `{}` twice", plan[*to].name));
         }

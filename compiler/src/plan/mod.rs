@@ -1,29 +1,38 @@
 //! The plan: plain data that says which buffers to take, where each tensor lies, and which steps to run.
 
 mod assemble;
+mod bounds;
 mod check;
 mod measure;
 mod print;
 mod timeline;
 mod transfer;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assemble::assemble;
 pub use check::InvalidPlan;
 pub use measure::Measure;
+#[doc(hidden)]
 pub use tenure_shaders::{Product, Tile};
+#[doc(hidden)]
 pub use timeline::{Event, Timeline};
+#[doc(hidden)]
 pub use transfer::{Transfer, Window};
 
 pub use crate::fuse::TensorId;
+#[doc(hidden)]
 pub use crate::memory::{pack, peak};
 use crate::{Bytes, Target, Type};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Plan {
     pub target: Target,
     pub buffers: Vec<Buffer>,
+    #[doc(hidden)]
     pub staging: Staging,
     pub tensors: Vec<PlacedTensor>,
     /// WGSL modules, each with the entry point `main`. Identical layers share one.
@@ -31,10 +40,13 @@ pub struct Plan {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// Flags that must come back true; the name of one that does not is the run's error.
+    #[doc(hidden)]
     pub requirements: Vec<Port>,
     /// A run uploads the inputs, takes these steps, and downloads the requirements and outputs.
+    #[doc(hidden)]
     pub steps: Vec<Step>,
     /// The state that each run leaves for the next.
+    #[doc(hidden)]
     pub handovers: Vec<Handover>,
     /// The peak of live arena bytes.
     #[serde(with = "crate::artifact::byte_count")]
@@ -48,6 +60,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Space {
     /// Bound read-only. The others are always bound writable, since wgpu refuses one buffer bound both ways.
     Weights,
@@ -66,6 +79,7 @@ impl Space {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Buffer {
     pub space: Space,
     #[serde(with = "crate::artifact::byte_count")]
@@ -74,6 +88,7 @@ pub struct Buffer {
 
 /// The mapped buffers that every transfer goes through: [`Staging::SLOTS`] for each direction, used in turn.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Staging {
     #[serde(with = "crate::artifact::byte_count")]
     pub upload_slot: Bytes,
@@ -105,6 +120,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct PlacedTensor {
     pub name: String,
     pub role: Role,
@@ -120,6 +136,7 @@ pub struct PlacedTensor {
 
 impl PlacedTensor {
     /// The whole words that hold its elements.
+    #[doc(hidden)]
     pub fn filled_bytes(&self) -> Bytes {
         Bytes((self.ty.device_bytes().0 >> u8::from(self.is_half)).next_multiple_of(4))
     }
@@ -154,12 +171,14 @@ impl Span {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Port {
     pub name: String,
     pub tensor: TensorId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub enum Step {
     Dispatch(Dispatch),
     Transfer(Transfer),
@@ -167,6 +186,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Dispatch {
     pub layer: String,
     pub shader: usize,
@@ -187,6 +207,7 @@ pub struct Dispatch {
 
 /// `length` positions from `start`, of the `total` along one axis.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Part {
     pub start: usize,
     pub length: usize,
@@ -197,6 +218,7 @@ pub struct Part {
 
 /// What one run or iteration wrote as `next`, the following one reads as `present`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Handover {
     pub next: TensorId,
     pub present: TensorId,
@@ -209,7 +231,8 @@ impl Plan {
 
     /// The resident bytes that are not an optimiser's.
     pub fn weight_bytes(&self) -> Bytes {
-        self.bytes_in(Space::Weights) + self.bytes_in(Space::State) - self.bytes_of(Role::Optimizer)
+        let resident = self.bytes_in(Space::Weights) + self.bytes_in(Space::State);
+        Bytes(resident.0.saturating_sub(self.bytes_of(Role::Optimizer).0))
     }
 
     pub fn staging_bytes(&self) -> Bytes {
@@ -231,15 +254,19 @@ impl Plan {
 
     /// The sum over tensors; a slot and its next value count once.
     pub fn bytes_of(&self, role: Role) -> Bytes {
+        let next_values = self.next_values();
         let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
-            tensor.role == role
-                && self.space_of(TensorId(id)).is_on_device()
-                && self.handovers.iter().all(|handover| handover.next.0 != id)
+            tensor.role == role && self.space_of(TensorId(id)).is_on_device() && !next_values.contains(&TensorId(id))
         };
         Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }
 
+    fn next_values(&self) -> HashSet<TensorId> {
+        self.handovers.iter().map(|handover| handover.next).collect()
+    }
+
     /// Each dispatch and transfer once, in order, with the number of times that one run executes it.
+    #[doc(hidden)]
     pub fn flat_steps(&self) -> Vec<(&Step, u64)> {
         fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Step, u64)>) {
             for step in steps {
@@ -255,6 +282,7 @@ impl Plan {
     }
 
     /// The dispatches among the [`flat_steps`](Self::flat_steps).
+    #[doc(hidden)]
     pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
         let steps = self.flat_steps().into_iter();
         steps.filter_map(|(step, times)| if let Step::Dispatch(it) = step { Some((it, times)) } else { None }).collect()
@@ -263,26 +291,32 @@ impl Plan {
     /// The weights that one run uploads, counted each time.
     pub fn streamed_bytes(&self) -> Bytes {
         let moved = |(step, times): (&Step, u64)| match step {
-            Step::Transfer(it) if self.space_of(it.from) == Space::Streamed => self[it.to].bytes.0 * times,
+            Step::Transfer(it) if self.space_of(it.from) == Space::Streamed => {
+                self[it.to].bytes.0.saturating_mul(times)
+            }
             _ => 0,
         };
-        Bytes(self.flat_steps().into_iter().map(moved).sum())
+        Bytes(self.flat_steps().into_iter().map(moved).fold(0, u64::saturating_add))
     }
 
     /// What a dispatch reads and writes, with each tensor counted once.
+    #[doc(hidden)]
     pub fn bytes_moved_by(&self, dispatch: &Dispatch) -> Bytes {
         let (length, total) = dispatch.part.map_or((1, 1), |part| (part.length as u64, part.total as u64));
         let read: u64 = dispatch.reads.iter().chain(&dispatch.overwrites).map(|&id| self[id].bytes.0).sum();
-        Bytes(read + self[dispatch.output].bytes.0 * length / total.max(1))
+        Bytes(read + self[dispatch.output].bytes.0.saturating_mul(length) / total.max(1))
     }
 
     pub fn dispatch_count(&self) -> u64 {
-        self.dispatches().iter().map(|&(_, times)| times).sum()
+        self.dispatches().iter().map(|&(_, times)| times).fold(0, u64::saturating_add)
     }
 
     /// Of convolutions and matrix products, in one run.
     pub fn flops(&self) -> u64 {
-        self.dispatches().iter().map(|(dispatch, times)| dispatch.flops * times).sum()
+        self.dispatches()
+            .iter()
+            .map(|(dispatch, times)| dispatch.flops.saturating_mul(*times))
+            .fold(0, u64::saturating_add)
     }
 }
 

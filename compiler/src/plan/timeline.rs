@@ -24,6 +24,7 @@ pub struct Event<'a> {
 }
 
 impl Plan {
+    #[doc(hidden)]
     pub fn timeline(&self) -> Timeline<'_> {
         let event = |name, reads, writes, dispatch| Event { name, reads, writes, dispatch, live_bytes: Bytes(0) };
         let uploads =

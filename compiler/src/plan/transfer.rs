@@ -44,7 +44,7 @@ impl Window {
         }
     }
 
-    pub(super) fn lies_within(&self, whole: &[usize], part: &[usize], iteration: usize) -> bool {
+    pub(crate) fn lies_within(&self, whole: &[usize], part: &[usize], iteration: usize) -> bool {
         let fits = |axis: usize| self.start(axis, iteration).saturating_add(part[axis]) <= whole[axis];
         [self.starts.len(), part.len()] == [whole.len(); 2] && (0..whole.len()).all(fits)
     }

@@ -136,7 +136,7 @@ fn sources_table(positions: &[i64], length: usize) -> Option<Array> {
         sources.get_mut(place as usize)?.push(position as i64);
     }
     let width = sources.iter().map(Vec::len).max()?;
-    checked_elements(&[length, width]).filter(|&size| size <= 16 * (length + positions.len()))?;
+    checked_elements(&[length, width]).ok().filter(|&size| size <= 16 * (length + positions.len()))?;
     sources.iter_mut().for_each(|row| row.resize(width, positions.len() as i64));
     Some(Array::from_data(Type::new(DType::I32, [length, width]), sources.concat()))
 }

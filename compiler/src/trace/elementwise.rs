@@ -89,9 +89,16 @@ impl<'t> Tensor<'t> {
         if !self.dtype().is_float() {
             return !self.equal(self);
         }
-        let magnitude =
-            self.cast(DType::F32).map(Func::Reinterpret, &[]).map(Func::BitAnd, &[self.tracer.int(i32::MAX)]);
-        magnitude.greater(self.tracer.int(f32::INFINITY.to_bits() as i32))
+        self.magnitude_bits().greater(self.tracer.int(f32::INFINITY.to_bits()))
+    }
+
+    /// By its bits, since a driver may assume that there is no infinity. Every integer is finite.
+    pub fn is_finite(self) -> Self {
+        self.magnitude_bits().less(self.tracer.int(f32::INFINITY.to_bits()))
+    }
+
+    fn magnitude_bits(self) -> Self {
+        self.cast(DType::F32).map(Func::Reinterpret, &[]).map(Func::BitAnd, &[self.tracer.int(i32::MAX)])
     }
 
     pub fn cast(self, dtype: DType) -> Self {

@@ -98,7 +98,7 @@ impl Tensor<'_> {
                 tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
             return self.map(kind.func(), &[is_hit().select(updates.unsqueeze(1), identity).reduce(kind, &[2], false)]);
         }
-        let last = match positions.value() {
+        let last = match positions.value().filter(|_| tracer.reserve_table(&[rows, places]).is_ok()) {
             Some(known) => {
                 let mut last = vec![-1; rows * places];
                 for (at, &place) in known.as_ints().unwrap_or_default().iter().enumerate().filter(|it| *it.1 >= 0) {

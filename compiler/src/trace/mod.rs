@@ -32,6 +32,8 @@ pub use nn::Pool;
 pub use repeat::Body;
 
 use crate::ir::{Builder, Commit, Graph, Init, Kind, Named, Node, NodeId, Op, Parameter, RegionId};
+use crate::limits::MAX_TABLES;
+use crate::shape::{elements_within, join};
 use crate::{Array, DType, Scalar, Type};
 
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +61,8 @@ pub struct Tracer {
     mode: Mode,
     /// The slot that counts the runs, once a random tensor needs it, and how many have been drawn.
     draws: Cell<Option<(NodeId, i64)>>,
+    /// The elements of the tables that operators have built.
+    tabled: Cell<usize>,
     builder: RefCell<Builder>,
     error: RefCell<Option<TraceError>>,
     /// The repeat region whose body is being traced.
@@ -84,8 +88,8 @@ impl Tracer {
     }
 
     pub(crate) fn resume(graph: Graph) -> Self {
-        let (mode, draws, error, region) = Default::default();
-        Self { mode, draws, builder: RefCell::new(Builder::new(graph)), error, region }
+        let (mode, draws, tabled, error, region) = Default::default();
+        Self { mode, draws, tabled, builder: RefCell::new(Builder::new(graph)), error, region }
     }
 
     pub fn with_mode(mode: Mode) -> Self {
@@ -124,6 +128,7 @@ impl Tracer {
     }
 
     /// A parameter of any type and kind, under its own name. A slot is one that a [`commit`](Self::commit) changes.
+    #[doc(hidden)]
     pub fn declare(&self, parameter: Parameter, is_slot: bool) -> Tensor<'_> {
         self.parameter(if is_slot { Op::State } else { Op::Weight }, parameter)
     }
@@ -154,6 +159,18 @@ impl Tracer {
     pub fn ints(&self, values: impl IntoIterator<Item = i64>) -> Tensor<'_> {
         let values = Vec::from_iter(values);
         self.constant(Array::from_data(Type::new(DType::I64, [values.len()]), values))
+    }
+
+    /// Counts a table of these sizes towards their limit, before it is built.
+    pub(crate) fn reserve_table(&self, sizes: &[usize]) -> Result<(), String> {
+        let elements = elements_within(sizes, MAX_TABLES - self.tabled.get()).ok_or_else(|| {
+            format!(
+                "a table of {} is above the limit of {MAX_TABLES} elements for all; use smaller shapes",
+                join(sizes, "x")
+            )
+        })?;
+        self.tabled.set(self.tabled.get() + elements);
+        Ok(())
     }
 
     /// The `i32` numbers from 0 to `length - 1`.
@@ -226,11 +243,13 @@ impl Tracer {
     }
 
     /// Takes the first mistake so far.
+    #[doc(hidden)]
     pub fn status(&self) -> Result<(), TraceError> {
         self.error.take().map_or(Ok(()), Err)
     }
 
     /// Sets the layer that new nodes belong to, and returns the one before.
+    #[doc(hidden)]
     pub fn enter(&self, layer: Arc<str>) -> Arc<str> {
         std::mem::replace(&mut self.builder.borrow_mut().layer, layer)
     }
@@ -254,7 +273,8 @@ impl Tracer {
         pushed.map_or_else(|cause| self.fail(cause), |id| self.tensor(id))
     }
 
-    /// The tensor whose [`id`](Tensor::id) this is.
+    /// The tensor whose `id` this is.
+    #[doc(hidden)]
     pub fn tensor(&self, id: NodeId) -> Tensor<'_> {
         Tensor { tracer: self, id }
     }
@@ -288,6 +308,7 @@ impl<'t> Tensor<'t> {
         self.tracer
     }
 
+    #[doc(hidden)]
     pub fn id(self) -> NodeId {
         self.id
     }
@@ -319,7 +340,7 @@ impl<'t> Tensor<'t> {
         self
     }
 
-    /// The elements, if the graph alone determines them.
+    /// The elements, if the graph alone determines them and they take little work.
     pub fn value(self) -> Option<Array> {
         let value = crate::interp::constant(&self.tracer.graph(), self.id)?;
         value.inspect_err(|error| _ = self.tracer.fail(error.to_string())).ok()

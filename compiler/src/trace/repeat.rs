@@ -2,7 +2,7 @@
 
 use super::{Tensor, Tracer};
 use crate::ir::{Op, Region, RegionId};
-use crate::shape::MAX_ELEMENTS;
+use crate::limits::{MAX_ELEMENTS, MAX_REPEATS};
 use crate::{DType, Scalar};
 
 /// The body of a [`Tracer::repeat`]. It may read any tensor from outside, which is computed only once.
@@ -31,6 +31,9 @@ impl Tracer {
     pub fn repeat<'t>(&'t self, count: usize, body: impl FnOnce(&mut Body<'t>)) -> Vec<Tensor<'t>> {
         if !(1..=MAX_ELEMENTS).contains(&count) {
             self.fail(format!("a repeat runs from 1 to {MAX_ELEMENTS} times, not {count}"));
+        }
+        if self.graph().enclosing(self.region.get()).count() >= MAX_REPEATS {
+            self.fail(format!("repeats within each other are above the limit of {MAX_REPEATS}; merge some"));
         }
         let region = RegionId(self.graph().regions.len());
         let parent = self.region.replace(Some(region));

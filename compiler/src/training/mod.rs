@@ -2,6 +2,8 @@
 
 mod optimizer;
 
+use std::collections::{HashMap, HashSet};
+
 pub use optimizer::{Group, Optimizer, Rule, Settings};
 
 use self::optimizer::Update;
@@ -19,6 +21,7 @@ pub const GRADIENT_PREFIX: &str = "gradient:";
 
 /// Of the graph's first output.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Loss {
     /// The target holds `i64` labels.
     CrossEntropy,
@@ -92,7 +95,7 @@ impl Graph {
             updates.get(request.groups.iter().take_while(|group| !group.weights.contains(name)).count())
         };
         let wrt = Vec::from_iter(wrt.into_iter().map(|id| tracer.tensor(id)));
-        let mut gradients = std::collections::HashMap::new();
+        let mut gradients = HashMap::new();
         tracer.backpropagate(&losses, &wrt, |tensor, gradient| {
             let parameter = tracer.graph().parameter_at(tensor.id).cloned();
             match parameter.and_then(|parameter| Some((update_of(&parameter.name)?, parameter))) {
@@ -138,20 +141,20 @@ impl Graph {
     /// A trained weight cannot be packed ahead of time, so it is stored with its outputs innermost, where products
     /// read them four at a time.
     fn make_trainable(&mut self, weights: &[NodeId]) {
-        let mut transposed = Vec::new();
+        let mut transposed = HashSet::new();
         for (_, node) in self.nodes().filter(|(_, node)| node.op.is_contraction()) {
             let right = &self[node.inputs[1]];
             match (&node.op, &right.op) {
-                (Op::Conv(_), _) => transposed.push(node.inputs[1]),
-                (_, Op::Permute(_)) => transposed.push(right.inputs[0]),
+                (Op::Conv(_), _) => _ = transposed.insert(node.inputs[1]),
+                (_, Op::Permute(_)) => _ = transposed.insert(right.inputs[0]),
                 _ => {}
             }
         }
         let slot = |&id: &NodeId| {
             Some(Parameter { innermost: transposed.contains(&id).then_some(0), ..self.parameter_at(id)?.clone() })
         };
-        let slots = Vec::from_iter(weights.iter().filter_map(slot));
-        self.thaw(|parameter| slots.iter().find(|slot| slot.name == parameter.name).cloned());
+        let slots = HashMap::<_, _>::from_iter(weights.iter().filter_map(slot).map(|slot| (slot.name.clone(), slot)));
+        self.thaw(|parameter| slots.get(&parameter.name).cloned());
     }
 }
 
@@ -177,7 +180,7 @@ fn begin_updates<'t>(request: &Backward, losses: &[Tensor<'t>]) -> Vec<Update<'t
     let tracer = losses[0].tracer();
     let outer = tracer.enter("".into());
     for loss in losses {
-        tracer.require(loss.total().abs().less(f32::INFINITY), "the loss is NaN or infinite");
+        tracer.require(loss.total().is_finite(), "the loss is NaN or infinite");
     }
     tracer.enter(outer);
     let checks = Vec::from_iter(tracer.graph().requirements.iter().map(|check| tracer.tensor(check.node)));

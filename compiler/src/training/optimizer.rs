@@ -8,6 +8,7 @@ const EPSILON: f32 = 1e-8;
 
 /// The learning rate is not here: it is an input of each step.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Optimizer {
     Sgd { momentum: f32, weight_decay: f32 },
     Adam { weight_decay: f32 },
@@ -24,6 +25,7 @@ pub struct Group {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rule {
     Sgd { has_momentum: bool, is_nesterov: bool },
     Adam { is_decoupled: bool, is_amsgrad: bool },

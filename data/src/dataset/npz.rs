@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use tenure_compiler::foreign::{TELLING_BYTES, explain};
 use tenure_compiler::{Array, DType};
 use zip::ZipArchive;
 
@@ -13,8 +14,10 @@ use crate::npy::Stored;
 
 pub(super) fn read(path: &Path) -> Result<Dataset, FileError> {
     let read = || {
-        let advice = "it is no .npz file; write one with numpy.savez(path, x=x, y=y), or give an unpacked folder";
-        let mut archive = ZipArchive::new(File::open(path).map_err(|error| error.to_string())?).map_err(|_| advice)?;
+        let (file, mut start) = (File::open(path).map_err(|error| error.to_string())?, Vec::new());
+        (&file).take(TELLING_BYTES as u64).read_to_end(&mut start).map_err(|error| error.to_string())?;
+        let advice = "write one with numpy.savez(path, x=x, y=y), or give an unpacked folder";
+        let mut archive = ZipArchive::new(file).map_err(|_| explain(&start, ".npz file", advice))?;
         let has = |name: &str| archive.index_for_name(&format!("{name}.npy")).is_some();
         // Keras names the training part too.
         let (train_suffix, has_test) =
@@ -57,7 +60,7 @@ fn samples(archive: &mut ZipArchive<File>, path: &Path, suffix: &str) -> Result<
 
 fn pixels(x: Stored) -> Result<Inputs, String> {
     let ty = x.ty.clone();
-    let is_whole = tenure_compiler::shape::checked_elements(&ty.shape) == Some(x.bytes.len());
+    let is_whole = tenure_compiler::shape::checked_elements(&ty.shape).ok() == Some(x.bytes.len());
     let bytes = if is_whole && !x.is_column_major { x.bytes } else { x.decode()?.to_le_bytes() };
     Ok(match ty.shape[..] {
         _ if bytes.is_empty() => return Err("its images are empty".into()),

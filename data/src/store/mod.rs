@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tenure_compiler::Array;
+#[doc(hidden)]
 pub use writer::StoreWriter;
 
 use self::part::Part;

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::shape::MAX_ELEMENTS;
+use crate::limits::MAX_ELEMENTS;
 use crate::tuning::filler;
 use crate::{Array, Executor};
 use anyhow::{Result, ensure};

@@ -2,7 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::data::write_atomically;
-use crate::shape::MAX_ELEMENTS;
+use crate::limits::MAX_ELEMENTS;
 use crate::{Artifact, Bytes, Rows};
 use anyhow::Result;
 use serde_json::json;

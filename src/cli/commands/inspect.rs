@@ -24,7 +24,7 @@ pub fn execute(args: Args) -> Result<Report> {
         }
         Network::Builtin(_) => {
             let graph = model.graph_in(Mode::EVALUATION, &Shapes::default())?;
-            layers.extend(graph.layers().iter().map(|layer| [layer.name.clone(), graph[layer.node].ty.to_string()]));
+            layers.extend(graph.layers().iter().map(|layer| [layer.name.clone(), graph.type_of(layer).to_string()]));
             weights.extend(graph.parameters().iter().map(|parameter| parameter.name.clone()));
             graph.outputs().iter().map(|output| output.name.clone()).collect()
         }

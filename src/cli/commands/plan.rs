@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use crate::data::write_atomically;
+use crate::limits::MAX_ELEMENTS;
 use crate::plan::{PlacedTensor, Role, Space};
-use crate::shape::MAX_ELEMENTS;
 use crate::{CompileError, Plan};
 use anyhow::Result;
 use serde_json::{Value, json};

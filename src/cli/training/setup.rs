@@ -128,11 +128,13 @@ impl<'a> Setup<'a> {
                 Loss::Mse => "mse".into(),
                 Loss::Output => "output".into(),
                 Loss::InfoNce { temperature } => format!("info-nce {temperature}"),
+                other => format!("{other:?}"),
             }),
             "optimizer": request.optimizer.map(|optimizer| match optimizer {
                 Optimizer::Sgd { momentum, weight_decay } => format!("sgd {}", numbers(&[momentum, weight_decay])),
                 Optimizer::Adam { weight_decay } => format!("adam {weight_decay}"),
                 Optimizer::AdamW { weight_decay } => format!("adamw {weight_decay}"),
+                other => format!("{other:?}"),
             }),
         }))
     }

@@ -27,8 +27,8 @@ fn branch<'t>(node: &Node<'t>, scope: &mut Scope<'t>) -> Result<Vec<Value<'t>>> 
 fn only_if<T>(condition: Tensor<'_>, body: impl FnOnce() -> T) -> T {
     let tracer = condition.tracer();
     let earlier = tracer.graph().requirements.len();
-    let (result, checks) = (body(), tracer.graph().requirements.clone());
-    for (position, check) in checks.iter().enumerate().skip(earlier) {
+    let (result, checks) = (body(), tracer.graph().requirements[earlier..].to_vec());
+    for (position, check) in (earlier..).zip(checks) {
         let relaxed = tracer.tensor(check.node).maximum(!condition).id;
         tracer.edit(|graph| graph.requirements[position].node = relaxed);
     }

@@ -125,7 +125,7 @@ fn in_floats<'t>(x: Tensor<'t>, function: impl FnOnce(Tensor<'t>) -> Tensor<'t>)
 /// The reduced axes stay.
 fn log_sum_exp<'t>(x: Tensor<'t>, axes: &[isize]) -> Tensor<'t> {
     let greatest = x.max_over(axes, true).detach();
-    let shift = greatest.abs().less(f32::INFINITY).select(greatest, 0.0);
+    let shift = greatest.is_finite().select(greatest, 0.0);
     (x - shift).exp().sum(axes, true).log() + shift
 }
 

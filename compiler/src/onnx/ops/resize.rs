@@ -3,7 +3,7 @@
 use std::ops::{Add, Mul};
 
 use super::Operator;
-use crate::onnx::node::{Node, Result, positions, size, sizes};
+use crate::onnx::node::{Node, Result, positions, size, sizes, steps};
 use crate::{Array, DType, Tensor, Type};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[("Resize", resize), ("Upsample", resize)];
@@ -59,6 +59,20 @@ struct Filter {
 }
 
 impl Filter {
+    /// What distances are multiplied by.
+    fn shrink(&self, axis: &Axis) -> f64 {
+        let scale = axis.scale.map_or(axis.to as f64 / axis.from as f64, f64::from);
+        if self.antialiases && axis.to > 0 { scale.min(1.0) } else { 1.0 }
+    }
+
+    /// How many positions an element reads on each side.
+    fn reach(&self, axis: &Axis) -> usize {
+        match self.mode {
+            "nearest" => 1,
+            mode => (if mode == "linear" { 1.0 } else { 2.0 } / self.shrink(axis)).ceil() as usize,
+        }
+    }
+
     /// The positions that an element at `source` reads, with their weights. There are equally many for every element.
     fn taps(&self, axis: &Axis, source: f64) -> Vec<(i64, f32)> {
         let clamped = |position: f64| position.clamp(0.0, axis.from.saturating_sub(1) as f64) as i64;
@@ -71,9 +85,7 @@ impl Filter {
             };
             return vec![(clamped(position), 1.0)];
         }
-        let scale = axis.scale.map_or(axis.to as f64 / axis.from as f64, f64::from);
-        let shrink = if self.antialiases { scale.min(1.0) } else { 1.0 };
-        let reach = (if self.mode == "linear" { 1.0 } else { 2.0 } / shrink).ceil() as i64;
+        let (shrink, reach) = (self.shrink(axis), self.reach(axis) as i64);
         let tap = |offset: i64| {
             let position = source.floor() + offset as f64;
             let weight = match ((position - source).abs() * shrink) as f32 {
@@ -121,6 +133,8 @@ fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let is_changed =
         |axis: &&Axis| axis.from != axis.to || axis.scale.is_some_and(|scale| scale != 1.0) || axis.crop != [0.0, 1.0];
     for axis in axes(node, crops)?.iter().filter(is_changed) {
+        // A position and a weight for each tap, first by element and then by tap.
+        node.tracer.reserve_table(&[axis.to, steps(filter.reach(axis).saturating_mul(2))?, 4])?;
         let sources = Vec::from_iter((0..axis.to).map(|at| axis.source(at, transform)));
         let taps = Vec::from_iter(sources.iter().map(|&source| filter.taps(axis, source)));
         let along_axis = |values: Vec<f32>| {

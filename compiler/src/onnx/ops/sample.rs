@@ -98,10 +98,11 @@ fn deform_conv<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let ((x, [batch, channels], image), (weight, [outputs, _], kernel)) = (node.image(0)?, node.image(1)?);
     let ((offsets, _, places), conv, sets) =
         (node.image(2)?, conv_settings(node, weight)?, node.count("offset_group", Some(1))?);
-    let (rank, taps, points) = (image.len(), kernel.iter().product(), places.iter().product());
+    let (rank, taps, points) = (image.len(), kernel.iter().product::<usize>(), places.iter().product::<usize>());
     if places.len() != rank {
         return Err(format!("{} are no offsets for {}", offsets.ty(), x.ty()).into());
     }
+    node.tracer.reserve_table(&[rank, taps + points])?;
     let offsets = offsets.reshape([batch * sets, taps, rank, points]).cast(DType::F32);
     let along = |shape: &[usize], axis: usize, step: usize| {
         let (count, stride) = (shape.iter().product(), strides(shape)[axis]);

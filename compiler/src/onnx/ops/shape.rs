@@ -1,10 +1,10 @@
 //! Operators that rearrange elements.
 
 use super::Operator;
-use crate::Tensor;
 use crate::onnx::node::{Node, Result, position, positions, size, sizes};
 use crate::shape::{broadcast, elements_within, with};
 use crate::trace::Operand;
+use crate::{Array, DType, Tensor, Type};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("CenterCropPad", center_crop_pad),
@@ -62,7 +62,9 @@ fn pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
             "wrap" => at.rem_euclid(last + 1),
             _ => last - (at.rem_euclid((2 * last).max(1)) - last).abs(),
         };
-        x = x.gather(axis as isize, node.tracer.ints((-(before as i64)..(length + after) as i64).map(source)));
+        node.tracer.reserve_table(&[before + length + after])?;
+        let sources = Vec::from_iter((-(before as i64)..(length + after) as i64).map(source));
+        x = x.pick(axis, node.tracer.constant(Array::from_data(Type::new(DType::I32, [sources.len()]), sources)));
     }
     Ok(x)
 }

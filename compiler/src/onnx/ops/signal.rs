@@ -15,9 +15,6 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("STFT", stft),
 ];
 
-/// Enough for the basis of a complex transform of 4,096 points.
-const LARGEST_TABLE: usize = 1 << 26;
-
 fn length(node: &Node<'_>, input: usize) -> Result<Option<usize>> {
     node.known_number(input)?.map(|length| size(length as i64)).transpose()
 }
@@ -27,12 +24,7 @@ fn table<'t>(
     [rows, columns]: [usize; 2],
     element: impl Fn(usize, usize) -> f64,
 ) -> Result<Tensor<'t>> {
-    if rows.saturating_mul(columns) > LARGEST_TABLE {
-        return Err(format!(
-            "it needs a table of {rows}x{columns}, above the limit of {LARGEST_TABLE} elements; use shorter frames"
-        )
-        .into());
-    }
+    node.tracer.reserve_table(&[rows, columns])?;
     let values = Vec::from_iter((0..rows * columns).map(|at| element(at / columns, at % columns) as f32));
     Ok(node.tracer.constant(Array::from_data(Type::new(DType::F32, [rows, columns]), values)))
 }

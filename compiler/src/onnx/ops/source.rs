@@ -46,6 +46,7 @@ fn range<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         _ => limit.to_f64() - start.to_f64(),
     };
     let count = size((distance / step.to_f64()).ceil().max(0.0) as i64)?;
+    node.tracer.reserve_table(&[count])?;
     let dtype = node.input(0)?.dtype();
     let value = |index: usize| match (start, step) {
         (Scalar::Int(start), Scalar::Int(step)) => Scalar::Int(start.wrapping_add(step.wrapping_mul(index as i64))),

@@ -1,0 +1,144 @@
+"""Files as NumPy, PyTorch and editors really save them, and what people give by mistake."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+import torch
+from harness import ROOT, TENURE, TINY, contents, execute, refusal, tenure
+from safetensors.torch import save_file
+
+WEIGHT = np.arange(600, dtype=np.float32).reshape(3, 200) / 8
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 46807446\n"
+PAGE = "\n<!DOCTYPE html>\n<html><head><title>model.onnx at main</title></head></html>" + " " * 3000
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    """`x @ w * scale`, with `w` in a data file, and the result of an earlier run."""
+    monkeypatch.chdir(tmp_path)
+    text = "m (float[n, 3] x, float scale) => (float[n, 200] y) { p = MatMul(x, w)  y = Mul(p, scale) }"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {text}')
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
+    (tmp_path / "models").mkdir()
+    onnx.save(proto, "models/m.onnx", save_as_external_data=True, location="m.onnx.data")
+    np.save("x.npy", X)
+    np.save("scale.npy", np.float32(2))
+    np.save("y.npy", np.ones(3))
+    return tmp_path / "models" / "m.onnx"
+
+
+def result(model, *options):
+    tenure("run", model, "x.npy", "scale.npy", "-o", ".", *options)
+    return np.load("y.npy")
+
+
+@pytest.fixture
+def refused(tmp_path):
+    def refused(*arguments):
+        before = contents(tmp_path)
+        message = refusal(*arguments, "-o", ".")
+        assert contents(tmp_path) == before
+        return message
+
+    return refused
+
+
+@pytest.mark.parametrize("dtype", [">f4", "<f8", ">f8", "<f2"])
+@pytest.mark.parametrize("order", "CF")
+def test_any_float_array(model, dtype, order):
+    np.save("x.npy", X.astype(dtype, order=order))
+    np.save("scale.npy", np.array(2, dtype))
+    assert (result(model) == X @ WEIGHT * 2).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("prefix", ["", "module."])
+def test_any_float_weights(model, dtype, prefix):
+    weight = (1 - torch.from_numpy(WEIGHT)).to(dtype)
+    save_file({f"{prefix}w": weight}, "w.safetensors")
+    assert (result(model, "--weights", "w.safetensors") == X @ weight.float().numpy() * 2).all()
+
+
+def test_a_model_behind_links_as_in_the_hub_cache(model, tmp_path):
+    snapshot = tmp_path / "snapshots" / "commit" / "onnx"
+    snapshot.mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "link.onnx").symlink_to(model)
+    assert (result("link.onnx") == X @ WEIGHT * 2).all()
+    for number, file in enumerate(list(model.parent.iterdir())):
+        file.rename(tmp_path / "blobs" / str(number))
+        (snapshot / file.name).symlink_to(f"../../../blobs/{number}")
+    assert (result(snapshot / "m.onnx") == X @ WEIGHT * 2).all()
+
+
+def test_a_model_in_the_working_folder(model, tmp_path):
+    for file in list(model.parent.iterdir()):
+        file.rename(tmp_path / file.name)
+    assert (result("m.onnx") == X @ WEIGHT * 2).all()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_and_a_list_from_windows(encoding, tmp_path):
+    config = {"input_size": [3, 8, 8], "interpolation": "bicubic", "crop_pct": 0.5, "mean": [0.5] * 3, "std": [2] * 3}
+    (tmp_path / "config.json").write_text(json.dumps(config, indent=1), encoding, newline="\r\n")
+    (tmp_path / "list.txt").write_text("coffee.jpg\n", encoding, newline="\r\n")
+    job = "embed", TINY / "model.onnx", ROOT / "photos", "--preprocess", "config.json", "--files", "list.txt"
+    ran = execute(TENURE, *job, "-o", "store", "--json")
+    assert "--resize 16 --crop 8x8 --interpolation bicubic --mean 0.5,0.5,0.5 --std 2,2,2" in ran.stderr
+    assert [json.loads(ran.stdout)[key] for key in ("embedded", "failed")] == [1, []]
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (
+            lambda path: path.write_text(POINTER),
+            "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
+        ),
+        (lambda path: path.write_text(PAGE), "a web page, not the file itself"),
+        (lambda path: path.write_text(""), "it is empty"),
+        (lambda path: torch.save({"w": torch.ones(3)}, path), "but a PyTorch file; "),
+        (lambda path: torch.save({}, path, _use_new_zipfile_serialization=False), "but a PyTorch file; "),
+        (lambda path: path.write_bytes(pickle.dumps([1])), "but a Python pickle; "),
+    ],
+)
+def test_another_kind_of_file_is_named_wherever_it_is_given(model, write, expected, refused, tmp_path):
+    for name, arguments, advice in [
+        ("model.pt", ("run", "model.pt"), "torch.onnx.export"),
+        ("m.tenure", ("run", "m.tenure"), "tenure compile"),
+        ("w.safetensors", ("run", model, "--weights", "w.safetensors"), "save_file(model.state_dict()"),
+        ("z.npy", ("run", model, "z.npy"), "numpy.save"),
+    ]:
+        write(tmp_path / name)
+        message = refused(*arguments)
+        assert f"`{name}`" in message and expected in message and (advice in message) == expected.endswith("; ")
+
+
+def test_weights_and_a_model_in_each_others_place(model, refused):
+    save_file({"w": torch.from_numpy(WEIGHT)}, "w.safetensors")
+    assert "no ONNX model but a safetensors file" in refused("run", "w.safetensors")
+    assert "no safetensors file" in refused("run", model, "--weights", model)
+    assert "no place for `w`" in refused("run", "resnet18", "--weights", "w.safetensors")
+    save_file({"w": torch.ones(3, 10)}, "w.safetensors")
+    message = refused("run", model, "x.npy", "scale.npy", "--weights", "w.safetensors")
+    assert "`w` is f32[3x10] in the weights, but the model needs f32[3x200]" in message
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda data: data.unlink(), "its data file `m.onnx.data` is missing; keep it beside the model"),
+        (lambda data: data.write_bytes(data.read_bytes()[:-1]), "m.onnx.data`: it is cut short"),
+        (lambda data: data.write_text(POINTER), "m.onnx.data`: it is a Git LFS pointer"),
+        (lambda data: data.write_text(PAGE), "m.onnx.data`: it is a web page"),
+        (lambda data: data.symlink_to(data.rename("elsewhere").resolve()), "leads out of the model's folder"),
+    ],
+)
+def test_a_data_file_that_is_not_there_whole(model, damage, expected, refused):
+    damage(model.with_name("m.onnx.data"))
+    assert expected in refused("run", model, "x.npy", "scale.npy")
