@@ -52,8 +52,8 @@ impl Stored {
 
     pub fn parse(mut bytes: Vec<u8>) -> Result<Self, String> {
         let mut rest = &bytes[..];
-        let header =
-            NpyHeader::from_reader(&mut rest).map_err(|_| explain(&bytes, ".npy file", "write one with numpy.save"))?;
+        let header = has_shallow_header(&bytes).then(|| NpyHeader::from_reader(&mut rest).ok()).flatten();
+        let header = header.ok_or_else(|| explain(&bytes, ".npy file", "write a plain array with numpy.save"))?;
         let start = bytes.len() - rest.len();
         let unsupported =
             || format!("it holds {}; save a plain array of floats, integers or bools", header.dtype().descr());
@@ -66,6 +66,16 @@ impl Stored {
         let ty = Type::new(dtype, Vec::from_iter(header.shape().iter().map(|&size| size as usize)));
         Ok(Self { ty, is_column_major: header.order() == Order::Fortran, bytes })
     }
+}
+
+/// The header's parser takes time that grows exponentially with its brackets, and trusts its stated length.
+fn has_shallow_header(bytes: &[u8]) -> bool {
+    let header = match bytes.get(6..).unwrap_or_default() {
+        [1, _, a, b, rest @ ..] => rest.get(..u16::from_le_bytes([*a, *b]).into()),
+        [_, _, a, b, 0, 0, rest @ ..] => rest.get(..u16::from_le_bytes([*a, *b]).into()),
+        _ => None,
+    };
+    header.is_some_and(|text| text.iter().filter(|byte| b"([{".contains(byte)).count() <= 6)
 }
 
 /// NumPy has no `bf16`, so such an array is written as `f32`.
@@ -115,6 +125,8 @@ mod tests {
         assert!(parse(file("<f4", "False", "(3,)", &[0; 8])).unwrap_err().contains("needs 12 bytes, but there are 8"));
         assert!(parse(b"PK\x03\x04".to_vec()).unwrap_err().contains("numpy.save"));
         assert!(parse(file("|O", "False", "(1,)", &[0; 8])).unwrap_err().contains("plain array"));
+        assert!(parse(file("<f4", "False", &"[".repeat(99), &[])).unwrap_err().contains("numpy.save"));
+        assert!(parse(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec()).unwrap_err().contains("cut short"));
         assert!(parse(file("<f4", "False", "(99999999999, 99999999999)", &[])).is_err());
     }
 }

@@ -72,6 +72,13 @@ MODELS = {
         lambda: model(OUTER, ", int64 n = {1000000}" + ints("s", -1, 1) + ints("t", -1, 1, 1)),
         "cannot be cut into few enough pieces",
     ),
+    "overlapping windows": (
+        lambda: model(
+            "e = Expand(x, s) r = Reshape(e, t) y = Col2Im(r, image, block)",
+            ints("s", 5000, 1250, 4) + ints("t", 1, 5000, 5000) + ints("image", 9999) + ints("block", 5000),
+        ),
+        "overlapping windows are above the limit of 4096",
+    ),
     "a range": (lambda: model("y = Range(zero, n, one)", ", int64 n = {2000000000}"), "limit of 134217728 elements"),
     "a reflection": (lambda: model('y = Pad<mode="reflect">(x, s)', ints("s", *[0] * 5, 10**9)), "limit of 134217728"),
     "a resize": (lambda: model("y = Resize(x, , , s)", ints("s", 1, 1, 10**9)), "limit of 134217728"),
@@ -98,3 +105,8 @@ def test_a_file_above_two_gibibytes_is_not_read(tmp_path):
     with open(tmp_path / "m.onnx", "wb") as file:
         file.truncate(2**33)
     assert "limit of 2 GiB" in refusal("plan", tmp_path / "m.onnx", preexec_fn=capped)
+
+
+def test_a_result_that_the_host_cannot_hold(tmp_path):
+    onnx.save(model("e = Expand(x, s) y = Exp(e)", ints("s", 2**14, 2**14, 4)), tmp_path / "m.onnx")
+    assert "the host has no room for 4.0 GiB" in refusal("bench", tmp_path / "m.onnx", preexec_fn=capped)

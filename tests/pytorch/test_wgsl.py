@@ -4,7 +4,24 @@ import onnx
 import onnx.parser
 from harness import ROOT, TINY, tenure
 
-UNARY = "Sqrt Exp Log Sin Cos Atan Tanh Sigmoid Erf Round Floor Abs Softplus Softmax LogSoftmax Hardmax".split()
+UNARY = [
+    "Sqrt",
+    "Exp",
+    "Log",
+    "Sin",
+    "Cos",
+    "Atan",
+    "Tanh",
+    "Sigmoid",
+    "Erf",
+    "Round",
+    "Floor",
+    "Abs",
+    "Softplus",
+    "Softmax",
+    "LogSoftmax",
+    "Hardmax",
+]
 SCALARS = f"""<ir_version: 10, opset_import: ["": 20]> m (float[3, 700] x, int8[3, 700] i, int64[3, 700] j) => (float y) {{
     {" ".join(f"{name} = {name}(x)" for name in UNARY)}
     p = Pow(x, x)  r = Mod<fmod=1>(x, x)  h = Cast<to=10>(x)  b = Cast<to=16>(x)  u = RandomUniformLike(x)

@@ -108,11 +108,22 @@ fn infinities_and_nan_come_out_as_in_pytorch() {
             x.softplus(),
             x.sin(),
             x.cos(),
+            x.sqrt(),
+            x.atan(),
+            x.is_finite(),
             fifth,
             x.max_over(&[0], false),
         ]
     });
     assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
+}
+
+#[test]
+fn the_arctangent_keeps_the_digits_of_f32() {
+    let values = Vec::from_iter((-2000..2000).map(|step| (step as f32 / 400.0).sinh()));
+    let mut executor = load(&trace(|t| t.input("x", [4000]).atan()), &Options::default(), device().target());
+    let expected = Vec::from_iter(values.iter().map(|value| value.atan()));
+    assert_close(&run(&mut executor, &[floats(&[4000], &values)])[0], &floats(&[4000], &expected), 2e-7);
 }
 
 #[test]

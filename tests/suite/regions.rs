@@ -72,3 +72,17 @@ fn repeats_nest() {
         })[0]
     }));
 }
+
+#[test]
+fn repeats_nest_only_to_their_limit() {
+    fn nested(x: tenure::Tensor<'_>, depth: usize) -> tenure::Tensor<'_> {
+        x.tracer().repeat(2, |body| {
+            let carried = body.carry(x);
+            body.update(carried, if depth > 1 { nested(carried, depth - 1) } else { carried + 1.0 });
+        })[0]
+    }
+    assert_agrees(&trace(|t| nested(t.input("x", [4]), 8)));
+    let tracer = tenure::Tracer::new();
+    tracer.output("y", nested(tracer.input("x", [4]), 9));
+    assert!(tracer.finish().unwrap_err().to_string().contains("above the limit of 8"));
+}

@@ -71,9 +71,10 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
             let has_choice = *x.shape.get(axis)? > 0 || positions.elements() == 0;
             has_choice.then(|| like(x, [&x.shape[..axis], &positions.shape, &x.shape[axis + 1..]].concat()))
         }
-        (Op::Reduce { axes, .. }, [x])
+        (Op::Reduce { kind, axes }, [x])
             if axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&a| a < x.shape.len()) =>
         {
+            mapped(kind.func(), &[x.dtype; 2])?;
             Some(like(x, axes.iter().fold(x.shape.clone(), |shape, &axis| with(&shape, axis, 1))))
         }
         (Op::MatMul, [a, b]) if a.dtype == b.dtype && a.dtype.is_float() => match (&a.shape[..], &b.shape[..]) {

@@ -103,3 +103,17 @@ fn a_cut_file_or_a_foreign_opset_is_refused() {
     assert!((1..bytes.len()).all(|length| refusal(bytes[..length].to_vec()).contains("cut short")));
     assert!(refusal(encoded(graph(Vec::new()), 28)).contains("opset 28"));
 }
+
+#[test]
+fn a_constant_position_outside_a_scatter_is_an_error() {
+    let at = proto::Tensor { name: "at".into(), dims: vec![1, 1], element: 7, int64s: vec![9], ..Default::default() };
+    let message =
+        error(proto::Graph { initializers: vec![at], ..graph(vec![node("ScatterND", &["x", "at", "x"], "y")]) });
+    assert_eq!(message, "`y` (ScatterND): an index is outside an axis of size 1");
+}
+
+#[test]
+fn flags_have_no_sum() {
+    let message = error(graph(vec![node("IsNaN", &["x"], "flags"), node("ReduceSum", &["flags"], "y")]));
+    assert!(message.starts_with("`y` (ReduceSum): ") && message.ends_with("cannot take bool[1x2]"), "{message}");
+}

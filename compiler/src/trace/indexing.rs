@@ -101,7 +101,9 @@ impl Tensor<'_> {
         let last = match positions.value().filter(|_| tracer.reserve_table(&[rows, places]).is_ok()) {
             Some(known) => {
                 let mut last = vec![-1; rows * places];
-                for (at, &place) in known.as_ints().unwrap_or_default().iter().enumerate().filter(|it| *it.1 >= 0) {
+                // A position out of range has failed its check already.
+                let known = known.as_ints().unwrap_or_default().iter().enumerate();
+                for (at, &place) in known.filter(|it| (0..places as i64).contains(it.1)) {
                     last[at / count * places + place as usize] = (at % count) as i64;
                 }
                 tracer.constant(Array::from_data(Type::new(DType::I32, [rows, places, 1]), last))
