@@ -16,7 +16,7 @@ pub use tenure_compiler::{
     compile_all, interp, ir, largest_batch, onnx, plan, trace, training,
 };
 #[doc(hidden)]
-pub use tenure_compiler::{limits, shape};
+pub use tenure_compiler::{foreign, limits, shape};
 pub use tenure_data as data;
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
 pub use tenure_runtime::{Adapter, Device, Error, Executor, Outputs, wgpu};

@@ -1,7 +1,16 @@
 //! Names what a file is, where it is not what was asked for.
 
+use std::io::{self, Read};
+
 /// How many of a file's first bytes tell its kind.
-pub const TELLING_BYTES: usize = 512;
+const TELLING_BYTES: usize = 512;
+pub const PHOTO: &str = "a photo";
+pub const SAFETENSORS: &str = "a safetensors file";
+
+pub fn start_of(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.take(TELLING_BYTES as u64).read_to_end(&mut start).map(|_| start)
+}
 
 /// Why a file with this start is no `wanted`, and the way out. `advice` says how to get one.
 pub fn explain(start: &[u8], wanted: &str, advice: &str) -> String {
@@ -28,7 +37,7 @@ pub fn stand_in(start: &[u8]) -> Option<&'static str> {
     }
 }
 
-fn format(start: &[u8]) -> Option<&'static str> {
+pub fn format(start: &[u8]) -> Option<&'static str> {
     let holds =
         |text: &str| start[..start.len().min(TELLING_BYTES)].windows(text.len()).any(|it| it == text.as_bytes());
     Some(match start {
@@ -41,10 +50,11 @@ fn format(start: &[u8]) -> Option<&'static str> {
         [0x89, b'H', b'D', b'F', ..] => "an HDF5 file",
         [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite model",
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file",
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => SAFETENSORS,
+        [0x08, 3..=20, 0x12 | 0x3a, ..] => "an ONNX model",
         [0x80, 2, 0x8a, 0x0a, ..] => "a PyTorch file",
         [0x80, 2..=5, ..] => "a Python pickle",
-        [0xff, 0xd8, 0xff, ..] | [0x89, b'P', b'N', b'G', ..] => "a photo",
+        [0xff, 0xd8, 0xff, ..] | [0x89, b'P', b'N', b'G', ..] => PHOTO,
         _ => return None,
     })
 }

@@ -24,11 +24,21 @@ pub(crate) fn read_with<T>(path: &Path, parse: impl FnOnce(Vec<u8>) -> Result<T,
     parsed.map_err(|cause| FileError::new("read", path, cause))
 }
 
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_file() {
+        return Err(io::Error::other(format!(
+            "`{}` is a file, and a folder is needed; give another",
+            folder.display()
+        )));
+    }
+    std::fs::create_dir_all(folder)
+}
+
 /// Writes a file, and makes its folder. The file is either complete or as it was before.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), FileError> {
     let attempt = || {
         let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder)?;
+        make_folder(folder)?;
         // Created as any other file is, since a temporary one would be private to its owner.
         let file =
             tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |path| std::fs::File::create_new(path))?;
@@ -43,7 +53,7 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
 /// Makes the folder, and removes from it what [`write_atomically`] was writing when its process was killed.
 pub fn prepare_folder(folder: &Path) -> Result<(), FileError> {
     let attempt = || {
-        std::fs::create_dir_all(folder)?;
+        make_folder(folder)?;
         for entry in folder.read_dir()? {
             let entry = entry?;
             if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {

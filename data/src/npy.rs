@@ -5,7 +5,7 @@ use std::path::Path;
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use tenure_compiler::foreign::explain;
 use tenure_compiler::interp::permute;
-use tenure_compiler::{Array, DType, Type};
+use tenure_compiler::{Array, ArrayError, DType, Type};
 
 use crate::file::read_with;
 use crate::{FileError, write_atomically};
@@ -46,7 +46,12 @@ impl Stored {
             self.ty.shape.reverse();
         }
         let reversed = Vec::from_iter((0..self.ty.shape.len()).rev());
-        let array = Array::from_le_bytes(self.ty, &self.bytes).map_err(|error| error.to_string())?;
+        let array = Array::from_le_bytes(self.ty, &self.bytes).map_err(|error| match error {
+            ArrayError::Length { expected, found, .. } if found < expected => {
+                format!("it is cut short ({error}); copy it again")
+            }
+            _ => error.to_string(),
+        })?;
         Ok(if self.is_column_major { permute(&array, &reversed) } else { array })
     }
 

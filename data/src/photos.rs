@@ -49,7 +49,11 @@ pub fn in_folder(folder: &Path) -> Result<Vec<Found>, FileError> {
 pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
     let roots = folder.canonicalize().and_then(|real| Ok([std::path::absolute(folder)?, real]));
     let roots = roots.map_err(|error| FileError::new("list", folder, error))?;
-    let text = read_with(list, |bytes| Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))?;
+    let text = read_with(list, |bytes| {
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        let refusal = || tenure_compiler::foreign::explain(&bytes, "list of names", "give text with one on each line");
+        if text.contains('\0') { Err(refusal()) } else { Ok(text) }
+    })?;
     let inside = |spelling: &str| {
         let absolute = std::path::absolute(spelling).ok()?;
         let real = absolute.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(absolute.file_name()?)));

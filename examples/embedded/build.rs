@@ -1,6 +1,6 @@
 use tenure_compiler::{Artifact, Options, OwnWeights, Shapes, Target, compile, onnx};
 
-const MODEL: &str = "../../tests/data/tiny/model.onnx";
+const MODEL: &str = "model.onnx";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={MODEL}");

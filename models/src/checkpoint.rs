@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use tenure_compiler::foreign::{TELLING_BYTES, explain};
+use tenure_compiler::foreign::{explain, start_of};
 use tenure_compiler::ir::Parameter;
 use tenure_compiler::{Array, DType, Type, WeightError, Weights};
 
@@ -163,8 +163,7 @@ fn unreadable(path: &Path, cause: io::Error) -> WeightError {
 /// Where the elements start, and what they are.
 fn header(mut file: &File) -> io::Result<(u64, Metadata)> {
     let size = file.metadata()?.len();
-    let mut start = Vec::new();
-    file.take(TELLING_BYTES as u64).read_to_end(&mut start)?;
+    let start = start_of(file)?;
     let advice = "write one with safetensors.torch.save_file(model.state_dict(), path)";
     let foreign = || io::Error::other(explain(&start, "safetensors file", advice));
     let length = start.first_chunk().map(|&length| u64::from_le_bytes(length));

@@ -8,6 +8,7 @@ use crate::cli::backward::BackwardArgs;
 use crate::cli::budget::Goal;
 use crate::cli::device::Session;
 use crate::cli::model::{Model, Network};
+use crate::cli::report::Usage;
 use crate::cli::terminal;
 
 pub enum Compiled<'a> {
@@ -34,7 +35,8 @@ impl<'a> Compiled<'a> {
             "cannot fit in {budget}; the artifact takes {planned}\n  compile it with this --budget"
         );
         let changes_kernels = goal.tune_on.is_some() || goal.options.precision != Precision::F32;
-        ensure!(!changes_kernels, "an artifact's kernels are fixed; give --tune and --precision to `tenure compile`");
+        let fixed = "an artifact's kernels are fixed; give --tune and --precision to `tenure compile`";
+        ensure!(!changes_kernels, Usage(fixed.into()));
         Ok(Self::Earlier(artifact))
     }
 

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::data::npy;
+use crate::foreign::{self, PHOTO};
 use crate::{Array, InputError};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::cli::report::Usage;
 
@@ -26,6 +27,14 @@ impl Inputs {
                 bail!(InputError::Unknown { kind: "input", name: name.into(), known: known.to_vec() });
             }
             let is_array = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+            ensure!(
+                !path.is_dir(),
+                "`{0}` is a folder; give its files as {0}/*, or use `tenure embed`",
+                path.display()
+            );
+            if let Some(format) = format_of(path).filter(|&format| !is_array && format != PHOTO) {
+                bail!("`{}` is {format}; give photos, or each array in a file that ends in .npy", path.display());
+            }
             if let Some((_, photos)) =
                 inputs.photos.as_mut().filter(|it| !is_array && name.is_none_or(|name| name == it.0))
             {
@@ -47,6 +56,11 @@ impl Inputs {
     pub fn has(&self, name: &str) -> bool {
         self.arrays.iter().any(|given| given.0 == name) || self.photos.as_ref().is_some_and(|given| given.0 == name)
     }
+}
+
+/// Whoever reads the file reports why it cannot be read.
+pub fn format_of(path: &Path) -> Option<&'static str> {
+    foreign::format(&std::fs::File::open(path).and_then(foreign::start_of).ok()?)
 }
 
 /// A file's own name may hold an equals sign.

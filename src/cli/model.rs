@@ -4,11 +4,13 @@ use std::path::Path;
 
 use crate::data::hub::HubError;
 use crate::data::{Interpolation, Preprocess};
+use crate::foreign::{PHOTO, SAFETENSORS};
 use crate::{Artifact, ArtifactError, BUILTINS, Builtin, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde::de::DeserializeOwned;
 
+use crate::cli::inputs::format_of;
 use crate::cli::report::Usage;
 use crate::cli::weights::{ChosenWeights, WeightArgs, WeightUse, fetch};
 
@@ -55,8 +57,24 @@ impl ModelArgs {
         Ok(Model { name: self.model.clone(), network, weights, outputs: self.outputs.clone() })
     }
 
+    /// Refuses to write a result over the model or its weights.
+    pub fn check_apart_from(&self, result: &Path) -> Result<()> {
+        let Ok(real) = result.canonicalize() else { return Ok(()) };
+        let mut sources = self.weights.weights.iter().chain([&self.model]).flat_map(std::fs::canonicalize);
+        let refusal = Usage(format!("`{}` is read here, and would be replaced; give another name", result.display()));
+        ensure!(sources.all(|source| source != real), refusal);
+        Ok(())
+    }
+
     fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {
         ensure!(path.is_file(), "`{}` is neither a file nor one of {}", self.model, builtin_names());
+        match format_of(path) {
+            Some(PHOTO) => bail!("`{}` is {PHOTO}, and the model comes first; try resnet18", self.model),
+            Some(SAFETENSORS) => {
+                bail!("`{}` is {SAFETENSORS}; name the network first, and give this as --weights", self.model)
+            }
+            _ => {}
+        }
         match Artifact::open(path) {
             Err(ArtifactError::Foreign(_) | ArtifactError::Io(_))
                 if path.extension().is_none_or(|it| it != "tenure") =>
@@ -110,7 +128,7 @@ impl Model {
             }
             Network::Onnx(model) => Ok(model.import(shapes, &self.output_names())?),
             Network::Artifact(_) => {
-                bail!(Usage("an artifact is compiled already, so it takes no backward option and no --batch max; give the model that it was made from".into()))
+                bail!(Usage("an artifact is compiled already, so it cannot be compiled again, trained, or given --backward or --batch max; give the model that it was made from".into()))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Where a model's weights come from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::data::hub::{Hub, HubError};
 use crate::ir::Parameter;
@@ -15,7 +15,7 @@ use crate::cli::terminal;
 pub struct WeightArgs {
     /// FILE.safetensors, or for a built-in also hf:OWNER/REPO or random
     #[arg(long, value_name = "SOURCE")]
-    weights: Option<String>,
+    pub weights: Option<String>,
     /// The width of a built-in's last layer [default: that of the weights]
     #[arg(long, value_name = "N", value_parser = crate::cli::shapes::size)]
     classes: Option<usize>,
@@ -73,7 +73,8 @@ impl WeightArgs {
         // A model that was exported inside its wrapper has the prefix too.
         let unwrapped =
             |file: Checkpoint| if file.check_all_among(model.weights()).is_ok() { file } else { file.renamed(&[]) };
-        let checkpoint = self.weights.as_ref().map(Checkpoint::open).transpose()?.map(unwrapped);
+        let checkpoint =
+            self.weights.as_deref().map(existing).transpose()?.map(Checkpoint::open).transpose()?.map(unwrapped);
         checkpoint.iter().try_for_each(|file| file.check_all_among(model.weights()))?;
         Ok(ChosenWeights { checkpoint, ..ChosenWeights::default() })
     }
@@ -93,7 +94,7 @@ impl WeightArgs {
                 eprintln!("weights: hf:{repository}");
                 Some(fetch(repository, "model.safetensors")?)
             }
-            (None, file) => file.filter(|&file| file != "random").map(PathBuf::from),
+            (None, file) => file.filter(|&file| file != "random").map(existing).transpose()?,
         };
         if wants_pretrained && path.is_none() {
             eprintln!("warning: {} has no pretrained weights, so these are random; give --weights", builtin.name);
@@ -122,6 +123,11 @@ impl WeightArgs {
             new_head: replaced.and(builtin.head_prefix()),
         })
     }
+}
+
+fn existing(file: &str) -> Result<PathBuf> {
+    ensure!(Path::new(file).is_file(), "`{file}` is no file; give --weights FILE.safetensors, or hf:OWNER/REPO");
+    Ok(file.into())
 }
 
 pub fn fetch(repository: &str, file: &str) -> Result<PathBuf, HubError> {

@@ -15,6 +15,9 @@ def cargo(*arguments):
 
 def packages(folder, target):
     """Unpacks what would be published, and lets its crates stand in for the registry's."""
+    # Cargo takes a packaged version never to change, and would use an earlier run's build.
+    for stale in target.glob("debug/.fingerprint/tenure-*"):
+        shutil.rmtree(stale)
     cargo("package", "--workspace", "--allow-dirty", "--manifest-path", ROOT / "Cargo.toml")
     for crate in (target / "package").glob("*.crate"):
         with tarfile.open(crate) as archive:

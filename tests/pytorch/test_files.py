@@ -121,8 +121,8 @@ def test_another_kind_of_file_is_named_wherever_it_is_given(model, write, expect
 
 def test_weights_and_a_model_in_each_others_place(model, refused):
     save_file({"w": torch.from_numpy(WEIGHT)}, "w.safetensors")
-    assert "no ONNX model but a safetensors file" in refused("run", "w.safetensors")
-    assert "no safetensors file" in refused("run", model, "--weights", model)
+    assert "name the network first, and give this as --weights" in refused("run", "w.safetensors")
+    assert "no safetensors file but an ONNX model" in refused("run", model, "--weights", model)
     assert "no place for `w`" in refused("run", "resnet18", "--weights", "w.safetensors")
     save_file({"w": torch.ones(3, 10)}, "w.safetensors")
     message = refused("run", model, "x.npy", "scale.npy", "--weights", "w.safetensors")
@@ -142,3 +142,25 @@ def test_weights_and_a_model_in_each_others_place(model, refused):
 def test_a_data_file_that_is_not_there_whole(model, damage, expected, refused):
     damage(model.with_name("m.onnx.data"))
     assert expected in refused("run", model, "x.npy", "scale.npy")
+
+
+def test_a_slip_in_the_arguments_is_named(model, refused, tmp_path):
+    photo, _ = ROOT / "photos" / "cat.jpg", np.savez("both.npz", x=X)
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-1])
+    assert "the model comes first" in refused("run", photo, "resnet18")
+    assert "is a folder; give its files as models/*" in refused("run", model, "models")
+    assert "`both.npz` is an .npz file; give photos, or each array" in refused("run", model, "both.npz")
+    assert "`cut.npy`: it is cut short" in refused("run", model, "cut.npy")
+    assert "or hf:OWNER/REPO" in refused("run", "resnet18", photo, "--weights", "timm/resnet18.a1_in1k")
+    assert "`y.npy` is a file, and a folder is needed" in refusal("run", model, "x.npy", "scale.npy", "-o", "y.npy")
+    job = "embed", "inception-regressor", photo.parent, "--files", photo, "-o", "store"
+    assert "no list of names but a photo" in refusal(*job)
+
+
+@pytest.mark.parametrize("command", ["compile -o", "plan --html"])
+def test_a_result_never_replaces_its_source(command, model, tmp_path):
+    save_file({"w": torch.from_numpy(WEIGHT)}, "w.safetensors")
+    before = contents(tmp_path)
+    for source in ("models/../models/m.onnx", "./w.safetensors"):
+        ran = execute(TENURE, *command.split(), source, model, "--weights", "w.safetensors")
+        assert ran.returncode == 2 and "would be replaced" in ran.stderr and contents(tmp_path) == before

@@ -1,13 +1,13 @@
 //! Weights in files beside the model. No other file is ever read, whatever the model names.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use memmap2::{Mmap, MmapOptions};
 
 use super::proto;
-use crate::foreign::{TELLING_BYTES, stand_in};
+use crate::foreign::{stand_in, start_of};
 
 /// The folder in which the model was named and, where that name is a link, the one in which it lies. The Hugging
 /// Face cache links a model and its data from the first into the second.
@@ -45,8 +45,8 @@ impl Folders {
 }
 
 fn mapped(path: &Path, offset: u64, length: u64) -> io::Result<Mmap> {
-    let (file, mut start) = (File::open(path)?, Vec::new());
-    (&file).take(TELLING_BYTES as u64).read_to_end(&mut start)?;
+    let file = File::open(path)?;
+    let start = start_of(&file)?;
     let is_short = file.metadata()?.len() < offset.saturating_add(length);
     if let Some(cause) = stand_in(&start).or(is_short.then_some("it is cut short; copy or download it again")) {
         return Err(io::Error::other(cause));

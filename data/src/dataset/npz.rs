@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tenure_compiler::foreign::{TELLING_BYTES, explain};
+use tenure_compiler::foreign::{explain, start_of};
 use tenure_compiler::{Array, DType};
 use zip::ZipArchive;
 
@@ -14,8 +14,8 @@ use crate::npy::Stored;
 
 pub(super) fn read(path: &Path) -> Result<Dataset, FileError> {
     let read = || {
-        let (file, mut start) = (File::open(path).map_err(|error| error.to_string())?, Vec::new());
-        (&file).take(TELLING_BYTES as u64).read_to_end(&mut start).map_err(|error| error.to_string())?;
+        let file = File::open(path).map_err(|error| error.to_string())?;
+        let start = start_of(&file).map_err(|error| error.to_string())?;
         let advice = "write one with numpy.savez(path, x=x, y=y), or give an unpacked folder";
         let mut archive = ZipArchive::new(file).map_err(|_| explain(&start, ".npz file", advice))?;
         let has = |name: &str| archive.index_for_name(&format!("{name}.npy")).is_some();

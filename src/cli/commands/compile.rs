@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Report> {
+    args.model.check_apart_from(&args.out)?;
     let model = args.model.open(WeightUse::PretrainedByDefault)?;
     let preprocess =
         if args.images.is_any_given() { Some(args.images.preprocess(&model)?) } else { model.preprocess()? };

@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Report> {
+    args.html.iter().try_for_each(|page| args.model.check_apart_from(page))?;
     let model = args.model.open(if args.device.tune { WeightUse::RandomByDefault } else { WeightUse::Unused })?;
     let ((mut goal, target_name), specs) = (args.device.planning_goal()?, model.inputs());
     let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &shapes.variants(&specs)?);

@@ -56,6 +56,9 @@ pub fn execute(args: Args) -> Result<Report> {
     if let Some(spec) = specs.iter().find(|spec| !inputs.has(&spec.name)) {
         bail!(InputError::Missing { name: spec.name.clone(), expected: spec.describe() });
     }
+    if inputs.photos.is_none() && args.images.is_any_given() {
+        eprintln!("warning: the options for photos do not change an .npy file, which is used as it is");
+    }
     let Results { outputs, planned, updated } = match &inputs.photos {
         // A gradient is of the whole batch.
         Some((name, files)) if args.backward.request()?.is_some() => {
