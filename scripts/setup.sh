@@ -20,6 +20,11 @@ install_packages() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
+# Software OpenGL does not count: the fast kernels for the CPU need Vulkan's subgroups.
+has_adapter() {
+    "$1" devices 2>/dev/null | grep '^[0-9]' | grep -v 'on Gl, a software driver' >/dev/null
+}
+
 # prepare FOLDER ARGUMENT...: builds with these arguments into target/FOLDER, and makes sure that there is an adapter.
 prepare() {
     command -v cc >/dev/null || install_packages "There is no C compiler" build-essential
@@ -29,7 +34,7 @@ prepare() {
         curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
     fi
     cargo build --locked --manifest-path "$root/Cargo.toml" "${@:2}"
-    if [ "$(uname)" = Linux ] && ! "$CARGO_TARGET_DIR/$1/tenure" devices >/dev/null 2>&1; then
+    if [ "$(uname)" = Linux ] && ! has_adapter "$CARGO_TARGET_DIR/$1/tenure"; then
         install_packages "No GPU adapter was found, so Mesa's software driver will run on the CPU" \
             mesa-vulkan-drivers libvulkan1
     fi

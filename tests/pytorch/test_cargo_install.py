@@ -15,9 +15,6 @@ def cargo(*arguments):
 
 def packages(folder, target):
     """Unpacks what would be published, and lets its crates stand in for the registry's."""
-    # Cargo takes a packaged version never to change, and would use an earlier run's build.
-    for stale in target.glob("debug/.fingerprint/tenure-*"):
-        shutil.rmtree(stale)
     cargo("package", "--workspace", "--allow-dirty", "--manifest-path", ROOT / "Cargo.toml")
     for crate in (target / "package").glob("*.crate"):
         with tarfile.open(crate) as archive:
@@ -32,10 +29,15 @@ def git_url(folder, _):
     return ["--locked", "--git", (folder / "clone").as_uri(), "tenure"]
 
 
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    """A new one, since cargo takes a packaged version never to change, and would use an earlier run's."""
+    return tmp_path_factory.mktemp("target")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [packages, git_url])
-def test_it_installs_and_classifies_a_photo(source, tmp_path, monkeypatch):
-    target = ROOT / "target" / "install"
+def test_it_installs_and_classifies_a_photo(source, target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CARGO_TARGET_DIR", str(target))
     # This tests what the packages hold, and optimising them would take most of the time.
