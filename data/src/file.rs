@@ -24,14 +24,19 @@ pub(crate) fn read_with<T>(path: &Path, parse: impl FnOnce(Vec<u8>) -> Result<T,
     parsed.map_err(|cause| FileError::new("read", path, cause))
 }
 
-fn make_folder(folder: &Path) -> io::Result<()> {
+/// The system's own words for this slip are "File exists" and "Not a directory".
+pub(crate) fn refuse_file(folder: &Path) -> io::Result<()> {
     if folder.is_file() {
         return Err(io::Error::other(format!(
             "`{}` is a file, and a folder is needed; give another",
             folder.display()
         )));
     }
-    std::fs::create_dir_all(folder)
+    Ok(())
+}
+
+pub(crate) fn make_folder(folder: &Path) -> io::Result<()> {
+    refuse_file(folder).and_then(|()| std::fs::create_dir_all(folder))
 }
 
 /// Writes a file, and makes its folder. The file is either complete or as it was before.

@@ -1,6 +1,7 @@
 //! Files from the Hugging Face Hub, kept in the cache that its Python client uses.
 
 use std::io::{self, Read};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,21 +31,25 @@ pub struct Hub {
     pub cache: PathBuf,
     pub token: Option<String>,
     pub is_offline: bool,
+    /// How long the server may send nothing.
+    pub patience: Duration,
 }
 
 impl Hub {
-    /// By `HF_ENDPOINT`, `HF_HUB_CACHE`, `HF_HOME`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
+    /// By `HF_ENDPOINT`, `HF_HUB_CACHE`, `HF_HOME`, `HF_TOKEN`, `HF_HUB_OFFLINE` and `HF_HUB_DOWNLOAD_TIMEOUT`.
     pub fn from_env() -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let folder = |name: &str| variable(name).map(PathBuf::from);
         let caches = folder("XDG_CACHE_HOME").unwrap_or(std::env::home_dir().unwrap_or_default().join(".cache"));
         let home = folder("HF_HOME").unwrap_or(caches.join("huggingface"));
         let is_true = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<NonZeroU32>().ok());
         Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
             cache: folder("HF_HUB_CACHE").unwrap_or(home.join("hub")),
             token: variable("HF_TOKEN"),
             is_offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
+            patience: Duration::from_secs(seconds.map_or(60, NonZeroU32::get).into()),
         }
     }
 
@@ -86,14 +91,14 @@ impl Hub {
 
     fn latest_commit(&self, url: &str) -> Result<String, HubError> {
         // The Hub names the commit in its own answer, not in that of the storage that it redirects to.
-        let response = self.send(agent().head(url).config().max_redirects(0).build(), url)?;
+        let response = self.send(self.agent().head(url).config().max_redirects(0).build(), url)?;
         let commit = response.headers().get("x-repo-commit").and_then(|value| value.to_str().ok());
         let cause = "the answer names no commit, so a proxy gave it or the repository was renamed".into();
         commit.filter(|text| is_commit(text)).map(String::from).ok_or(HubError::Network { url: url.into(), cause })
     }
 
     fn download(&self, url: &str, path: PathBuf, mut progress: impl FnMut(u64, u64)) -> Result<(), HubError> {
-        let body = self.send(agent().get(url), url)?.into_body();
+        let body = self.send(self.agent().get(url), url)?.into_body();
         let (total, mut reader) = (body.content_length().unwrap_or(0), body.into_reader());
         let (mut done, mut block, mut broken) = (0, vec![0; 1 << 16], None);
         let written = write_atomically(&path, |file| {
@@ -113,6 +118,12 @@ impl Hub {
         }
     }
 
+    fn agent(&self) -> ureq::Agent {
+        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        let config = ureq::Agent::config_builder().tls_config(tls.build());
+        config.timeout_connect(Some(Duration::from_secs(30))).timeout_per_read(Some(self.patience)).build().into()
+    }
+
     fn send(
         &self,
         request: ureq::RequestBuilder<ureq::typestate::WithoutBody>,
@@ -129,10 +140,4 @@ impl Hub {
 
 fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-fn agent() -> ureq::Agent {
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    let config = ureq::Agent::config_builder().tls_config(tls.build()).timeout_connect(Some(Duration::from_secs(30)));
-    config.timeout_recv_response(Some(Duration::from_secs(300))).build().into()
 }

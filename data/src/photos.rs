@@ -9,7 +9,7 @@ use std::sync::mpsc::sync_channel;
 use tenure_compiler::Array;
 use walkdir::WalkDir;
 
-use crate::file::read_with;
+use crate::file::{read_with, refuse_file};
 use crate::image::{OTHER_FORMAT, format_of};
 use crate::{FileError, Preprocess};
 
@@ -31,7 +31,7 @@ pub type Found = Result<String, Unusable>;
 /// The photos in `folder` and below it, in order. Links are followed; hidden files and those that are no images are
 /// left out.
 pub fn in_folder(folder: &Path) -> Result<Vec<Found>, FileError> {
-    folder.read_dir().map_err(|error| FileError::new("list", folder, error))?;
+    refuse_file(folder).and_then(|()| folder.read_dir()).map_err(|error| FileError::new("list", folder, error))?;
     let walk = WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
     let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
     let found = walk.filter_entry(|entry| !is_hidden(entry.file_name())).filter_map(|entry| match entry {

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tenure::data::write_atomically;
 use tenure::{Adapter, Array, Artifact, Bytes, CompileError, Device, Executor, Options, Precision, Program, Target};
@@ -30,7 +29,7 @@ struct Choices {
 impl Choices {
     fn options(&self) -> PyResult<Options> {
         let refusal =
-            |name: &str, given: &str, known: &str| PyValueError::new_err(format!("{name} is {given:?}; give {known}"));
+            |name: &str, given: &str, known: &str| InputError::new_err(format!("{name} is {given:?}; give {known}"));
         let precision = match &*self.precision {
             "f32" => Precision::F32,
             "f16" => Precision::F16,

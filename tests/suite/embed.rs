@@ -194,6 +194,13 @@ fn mistakes_are_named_before_any_work() {
     let scene = Scene::new(1);
     assert_fails(&mut scene.embed("--crop 9"), 1, "a crop must fit");
     assert_fails(&mut scene.embed("--output pool"), 2, "choose one with --output");
+    let (photo, list) = (scene.photos.join("0.bmp"), scene.root.path().join("list"));
+    fs::write(&list, "elsewhere/0.bmp").unwrap();
+    assert_fails(scene.embed("--files").arg(&list), 1, "elsewhere/0.bmp: there is no such file");
+    for [photos, store] in [[&photo, &scene.store], [&scene.photos, &list]] {
+        let mut embed = command(&format!("embed {MODEL} {PHOTOS}"));
+        assert_fails(embed.arg(photos).arg("-o").arg(store), 1, "is a file, and a folder is needed");
+    }
     assert!(!scene.store.exists());
     let scene = Scene { store: scene.photos.clone(), ..scene };
     assert_fails(&mut scene.embed(""), 1, "needs a folder of its own");

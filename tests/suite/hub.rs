@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
+use std::time::Duration;
 
 use tenure::data::hub::{Hub, HubError};
 
@@ -10,11 +11,12 @@ use crate::cli::{assert_fails, command, json_of};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
-/// Redirects to its storage as the Hub does. `cut` ends before the length that it states.
+/// Redirects to its storage as the Hub does. `cut` ends before the length that it states, and `stalled` falls silent.
 fn hub(cache: &Path) -> Hub {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
+        let mut silent = Vec::new();
         for mut stream in listener.incoming().flatten() {
             let head =
                 Vec::from_iter(BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
@@ -25,13 +27,16 @@ fn hub(cache: &Path) -> Hub {
                     ("302 Found", format!("x-repo-commit: {COMMIT}\r\nlocation: /{file}\r\ncontent-length: 0\r\n\r\n"))
                 }
                 ("/whole", _) => ("200 OK", "content-length: 7\r\n\r\nweights".into()),
-                ("/cut" | "/model.safetensors", _) => ("200 OK", "content-length: 70\r\n\r\nweights".into()),
+                ("/cut" | "/stalled" | "/model.safetensors", _) => {
+                    ("200 OK", "content-length: 70\r\n\r\nweights".into())
+                }
                 _ => ("404 Not Found", "content-length: 0\r\n\r\n".into()),
             };
             write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\n{rest}").unwrap();
+            silent.extend((path == "/stalled").then_some(stream));
         }
     });
-    Hub { endpoint, cache: cache.into(), token: None, is_offline: false }
+    Hub { endpoint, cache: cache.into(), token: None, is_offline: false, patience: Duration::from_secs(60) }
 }
 
 #[test]
@@ -51,6 +56,9 @@ fn a_broken_download_leaves_no_file() {
     let cache = tempfile::tempdir().unwrap();
     let hub = hub(cache.path());
     assert!(matches!(hub.fetch("owner/repo", "cut", |_, _| {}), Err(HubError::Network { .. })));
+    let impatient = Hub { patience: Duration::from_millis(300), ..self::hub(cache.path()) };
+    let stalled = impatient.fetch("owner/repo", "stalled", |_, _| {}).unwrap_err().to_string();
+    assert!(stalled.contains("timeout") && stalled.contains("check the connection"), "{stalled}");
     assert_eq!(cache.path().join("models--owner--repo/snapshots").join(COMMIT).read_dir().unwrap().count(), 0);
     assert!(matches!(hub.fetch("owner/absent", "whole", |_, _| {}), Err(HubError::Refused { status: 404, .. })));
     assert!(matches!(hub.fetch("../repo", "whole", |_, _| {}), Err(HubError::Name(_))));

@@ -11,6 +11,7 @@ use tenure_compiler::Array;
 
 use super::Recipe;
 use super::part::{self, Part};
+use crate::file::make_folder;
 use crate::{FileError, prepare_folder, write_atomically};
 
 pub struct StoreWriter {
@@ -26,7 +27,7 @@ impl StoreWriter {
     /// Makes the store, or checks that it has this recipe.
     pub fn open(folder: impl AsRef<Path>, recipe: Recipe) -> Result<Self, FileError> {
         let (folder, (seen, names, other_source)) = (folder.as_ref(), Default::default());
-        std::fs::create_dir_all(folder).map_err(|error| FileError::new("make", folder, error))?;
+        make_folder(folder).map_err(|error| FileError::new("make", folder, error))?;
         // Before the lock, so that nothing is left in a folder that is no store.
         part::in_folder(folder)?;
         let mut writer = Self { folder: folder.into(), recipe, seen, names, other_source };

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use crate::data::photos::{self, Found};
 use crate::data::store::{Recipe, StoreWriter};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::cli::budget::{Batch, batch};
@@ -115,7 +115,11 @@ fn photos_of(args: &Args) -> Result<Vec<Found>> {
         None => photos::in_folder(&args.folder)?,
     };
     let source = args.files.as_ref().unwrap_or(&args.folder).display();
-    ensure!(!found.is_empty(), "`{source}` has no photo (JPEG, PNG, WebP or BMP)");
+    if !found.iter().any(Result::is_ok) {
+        let first = found.iter().find_map(|photo| photo.as_ref().err());
+        let hint = first.map(|it| format!("\n  {}: {}", it.name.escape_debug(), it.cause)).unwrap_or_default();
+        bail!("`{source}` has no photo (JPEG, PNG, WebP or BMP){hint}");
+    }
     found.retain(|photo| {
         args.shard.is_none_or(|shard| shard.has(photo.as_ref().unwrap_or_else(|unusable| &unusable.name)))
     });
