@@ -41,17 +41,30 @@ fn exponential(x: f32) -> f32 {
 {% endif %}
 {% if "sine" in helpers %}
 
+// The part of a turn that an angle of 2^-9 or more leaves over, in units of 2^-32.
+fn phase(size: u32) -> u32 {
+    // The binary digits of 1 / (2 pi). Those that give whole turns are shifted out.
+    var table = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
+    let start = max(size >> 23u, 118u) - 118u;
+    let words = vec3(table[start / 32u], table[start / 32u + 1u], table[start / 32u + 2u]);
+    let window = (words.xy << vec2(start % 32u)) | ((words.yz >> vec2(1u)) >> vec2(31u - start % 32u));
+    let digits = (size & 0x7fffffu) | 0x800000u;
+    return digits * window.x + u32(f32(digits) * f32(window.y) / 4294967296.0);
+}
+
 // The sine of x plus some quarter turns. WGSL's own need only be within 2^-11, and only from -pi to pi.
-fn sine(x: f32, quarter_turns: i32) -> f32 {
-    let turns = round(x * 0.6366197724);
-    // Pi / 2 in parts short enough for their products to be exact.
-    let r = x - turns * 1.5703125 - turns * 4.837512969970703e-4 - turns * 7.549789954891882e-8;
+fn sine(x: f32, quarter_turns: u32) -> f32 {
+    let size = bitcast<u32>(x) & 0x7fffffffu;
+    let turn = select(phase(size), 0u - phase(size), x < 0.0);
+    let is_small = abs(x) < 0.78;
+    let quarters = select((turn + 0x20000000u) >> 30u, 0u, is_small);
+    let r = select(f32(bitcast<i32>(turn - (quarters << 30u))) * 1.4629180793e-9, x, is_small);
     let s = r * r;
     let odd = r * (1.0 - s / 6.0 * (1.0 - s / 20.0 * (1.0 - s / 42.0 * (1.0 - s / 72.0))));
     let even = 1.0 - s / 2.0 * (1.0 - s / 12.0 * (1.0 - s / 30.0 * (1.0 - s / 56.0)));
-    let quadrant = i32(turns) + quarter_turns;
-    let near = select(odd, even, (quadrant & 1) != 0) * select(1.0, -1.0, (quadrant & 2) != 0);
-    return select(near, select(sin(x), cos(x), quarter_turns != 0), abs(x) > 1.0e5);
+    let quadrant = quarters + quarter_turns;
+    let result = select(odd, even, (quadrant & 1u) != 0u) * select(1.0, -1.0, (quadrant & 2u) != 0u);
+    return bitcast<f32>(select(bitcast<u32>(result), 0x7fc00000u, size >= 0x7f800000u));
 }
 {% endif %}
 {% if "arctangent" in helpers %}
@@ -120,11 +133,27 @@ fn power(base: f32, exponent: f32) -> f32 {
 {% endif %}
 {% if "remainder" in helpers %}
 
-// The quotient may round up to the next whole number, which would give the remainder the wrong sign.
+// For a < m < 2^24 and b < 2m. The quotient in floats is off by less than 64, so the rest is exact in 32 bits.
+fn product_modulo(a: u32, b: u32, m: u32) -> u32 {
+    return (a * b - (u32(f32(a) * f32(b) / f32(m)) - 64u) * m) % m;
+}
+
+// Exact, on the significands, and without a loop, since some drivers ration iterations.
 fn remainder(a: f32, b: f32) -> f32 {
-    let rest = abs(a) - floor(abs(a) / abs(b)) * abs(b);
-    let corrected = select(select(rest, rest + abs(b), rest < 0.0), rest - abs(b), rest >= abs(b));
-    return select(sign(a) * corrected, a, abs(a) < abs(b));
+    let sizes = bitcast<vec2<u32>>(vec2(a, b)) & vec2(0x7fffffffu);
+    let exponents = max(sizes >> vec2(23u), vec2(1u));
+    let digits = sizes - ((exponents - 1u) << vec2(23u));
+    let modulus = max(digits.y, 1u);
+    let distance = (exponents.x - exponents.y) & 0xffu;
+    // Two to that distance, by squaring.
+    var shift = (1u << (distance >> 3u)) % modulus;
+    shift = product_modulo(shift, shift << ((distance >> 2u) & 1u), modulus);
+    shift = product_modulo(shift, shift << ((distance >> 1u) & 1u), modulus);
+    shift = product_modulo(shift, shift << (distance & 1u), modulus);
+    let rest = f32(product_modulo(digits.x % modulus, shift, modulus)) / 8388608.0 * bitcast<f32>(exponents.y << 23u);
+    let size = select(bitcast<u32>(rest), sizes.x, sizes.x < sizes.y);
+    let has_none = sizes.x >= 0x7f800000u || sizes.y > 0x7f800000u || sizes.y == 0u;
+    return bitcast<f32>(select(size | (bitcast<u32>(a) & 0x80000000u), 0x7fc00000u, has_none));
 }
 {% endif %}
 {% if "round_to_f16" in helpers %}

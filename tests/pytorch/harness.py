@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from export_models import export
 from filelock import FileLock
+from torch import nn
 from workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -62,3 +63,7 @@ def refusal(*arguments, **options):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def of(function):
+    return type("Function", (nn.Module,), {"forward": lambda _, x: function(x)})()

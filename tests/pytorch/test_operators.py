@@ -1,13 +1,12 @@
 """What the conformance cases leave out: against ONNX Runtime, and gradients against PyTorch."""
 
 import numpy as np
-import onnx
-import onnx.parser
 import onnxruntime
 import pytest
 import torch
 import torchvision
-from harness import TENURE, execute, relative_error, tenure
+from harness import TENURE, execute, relative_error
+from onnx_text import arguments, results, saved
 from safetensors.numpy import load_file
 from torch import nn
 from torch.nn import functional as F
@@ -48,22 +47,6 @@ MODELS = {
         y = MaxRoiPool<pooled_shape=[2, 3]>(x, r)  z = RoiAlign<output_height=2, output_width=3>(x, b, i) }""",
     "determinants": "g (float[3,5,5] x) => (float[3] y) { y = Det(x) }",
 }
-
-
-def saved(text, folder, opset=21):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "own" : 1]> {text}')
-    onnx.save(model, folder / "model.onnx")
-    return model
-
-
-def arguments(folder, inputs):
-    for name, array in inputs.items():
-        np.save(folder / f"{name}.npy", array)
-    return ("run", folder / "model.onnx", *(f"{name}={folder / name}.npy" for name in inputs), "-o", folder / "out")
-
-
-def results(folder, inputs, *options):
-    return [np.load(folder / "out" / f"{name}.npy") for name in tenure(*arguments(folder, inputs), *options)["outputs"]]
 
 
 @pytest.mark.parametrize("name", MODELS)

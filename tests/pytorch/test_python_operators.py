@@ -3,7 +3,7 @@
 import pytest
 import tenure
 import torch
-from harness import relative_error
+from harness import of, relative_error
 from torch import nn
 from torch.nn import functional as F
 
@@ -110,6 +110,15 @@ def test_values_and_gradients(family):
         assert relative_error(got, wanted.detach()) < 1e-5, position
     weighted_sum(expected).backward()
     assert relative_error(module.weight.detach() - trainer.state_dict()["weight"], module.weight.grad) < 1e-4
+
+
+def test_division_and_small_results_keep_their_digits():
+    def function(x):
+        return [x % 0.1, -x % 0.1, x.fmod(0.1), x // 0.1, x // -0.1, x // 0, F.softplus(-x), F.logsigmoid(x)]
+
+    x = torch.arange(1, 300) * 0.1
+    for got, wanted in zip(tenure.compile(of(function), x)(x), function(x), strict=True):
+        torch.testing.assert_close(got, wanted, rtol=1e-5, atol=0)
 
 
 def test_random_layers_have_their_distributions_and_differ_from_step_to_step():

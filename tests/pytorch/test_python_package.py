@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 import tenure
 import torch
-from harness import ROOT, execute, relative_error
+from harness import ROOT, execute, of, relative_error
 from torch import nn
 
 Pair = namedtuple("Pair", "best scores")
@@ -31,10 +31,6 @@ class Nested(nn.Module):
     def forward(self, x, shift=None, *, scale=1.0):
         y = self.body(x) * scale + shift
         return {"pair": Pair(y.argmax(1), y), "rest": [y > 0, None]}
-
-
-def of(function):
-    return type("Function", (nn.Module,), {"forward": lambda _, x: function(x)})()
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +111,8 @@ def test_errors_have_types(tmp_path):
         tenure.compile(nn.ReLU(), torch.zeros(3), device="absent")
     with pytest.raises(tenure.FileError, match="missing.tenure"):
         tenure.load(tmp_path / "missing.tenure")
+    with pytest.raises(tenure.InputError, match='budget is "lots"; give "512MiB"'):
+        tenure.compile(nn.ReLU(), torch.zeros(3), budget="lots")
     with pytest.raises(tenure.BudgetError) as refusal:
         tenure.compile(nn.Linear(64, 64), torch.zeros(3, 64), budget=100)
     least = pickle.loads(pickle.dumps(refusal.value)).min_budget_bytes

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
 use tenure::trace::Pool;
-use tenure::{Array, Bytes, DType, DeviceClass, Options, Target, Tensor, Tracer, Type};
+use tenure::{Array, Bytes, DeviceClass, Options, Target};
 
 use crate::common::*;
 
@@ -85,62 +85,4 @@ fn a_weight_matrix_above_the_binding_limit_is_split() {
         let target = target.with(|it| it.max_binding = Bytes::kib(80));
         assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
     }
-}
-
-fn all_of<const N: usize>(ty: &Type, body: impl for<'t> Fn(Tensor<'t>) -> [Tensor<'t>; N]) -> tenure::Graph {
-    let tracer = Tracer::new();
-    let results = body(tracer.typed_input("x", ty.clone()));
-    results.into_iter().enumerate().for_each(|(number, result)| tracer.output(&number.to_string(), result));
-    tracer.finish().unwrap()
-}
-
-#[test]
-fn infinities_and_nan_come_out_as_in_pytorch() {
-    let x = floats(&[8], &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -100.0, 100.0, -2.0, 0.01]);
-    let graph = all_of(x.ty(), |x| {
-        let fifth = x.clamp(-2.0, 2.0).pow(5.0);
-        [
-            x.relu(),
-            x.tanh(),
-            x.sigmoid(),
-            x.erf(),
-            x.log(),
-            x.softplus(),
-            x.sin(),
-            x.cos(),
-            x.sqrt(),
-            x.atan(),
-            x.is_finite(),
-            fifth,
-            x.max_over(&[0], false),
-        ]
-    });
-    assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
-}
-
-#[test]
-fn the_arctangent_keeps_the_digits_of_f32() {
-    let values = Vec::from_iter((-2000..2000).map(|step| (step as f32 / 400.0).sinh()));
-    let mut executor = load(&trace(|t| t.input("x", [4000]).atan()), &Options::default(), device().target());
-    let expected = Vec::from_iter(values.iter().map(|value| value.atan()));
-    assert_close(&run(&mut executor, &[floats(&[4000], &values)])[0], &floats(&[4000], &expected), 2e-7);
-}
-
-#[test]
-fn narrow_types_wrap_and_round_as_on_the_host() {
-    let x = Array::from_ints([6], vec![-128, -7, 0, 7, 100, 127]).unwrap().cast(DType::I8);
-    let graph = all_of(x.ty(), |x| {
-        let third = x.cast(DType::F32) / 3.0;
-        [
-            x + x,
-            x * x,
-            x / 2.0,
-            x % 4.0,
-            x.cast(DType::U8),
-            x.less(0.0),
-            third.cast(DType::F16),
-            third.cast(DType::BF16),
-        ]
-    });
-    assert_agrees_on(&graph, &Options::default(), device().target(), &[vec![x]]);
 }

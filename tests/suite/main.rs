@@ -20,6 +20,7 @@ mod precision;
 mod random_graphs;
 mod regions;
 mod rows;
+mod scalars;
 mod snapshots;
 mod train_command;
 mod training;

@@ -50,7 +50,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Log => helper("logarithm"),
         Func::Sin | Func::Cos => {
             helpers.insert("sine");
-            format!("sine({}, {})", operands[0], i32::from(func == Func::Cos))
+            format!("sine({}, {}u)", operands[0], u32::from(func == Func::Cos))
         }
         Func::Atan => helper("arctangent"),
         Func::Tanh => helper("hyperbolic_tangent"),

@@ -2,7 +2,7 @@
 
 use super::rewrite;
 use crate::ir::{Func, Graph, Op, Reduction};
-use crate::{DType, TraceError};
+use crate::{DType, Scalar, Tensor, TraceError};
 
 /// A little below 2^31, since the size is judged in `f32`.
 const LIMIT: f32 = 2.147e9;
@@ -16,6 +16,9 @@ pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
         let floats = || Vec::from_iter(operands.iter().map(|operand| operand.cast(DType::F32)));
         let is_unsigned = node.ty.dtype != DType::I64;
         let fits = match node.op {
+            Op::Map(func @ (Func::Max | Func::Min)) => {
+                return Some(reachable(func, first).map(func, &[reachable(func, operands[1])]));
+            }
             Op::Map(Func::Sub) if is_unsigned => operands[1].less_equal(first),
             Op::Map(Func::Cast(_)) if is_unsigned && first.dtype().is_float() => {
                 first.greater(-1.0).minimum(first.less(LIMIT))
@@ -33,4 +36,11 @@ pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
         first.tracer().require(fits, &format!("a value of {} does not fit the device's 32 bits", node.ty.dtype));
         None
     })
+}
+
+/// Exporters write "no bound" as a number at the end of its type. The device's last number does the same.
+fn reachable(func: Func, bound: Tensor<'_>) -> Tensor<'_> {
+    let Some(Scalar::Int(number)) = bound.only_number() else { return bound };
+    let nearest = if func == Func::Max { number.max(i32::MIN.into()) } else { number.min(i32::MAX.into()) };
+    bound.tracer().scalar(bound.dtype(), Scalar::Int(nearest)).broadcast_to(bound.shape())
 }

@@ -133,7 +133,28 @@ impl<'t> Tensor<'t> {
     pub fn softplus(self) -> Self {
         // Only a negative number is exponentiated, so nothing overflows.
         let is_negative = self.less(0.0);
-        (!is_negative).select(self, 0.0) + (is_negative.select(self, -self).exp() + 1.0).log()
+        let small = is_negative.select(self, -self).exp();
+        let series = [1.0, -1.0 / 2.0, 1.0 / 3.0, -1.0 / 4.0, 1.0 / 5.0, -1.0 / 6.0];
+        (!is_negative).select(self, 0.0) + small.near_zero(|x| x, &series, (small + 1.0).log())
+    }
+
+    /// `elsewhere`, but below 0.1, where a number beside 1 loses its digits, `self` times a polynomial in `variable`.
+    pub(crate) fn near_zero(self, variable: fn(Self) -> Self, coefficients: &[f32], elsewhere: Self) -> Self {
+        let is_near = self.abs().less(0.1);
+        // The branch that is not taken must stay finite, or its gradient would be NaN.
+        let x = is_near.select(self, 0.0);
+        let terms = coefficients.iter().rev().map(|coefficient| coefficient.beside(x));
+        is_near.select(terms.reduce(|sum, term| sum * variable(x) + term).map_or(x, |sum| sum * x), elsewhere)
+    }
+
+    /// The number that fills a constant.
+    pub(crate) fn only_number(self) -> Option<Scalar> {
+        let source = match &self.tracer.graph()[self.id].op {
+            Op::Constant(array) => return array.uniform(),
+            Op::Broadcast(_) | Op::Reshape(_) => self.operands()[0],
+            _ => return None,
+        };
+        source.only_number()
     }
 
     pub(crate) fn map(self, func: Func, others: &[Self]) -> Self {
@@ -145,6 +166,12 @@ impl<'t> Tensor<'t> {
             && !divisor.dtype().is_float()
         {
             self.tracer.require(!divisor.equal(0.0), "an integer is divided by zero");
+        }
+        // Mesa takes a division by a literal zero for undefined.
+        if let (Func::Div, [divisor]) = (func, others)
+            && let Some(Scalar::Float(zero @ 0.0)) = divisor.only_number()
+        {
+            return self * zero.recip().beside(*divisor).broadcast_to(shape);
         }
         let operands: Vec<_> = [&[self], others].concat().iter().map(|x| x.broadcast_to(&*shape)).collect();
         self.tracer.push(Op::Map(func), &operands)

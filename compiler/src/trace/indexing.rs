@@ -127,6 +127,11 @@ impl Tensor<'_> {
         indices.less(0.0).select(indices + self.tracer.int(size), indices)
     }
 
+    /// These numbers as `i32`, to compare with positions. A constant beyond that type stops at its ends.
+    pub(crate) fn saturated_positions(self) -> Self {
+        self.cast(DType::I64).clamp(i32::MIN as f32, self.tracer.int(i32::MAX).cast(DType::I64)).cast(DType::I32)
+    }
+
     /// [`gather`](Self::gather) at positions that are sure to be in range.
     pub(crate) fn pick(self, axis: usize, positions: Self) -> Self {
         self.tracer.push(Op::Gather { axis }, &[self, positions])

@@ -97,15 +97,18 @@ def trunc(call: Call, x: Value) -> Value:
 
 @TABLE.defines("remainder.Tensor remainder.Scalar")
 def remainder(call: Call, a: Value, b: Value | float) -> Value:
-    a, b = call.typed(a), call.typed(b)
-    return a - (a / b).op("Floor") * b if is_float(call.dtype) else a.op("Mod", b)
+    return call.typed(a).op("Mod", call.typed(b))
 
 
 @TABLE.defines("div.Tensor_mode div.Scalar_mode")
 def divide(call: Call, a: Value, b: Value | float, rounding: str | None) -> Value:
     if rounding != "floor":
         return trunc(call, call.typed(a) / b) if rounding else call.typed(a) / b
-    return (call.typed(a) / b).op("Floor") if is_float(call.dtype) else (call.typed(a) - remainder(call, a, b)) / b
+    # The plain quotient may round up to a whole number that it does not reach, as 1 / 0.1 does.
+    whole = (call.typed(a) - remainder(call, a, b)) / b
+    if not is_float(call.dtype):
+        return whole
+    return whole.op("IsNaN").where((call.typed(a) / b).op("Floor"), whole.op("Round"))
 
 
 @TABLE.defines("clamp clamp.Tensor hardtanh")

@@ -64,26 +64,29 @@ fn masked<'t>(node: &Node<'t>, mut scores: Tensor<'t>) -> Result<Tensor<'t>> {
     let (tracer, queries, keys) = (node.tracer, scores.dim(2), scores.dim(3));
     let mut allowed = Vec::new();
     if let Some(mask) = node.optional(3) {
-        let missing = [(0, keys.saturating_sub(mask.dim(-1)))];
+        // From opset 24 on, even a last axis of 1 is padded.
+        let broadcasts = mask.shape().last().is_none_or(|&last| last == 1 && node.opset < 24);
+        let missing = Vec::from_iter((!broadcasts).then(|| (0, keys.saturating_sub(mask.dim(-1)))));
         match mask.dtype() {
             DType::Bool => allowed.push(mask.pad(&missing, 0.0)),
             _ => scores = scores + mask.cast(scores.dtype()).pad(&missing, f32::NEG_INFINITY),
         }
     }
-    let lengths = node.optional(6).map(|lengths| lengths.cast(DType::I32).reshape([lengths.ty().elements(), 1, 1, 1]));
+    let lengths =
+        node.optional(6).map(|lengths| lengths.saturated_positions().reshape([lengths.ty().elements(), 1, 1, 1]));
     allowed.extend(lengths.map(|lengths| scores.coordinates(3).less(lengths)));
     let offset = match (node.optional(4), lengths) {
         (None, Some(lengths)) => lengths - tracer.int(queries),
         (past, _) => tracer.int(past.map_or(0, |past| past.dim(2))),
     };
     // Detached, so that kernels compute it and no table of all pairs is stored.
-    let (own, other) = (scores.coordinates(2) + offset.detach(), scores.coordinates(3));
+    let ahead = scores.coordinates(3) - (scores.coordinates(2) + offset.detach());
     let right = [node.flag("is_causal", false)?.then_some(0), node.optional_int("right_window_size")?];
     allowed.extend(
-        right.into_iter().flatten().filter(|&reach| reach >= 0).map(|reach| other.less_equal(own + tracer.int(reach))),
+        right.into_iter().flatten().filter(|&reach| reach >= 0).map(|reach| ahead.less_equal(tracer.int(reach))),
     );
     let left = node.optional_int("left_window_size")?.filter(|&reach| reach >= 0);
-    allowed.extend(left.map(|reach| other.greater_equal(own - tracer.int(reach))));
+    allowed.extend(left.map(|reach| ahead.greater_equal(tracer.int(-reach))));
     Ok(allowed.into_iter().fold(scores, |scores, is_allowed| is_allowed.select(scores, f32::NEG_INFINITY)))
 }
 

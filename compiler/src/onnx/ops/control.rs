@@ -72,7 +72,23 @@ fn repeat<'t>(node: &Node<'t>, scope: &mut Scope<'t>) -> Result<Vec<Value<'t>>> 
             None => results,
         };
     }
-    Ok(carried.into_iter().chain(scanned.iter().map(|items| Value::Tensor(tracer.stack(items, 0)))).collect())
+    let stacked = if scanned.first().is_some_and(Vec::is_empty) {
+        let arguments = [tracer.scalar(DType::I64, Scalar::Int(0)), goes_on].map(Value::Tensor);
+        let items = never_run(node, scope, [&arguments[..], &carried].concat())?.split_off(1 + carried.len());
+        items.iter().map(|item| Ok(none_like(item.tensor()?, 0))).collect::<Result<_>>()?
+    } else {
+        Vec::from_iter(scanned.iter().map(|items| tracer.stack(items, 0)))
+    };
+    Ok(carried.into_iter().chain(stacked.into_iter().map(Value::Tensor)).collect())
+}
+
+/// The results of a body that has no step, which give the types of what it would have stacked.
+fn never_run<'t>(node: &Node<'t>, scope: &mut Scope<'t>, arguments: Vec<Value<'t>>) -> Result<Vec<Value<'t>>> {
+    only_if(node.tracer.scalar(DType::Bool, Scalar::Int(0)), || scope.call(node.graph("body")?, arguments))
+}
+
+fn none_like(item: Tensor<'_>, axis: isize) -> Tensor<'_> {
+    item.unsqueeze(axis).narrow(axis, 0, 0)
 }
 
 fn scan<'t>(node: &Node<'t>, scope: &mut Scope<'t>) -> Result<Vec<Value<'t>>> {
@@ -101,6 +117,16 @@ fn scan_once<'t>(node: &Node<'t>, scope: &mut Scope<'t>, mut states: Vec<Tensor<
     };
     let input_axis = |at: usize| position(setting("scan_input_axes", at)?, inputs[at].rank()).map(|axis| axis as isize);
     let (length, mut outputs) = (steps(inputs[0].dim(input_axis(0)?))?, vec![Vec::new(); count]);
+    if length == 0 {
+        let item = |at: usize| input_axis(at).map(|axis| inputs[at].max_over(&[axis], false));
+        let arguments = states.iter().copied().map(Ok).chain((0..scanned).map(item)).map(|it| it.map(Value::Tensor));
+        let items = never_run(node, scope, arguments.collect::<Result<_>>()?)?.split_off(first);
+        for (at, item) in items.iter().enumerate() {
+            states.push(none_like(item.tensor()?, setting("scan_output_axes", at)? as isize));
+        }
+        node.ignore(&["directions", "scan_input_directions", "scan_output_directions"]);
+        return Ok(states);
+    }
     for step in 0..length {
         for (at, input) in inputs.iter().enumerate() {
             let is_reversed = setting(if node.opset < 9 { "directions" } else { "scan_input_directions" }, at)? != 0;

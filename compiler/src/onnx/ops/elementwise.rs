@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Asin", |node| Ok(asin(node.input(0)?))),
     ("Asinh", |node| Ok(asinh(node.input(0)?))),
     ("Atan", |node| Ok(node.input(0)?.atan())),
-    ("Atanh", |node| node.input(0).map(|x| ((1.0 + x) / (1.0 - x)).log() * 0.5)),
+    ("Atanh", |node| Ok(atanh(node.input(0)?))),
     ("Cast", |node| cast(node, dtype(node.int("to", 0)?)?)),
     ("CastLike", |node| cast(node, node.input(1)?.dtype())),
     ("Ceil", |node| Ok(node.input(0)?.ceil())),
@@ -64,7 +64,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
         node.input(0).map(|x| x.is_nan().select(x, x.greater(0.0).cast(x.dtype()) - x.less(0.0).cast(x.dtype())))
     }),
     ("Sin", |node| Ok(node.input(0)?.sin())),
-    ("Sinh", |node| node.input(0).map(|x| (x - LN_2).exp() - (-x - LN_2).exp())),
+    ("Sinh", |node| Ok(sinh(node.input(0)?))),
     ("Softplus", |node| Ok(node.input(0)?.softplus())),
     ("Softsign", |node| Ok(node.input(0)? / (node.input(0)?.abs() + 1.0))),
     ("Sqrt", |node| Ok(node.input(0)?.sqrt())),
@@ -108,8 +108,17 @@ fn asinh(x: Tensor<'_>) -> Tensor<'_> {
     let size = x.less(0.0).select(-x, x);
     // Dividing by the size keeps its square finite.
     let scale = size.maximum(1.0).detach();
-    let result = scale.log() + (size / scale + ((size / scale).pow(2.0) + (1.0 / scale).pow(2.0)).sqrt()).log();
-    x.less(0.0).select(-result, result)
+    let share = size.is_finite().select(size / scale, 1.0);
+    let result = scale.log() + (share + (share.pow(2.0) + (1.0 / scale).pow(2.0)).sqrt()).log();
+    x.near_zero(|x| x * x, &[1.0, -1.0 / 6.0, 3.0 / 40.0], x.less(0.0).select(-result, result))
+}
+
+fn atanh(x: Tensor<'_>) -> Tensor<'_> {
+    x.near_zero(|x| x * x, &[1.0, 1.0 / 3.0, 1.0 / 5.0], ((1.0 + x) / (1.0 - x)).log() * 0.5)
+}
+
+fn sinh(x: Tensor<'_>) -> Tensor<'_> {
+    x.near_zero(|x| x * x, &[1.0, 1.0 / 6.0, 1.0 / 120.0], (x - LN_2).exp() - (-x - LN_2).exp())
 }
 
 fn celu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -152,11 +161,12 @@ fn cast<'t>(node: &Node<'t>, to: DType) -> Result<Tensor<'t>> {
 
 fn clip<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let x = node.input(0)?;
-    let bound = |name, position| -> Result<_> {
-        Ok(node.optional_float(name)?.map(|bound| bound.beside(x)).or(node.optional(position)))
+    let bound = |name, position, default| -> Result<_> {
+        let stated = node.optional_float(name)?.or((node.opset < 11 && x.dtype().is_float()).then_some(default));
+        Ok(node.optional(position).or(stated.map(|bound| bound.beside(x))))
     };
-    let raised = bound("min", 1)?.map_or(x, |low| x.maximum(low));
-    Ok(bound("max", 2)?.map_or(raised, |high| raised.minimum(high)))
+    let raised = bound("min", 1, f32::MIN)?.map_or(x, |low| x.maximum(low));
+    Ok(bound("max", 2, f32::MAX)?.map_or(raised, |high| raised.minimum(high)))
 }
 
 pub(super) fn elu(x: Tensor<'_>, alpha: f32) -> Tensor<'_> {
@@ -195,5 +205,8 @@ fn pow<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let is_whole = real.equal(real.floor()).minimum(real.greater_equal(0.0));
     let exact = super::integer::power(base, is_whole.select(real.minimum(real % 2.0 + 32.0), 0.0).cast(DType::I32));
     let rough = (!is_whole).select(base.cast(DType::F32).pow(real), 0.0);
-    Ok(is_whole.select(exact, rough.cast(base.dtype())))
+    // What should be a whole number may fall just short of it. A square root is checked instead.
+    let (raised, near) = ((rough * 1.000_001).cast(base.dtype()), rough.round().cast(base.dtype()));
+    let root = near - near.greater(base / near.maximum(1.0)).cast(base.dtype());
+    Ok(is_whole.select(exact, real.equal(0.5).select(root, raised)))
 }

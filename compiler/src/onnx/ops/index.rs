@@ -20,7 +20,10 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 ];
 
 fn reduction(node: &Node<'_>) -> Result<Option<Reduction>> {
+    let is_bool = node.input(0)?.dtype() == DType::Bool;
     Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min"])? {
+        "add" if is_bool => Some(Reduction::Max),
+        "mul" if is_bool => Some(Reduction::Min),
         "add" => Some(Reduction::Sum),
         "mul" => Some(Reduction::Product),
         "max" => Some(Reduction::Max),
@@ -64,7 +67,7 @@ fn scatter_nd<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 /// One number for each position of `axis`, shaped to broadcast against `x`.
 fn one_for_each<'t>(values: Tensor<'t>, x: Tensor<'t>, axis: usize) -> Tensor<'t> {
-    values.cast(DType::I32).reshape(with(&vec![1; x.rank()], axis, x.dim(axis as isize)))
+    values.saturated_positions().reshape(with(&vec![1; x.rank()], axis, x.dim(axis as isize)))
 }
 
 fn tensor_scatter<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -94,7 +97,7 @@ fn reverse_sequence<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 fn one_hot<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (indices, depth) =
-        (node.input(0)?.cast(DType::I32), size(node.known_number(1)?.ok_or("the depth is missing")? as i64)?);
+        (node.input(0)?.saturated_positions(), size(node.known_number(1)?.ok_or("the depth is missing")? as i64)?);
     let (axis, values) = (node.axis(-1, indices.rank() + 1)?, node.input(2)?);
     let indices =
         if node.opset < 11 { indices } else { indices.less(0.0).select(indices + node.tracer.int(depth), indices) };
@@ -104,7 +107,7 @@ fn one_hot<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 fn trilu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, diagonal) =
-        (node.input(0)?, node.optional(1).map_or(node.tracer.int(0), |k| k.reshape([]).cast(DType::I32)));
-    let (columns, edge) = (x.coordinates(-1), x.coordinates(-2) + diagonal);
-    Ok(if node.flag("upper", true)? { columns.greater_equal(edge) } else { columns.less_equal(edge) }.select(x, 0.0))
+        (node.input(0)?, node.optional(1).map_or(node.tracer.int(0), |k| k.reshape([]).saturated_positions()));
+    let own = x.coordinates(-1) - x.coordinates(-2);
+    Ok(if node.flag("upper", true)? { own.greater_equal(diagonal) } else { own.less_equal(diagonal) }.select(x, 0.0))
 }

@@ -31,7 +31,7 @@ pub(super) fn power<'t>(base: Tensor<'t>, exponent: Tensor<'t>) -> Tensor<'t> {
 }
 
 fn bit_shift<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, distance) = (node.input(0)?, node.input(1)?.cast(DType::I32));
+    let (x, distance) = (node.input(0)?, node.input(1)?.saturated_positions());
     let (is_left, bits) = (node.choice("direction", &["LEFT", "RIGHT"])? == "LEFT", 8.0 * x.dtype().size() as f32);
     if matches!(x.dtype(), DType::I8 | DType::I16 | DType::I32 | DType::I64) {
         return Err(format!("it shifts unsigned integers, not {}", x.dtype()).into());

@@ -3,7 +3,7 @@
 use super::Operator;
 use crate::ir::{Conv, Reduction};
 use crate::onnx::node::{Node, Result, sizes, steps};
-use crate::trace::Pool;
+use crate::trace::{Operand, Pool};
 use crate::{DType, Scalar, Tensor};
 
 const AUTO_PADS: [&str; 4] = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"];
@@ -27,18 +27,20 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 fn batch_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     node.ignore(&["is_test"]);
     let (x, epsilon, momentum) = (node.input(0)?, node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
+    // A vector is a batch with one channel.
+    let (shape, x) = (x.shape(), if x.rank() == 1 { x.unsqueeze(1) } else { x });
     let stored = [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?];
     let converted @ [weight, bias, ..] = stored.map(|values| values.cast(x.dtype()));
     if !node.flag("spatial", true)? && weight.rank() > 1 {
-        return Ok(x.flatten(1).batch_norm(converted.map(|values| values.flatten(0)), epsilon).reshape(x.shape()));
+        return Ok(x.flatten(1).batch_norm(converted.map(|values| values.flatten(0)), epsilon).reshape(shape));
     }
     if !node.flag("training_mode", false)? {
-        return Ok(x.batch_norm(converted, epsilon));
+        return Ok(x.batch_norm(converted, epsilon).reshape(shape));
     }
     let (y, statistics) = x.batch_norm_training([weight, bias], epsilon);
     let running = |(old, new): (&Tensor<'t>, Tensor<'t>)| *old * momentum + new.cast(old.dtype()) * (1.0 - momentum);
     node.also_give(stored[2..].iter().zip(statistics).map(running));
-    Ok(y)
+    Ok(y.reshape(shape))
 }
 
 pub(super) fn conv_settings(node: &Node<'_>, weight: Tensor<'_>) -> Result<Conv> {
@@ -106,8 +108,8 @@ fn determinant<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     if x.dim(-1) != x.dim(-2) {
         return Err(format!("{} holds no square matrices", x.ty()).into());
     }
-    let (leading, mut product) =
-        (x.shape()[..x.rank().saturating_sub(2)].to_vec(), x.full_like(1.0).max_over(&[-2, -1], true));
+    let leading = x.shape()[..x.rank().saturating_sub(2)].to_vec();
+    let mut product = 1.0.beside(x).broadcast_to([&leading[..], &[1, 1]].concat());
     for rest in (0..steps(x.dim(-1))?).rev() {
         let chosen = x.narrow(-1, 0, 1).abs().arg_max(-2, false);
         let is_chosen = node.tracer.iota(rest + 1).unsqueeze(1).equal(chosen);
@@ -168,7 +170,7 @@ fn max_unpool<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         (leading[0] * leading[1], shape.iter().skip(2).fold(1usize, |count, size| count.saturating_mul(*size)));
     let rows = |x: Tensor<'t>| x.reshape([planes, image.iter().product()]);
     let indices =
-        rows(node.input(1)?).cast(DType::I32) - node.tracer.iota(planes).unsqueeze(1) * node.tracer.int(places);
+        rows(node.input(1)?).saturated_positions() - node.tracer.iota(planes).unsqueeze(1) * node.tracer.int(places);
     node.tracer.require(indices.greater_equal(0.0), "an index lies outside its own channel");
     let zeros = node.tracer.scalar(x.dtype(), Scalar::Int(0)).broadcast_to([planes, places]);
     Ok(zeros.scatter(1, indices, rows(x), None).reshape(shape))

@@ -56,11 +56,13 @@ fn parameters<'t>(node: &Node<'t>) -> Result<[Tensor<'t>; 2]> {
 }
 
 fn quantize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    // One concerns 8-bit floats alone, and the division is in f32 whatever the other says.
-    node.ignore(&["saturate", "precision"]);
+    // It concerns 8-bit floats alone.
+    node.ignore(&["saturate"]);
+    let precision = node.dtype("precision", if node.opset < 23 { DType::F32 } else { node.input(1)?.dtype() })?;
+    let rounded = |x: Tensor<'t>| if precision.is_float() { x.cast(precision) } else { x }.cast(DType::F32);
     let ([scale, zero], dtype) =
         (parameters(node)?, node.dtype("output_dtype", node.optional(2).map_or(DType::U8, Tensor::dtype))?);
-    Ok(saturated((node.input(0)?.cast(DType::F32) / scale).round() + zero, dtype))
+    Ok(saturated(rounded(rounded(node.input(0)?) / rounded(scale)).round() + zero, dtype))
 }
 
 fn dequantize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {

@@ -3,7 +3,7 @@
 use super::Operator;
 use super::elementwise::{elu, hard_sigmoid};
 use crate::onnx::node::{Node, Result, steps};
-use crate::{DType, Scalar, Tensor};
+use crate::{Scalar, Tensor};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("GRU", |node| recur(node, &["Sigmoid", "Tanh"], 1, gru)),
@@ -106,7 +106,7 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: Step)
         for time in (0..length).map(|count| if is_reversed { length - 1 - count } else { count }) {
             let next = step(&cell, inputs.at(0, time), &states)?;
             let is_within =
-                node.optional(4).map(|lengths| lengths.cast(DType::I32).greater(tracer.int(time)).unsqueeze(1));
+                node.optional(4).map(|lengths| lengths.saturated_positions().greater(tracer.int(time)).unsqueeze(1));
             let unless_ended = |new: Tensor<'t>, old| is_within.map_or(new, |is_within| is_within.select(new, old));
             outputs[time] = unless_ended(next[0], zeros);
             states = next.into_iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect();

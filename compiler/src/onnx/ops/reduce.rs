@@ -81,8 +81,9 @@ fn layer_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 fn group_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     node.ignore(&["stash_type"]);
-    let ((x, [batch, channels], image), groups) = (node.image(0)?, node.count("num_groups", None)?);
-    let grouped = x.reshape([batch, groups, channels / groups * image.iter().product::<usize>()]);
+    let (x, groups) = (node.input(0)?, node.count("num_groups", None)?);
+    let (channels, places) = (x.dim(1), x.shape().iter().skip(2).product::<usize>());
+    let grouped = x.reshape([x.dim(0), groups, channels / groups * places]);
     let standard = grouped.standardize(&[2], node.float("epsilon", 1e-5)?);
     // Before opset 21, there is one scale for each group.
     let y = if node.input(1)?.dim(0) == channels { standard.reshape(x.shape()) } else { standard };

@@ -30,7 +30,8 @@ impl<'t> Taps<'t> {
         let reach = if mode.ends_with("cubic") { 2 } else { 1 };
         let offsets = (tracer.iota(2 * reach) - tracer.int(reach - 1)).cast(at.dtype());
         let (positions, is_after) = (at.floor() + offsets, offsets.greater(0.0));
-        let distance = is_after.select(positions - at, at - positions);
+        let fraction = at - at.floor();
+        let distance = is_after.select(offsets - fraction, fraction - offsets);
         let [near, far] = cubic(distance, -0.75);
         Self { positions, weights: if reach == 1 { 1.0 - distance } else { distance.greater(1.0).select(far, near) } }
     }
@@ -65,7 +66,8 @@ fn grid_sample<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let taps = |(axis, &length): (usize, &usize)| {
         let (last, margin) = (length as f32 - 1.0, if aligns { 0.0 } else { 0.5 });
         let span = last + 2.0 * margin;
-        let taps = Taps::new((grid.at(-1, image.len() - 1 - axis) + 1.0) * (span / 2.0) - margin, mode);
+        let at = (grid.at(-1, image.len() - 1 - axis) + 1.0) * (span / 2.0) - margin;
+        let taps = Taps::new(if padding == "border" { at.clamp(-2.0, last + 2.0) } else { at }, mode);
         let positions = match padding {
             "zeros" => taps.positions,
             "reflection" if span > 0.0 => span - ((taps.positions + margin).abs() % (2.0 * span) - span).abs() - margin,
@@ -168,7 +170,8 @@ fn max_roi_pool<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let bins: [usize; 2] = sizes(&node.ints("pooled_shape")?.unwrap_or_default())?
         .try_into()
         .map_err(|_| "`pooled_shape` needs two sizes")?;
-    let corners = (boxes.cast(DType::F32) * node.float("spatial_scale", 1.0)? + 0.5).floor();
+    let scaled = boxes.cast(DType::F32) * node.float("spatial_scale", 1.0)?;
+    let corners = scaled.less(0.0).select((scaled - 0.5).ceil(), (scaled + 0.5).floor());
     // Each round pools the last axis, and swaps it with the one before.
     let pooled = [1, 0].into_iter().fold(x.gather(0, boxes.at(1, 0).cast(DType::I32)), |x, axis: usize| {
         let [start, end] = [2 - axis, 4 - axis].map(|column| corners.at(1, column).reshape([count, 1, 1, 1, 1]));

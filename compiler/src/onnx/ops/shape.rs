@@ -50,10 +50,12 @@ fn pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         // A negative pad crops.
         let cut = [size(before.min(0).saturating_neg())?, size(after.min(0).saturating_neg())?];
         let (before, after) = (size(before.max(0))?, size(after.max(0))?);
+        if mode == "constant" {
+            x = x.pad(&with(&vec![(0, 0); rank], axis, (before, after)), fill);
+        }
         let length = x.dim(axis as isize).checked_sub(cut[0] + cut[1]).ok_or("it crops more than there is")?;
         x = x.narrow(axis as isize, cut[0], length);
         if mode == "constant" || before + after == 0 {
-            x = x.pad(&with(&vec![(0, 0); rank], axis, (before, after)), fill);
             continue;
         }
         let last = length.checked_sub(1).ok_or("an empty axis has nothing to repeat")? as i64;

@@ -41,16 +41,22 @@ fn range<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     if step.to_f64() == 0.0 {
         return Err("the step is zero".into());
     }
+    let dtype = node.input(0)?.dtype();
+    // A double is held as the nearest f32, whose shortest decimal spelling gives back a step such as 0.01.
+    let real = |number: Scalar| match dtype {
+        DType::F64 => number.to_string().parse().unwrap_or(number.to_f64()),
+        _ => number.to_f64(),
+    };
     let distance = match (start, limit) {
         (Scalar::Int(start), Scalar::Int(limit)) => (i128::from(limit) - i128::from(start)) as f64,
-        _ => limit.to_f64() - start.to_f64(),
+        _ => real(limit) - real(start),
     };
-    let count = size((distance / step.to_f64()).ceil().max(0.0) as i64)?;
+    let count = size((distance / real(step)).ceil().max(0.0) as i64)?;
     node.tracer.reserve_table(&[count])?;
-    let dtype = node.input(0)?.dtype();
+    let (first, stride) = (real(start), real(step));
     let value = |index: usize| match (start, step) {
         (Scalar::Int(start), Scalar::Int(step)) => Scalar::Int(start.wrapping_add(step.wrapping_mul(index as i64))),
-        _ => Scalar::Float((start.to_f64() + step.to_f64() * index as f64) as f32).cast(dtype),
+        _ => Scalar::Float((first + stride * index as f64) as f32).cast(dtype),
     };
     Ok(node.tracer.constant(Array::from_scalars(Type::new(dtype, [count]), (0..count).map(value))))
 }
