@@ -13,7 +13,7 @@ from ._dims import Dims, Ranges, Types, usual_axes
 from ._entry import Entry, Planner
 from ._model import types_of
 from ._nesting import Outline, by_name, constants, spread, take_apart
-from .errors import Error, InputError
+from .errors import Error, InputError, TraceError
 
 if TYPE_CHECKING:
     import torch
@@ -76,6 +76,11 @@ class Trainer:
 
             def trace(types: Types) -> tuple[_native.Graph, Outline]:
                 graph, results = forward(types)
+                for name in (it for _, _, names in self._groups.members for it in names if it in capture.changed):
+                    raise TraceError(
+                        f"`{name}` is trained, and `forward` also changes it in place\n"
+                        "  compute with a constrained copy of it, or leave it out of the optimiser"
+                    )
                 return graph.trained(self._groups.members), results
 
             return trace

@@ -37,7 +37,7 @@ FAMILIES = {
         *(f(x) for f in (F.leaky_relu, F.softplus, F.logsigmoid, F.softsign, torch.tanh, torch.erf, torch.abs)),
         F.glu(x, 1),
         F.prelu(x, x[0, :, 1, 1]),
-        x.clamp(0, 1),
+        *(x.clamp(0, 1), x.sinc(), torch.maximum(x, -x * 2), torch.minimum(x, torch.zeros(5))),
     ],
     "arithmetic": lambda x: [
         *((x * x + 1e-3).log1p(), (x / 100).expm1(), (x * x + 1).rsqrt(), 2**x, 1 - x, 3 / (x * x + 1), x.square()),
@@ -65,6 +65,7 @@ FAMILIES = {
         *(F.adaptive_avg_pool2d(x, (2, 3)), F.adaptive_avg_pool2d(x, 1), F.adaptive_max_pool2d(x, (1, 3))),
         *(F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
         F.interpolate(x, (3, 8), mode="bilinear", align_corners=True),
+        F.grid_sample(x, x[..., :2].cos(), padding_mode="border", align_corners=False),
     ],
     "layers": lambda x: [
         *(F.layer_norm(x, (5, 5), x[0, 0], x[1, 1]), F.group_norm(x, 2, x[0, :, 1, 1]), F.instance_norm(x)),
@@ -80,6 +81,8 @@ FAMILIES = {
         *(f(x, MASK.float().expand_as(x)) for f in (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss)),
         F.binary_cross_entropy_with_logits(x, MASK.float().expand_as(x)),
         F.binary_cross_entropy(x.sigmoid(), MASK.float().expand_as(x)),
+        F.binary_cross_entropy(x.sigmoid(), x.flip(0).sigmoid(), MASK + 1.0, reduction="none"),
+        F.binary_cross_entropy((x.sign() * 110 + x).sigmoid(), MASK.float().expand_as(x), reduction="sum"),
         F.kl_div(x.log_softmax(1), x.flip(0).softmax(1), reduction="batchmean"),
         F.triplet_margin_loss(*matrix(x)[:3, None]),
     ],
@@ -121,11 +124,33 @@ def test_division_and_small_results_keep_their_digits():
         torch.testing.assert_close(got, wanted, rtol=1e-5, atol=0)
 
 
+def test_resizes_and_tests_at_their_edges():
+    def function(x):
+        nearest = [F.interpolate(x, (44, 82)), *(F.interpolate(x, scale_factor=it) for it in (0.29, 1.02, 2.02))]
+        tests = [(x * 9).abs().byte().any(3), (x - 9).log().sign()]
+        return [*nearest, F.interpolate(x, scale_factor=(1.02, 1.5), mode="bilinear"), *tests]
+
+    x = torch.randn(1, 2, 26, 100, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(tenure.compile(of(function), x)(x), function(x), rtol=0, atol=1e-4)
+
+
+def test_a_transformer_takes_a_causal_mask():
+    torch.manual_seed(0)
+    module, mask = nn.Transformer(8, 2, 1, 1, 16, batch_first=True), nn.Transformer.generate_square_subsequent_mask(5)
+    given = {"src": torch.randn(2, 5, 8), "tgt": torch.randn(2, 5, 8), "src_mask": mask.T, "tgt_mask": mask}
+    assert relative_error(tenure.compile(module, given)(**given), module.eval()(**given).detach()) < 1e-5
+
+
 def test_random_layers_have_their_distributions_and_differ_from_step_to_step():
-    module = Family(lambda w: [F.dropout(w * 0 + 1, 0.25), F.dropout2d(w * 0 + 1), torch.randn_like(w)])
+    def draws(w):
+        ones, odds = w * 0 + 1, w[..., :2] * 0 + torch.tensor([1.0, 3.0]).log()
+        return [F.dropout(ones, 0.25), F.dropout2d(ones), torch.randn_like(w), F.gumbel_softmax(odds, hard=True)]
+
+    module = Family(draws)
     x, optimizer = torch.zeros(4, 6, 5, 5), torch.optim.SGD(module.parameters())
     trainer = tenure.Trainer(module, (x, None), loss=weighted_sum, optimizer=optimizer)
-    kept, planes, normal = map(torch.stack, zip(*(trainer.step(x, return_output=True)[1] for _ in range(50))))
+    kept, planes, normal, picks = map(torch.stack, zip(*(trainer.step(x, return_output=True)[1] for _ in range(50))))
+    assert abs(picks[..., 1].mean() - 0.75) < 0.02
     assert kept.unique().tolist() == pytest.approx([0, 4 / 3]) and abs(kept.mean() - 1) < 0.02
     assert planes.var((3, 4)).max() == 0 and abs(planes.mean() - 1) < 0.15
     assert abs(normal.mean()) < 0.03 and abs(normal.std() - 1) < 0.03 and not torch.equal(normal[0], normal[1])

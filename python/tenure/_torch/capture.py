@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -16,8 +17,8 @@ from .._dims import Types
 from .._entry import Trace
 from .._nesting import Outline, put_together, take_apart
 from ..errors import Error, InputError, TraceError
-from . import gradients, source
-from .lower import decompositions, lower
+from . import gradients, source, state
+from .lower import decompositions, layer_name, lower
 
 
 class Root(nn.Module):
@@ -48,7 +49,7 @@ class Capture:
             for name, tensor in (*owner.named_parameters(), *owner.named_buffers()):
                 self.tensors[self.names.setdefault(id(tensor), prefix + name)] = tensor
         # The buffers and parameters that a forward pass changes.
-        self._changed: set[str] = set()
+        self.changed: set[str] = set()
         self._seed = torch.initial_seed()
 
     def positions(self, given: int) -> list[str]:
@@ -123,15 +124,21 @@ class Capture:
             outputs.clear()
             # The module may work on its inputs in place.
             given = put_together(arguments, {name: tensor.clone() for name, tensor in zip(types, tensors)})
-            with torch.fx.traceback.preserve_node_meta(), source.NoteLines(), gradients.ShowDataAccess(is_training):
+            showing = gradients.ShowDataAccess(is_training, state.tensors_of(root).values())
+            following = state.following(root, real, is_training)
+            with torch.fx.traceback.preserve_node_meta(), source.NoteLines(), showing, following:
                 results[:] = take_apart(forward(dict(given)), "", outputs)
-            return tuple(outputs.values())
+                # One may be a buffer that is about to get its new value.
+                return tuple(output.clone() for output in outputs.values())
 
         device = next(iter(self.tensors.values()), torch.empty(0)).device
         example = tuple(torch.empty(it.shape, dtype=self._dtype(it.dtype), device=device) for it in types.values())
         root = Root(self._owned, flat)
+        real = state.tensors_of(root)
+        # Torch's transformers read a mask's values only to choose a faster kernel.
+        unread_masks = patch.object(nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, *__: bool(hint))
         try:
-            with self._as_captured(is_training), torch.inference_mode(False), torch.enable_grad():
+            with self._as_captured(is_training), unread_masks, torch.inference_mode(False), torch.enable_grad():
                 exported = torch.export.export(root, example, strict=False)
                 if is_training:
                     gradients.mark_stops(exported)
@@ -140,9 +147,12 @@ class Capture:
             raise
         except Exception as error:
             raise source.untraceable(error) from error
+        if is_training:
+            held = {layer_name(path): it for path, it in exported.constants.items() if isinstance(it, torch.Tensor)}
+            state.refuse_shared_memory(self.tensors | held)
         owned = dict((*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)))
         named = {path: (self.names[id(tensor)], tensor) for path, tensor in owned.items() if id(tensor) in self.names}
-        return lower(exported, types, list(outputs), named, self._changed, is_training, self._seed), results
+        return lower(exported, types, list(outputs), named, self.changed, is_training, self._seed), results
 
     def _dtype(self, name: str) -> torch.dtype:
         """NumPy's default of float64 becomes what the weights are."""

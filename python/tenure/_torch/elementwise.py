@@ -13,7 +13,7 @@ from .value import Call, Table, Value
 TABLE = Table()
 
 AS_IN_ONNX = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor HardSwish Log Mish Neg Reciprocal Relu Round
-    Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
+    Sigmoid Sin Sinh Sqrt Tan Tanh"""
 for name in AS_IN_ONNX.split():
     TABLE.add(name.lower(), lambda call, x, name=name: call.typed(x).op(name))
 for short, name in {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}.items():
@@ -40,8 +40,9 @@ TABLE.add("mul.Tensor mul.Scalar", lambda call, a, b: call.typed(a) * call.typed
 TABLE.add("div.Tensor div.Scalar", lambda call, a, b: call.typed(a) / b)
 TABLE.add("fmod.Tensor fmod.Scalar", lambda call, a, b: call.typed(a).op("Mod", call.typed(b), fmod=1))
 TABLE.add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", lambda call, a, b: call.typed(a).op("Pow", call.typed(b)))
-TABLE.add("maximum", lambda call, a, b: call.typed(a).op("Max", call.typed(b)))
-TABLE.add("minimum", lambda call, a, b: call.typed(a).op("Min", call.typed(b)))
+TABLE.add("maximum", lambda call, a, b: extreme("Max", call.typed(a), call.typed(b)))
+TABLE.add("minimum", lambda call, a, b: extreme("Min", call.typed(a), call.typed(b)))
+TABLE.add("sign", lambda call, x: x.to("f32").op("IsNaN").where(0, x.op("Sign")))
 
 TABLE.add("rsqrt", lambda call, x: call.typed(x).op("Sqrt").op("Reciprocal"))
 TABLE.add("log2", lambda call, x: call.typed(x).op("Log") / math.log(2))
@@ -71,6 +72,19 @@ TABLE.add("uniform", lambda call, _, low, high, *__: call.builder.uniform(call.s
 def compare(call: Call, operator: str, a: Value, b: Value | float) -> Value:
     a, b = call.promoted(a, b)
     return a.op(operator, b)
+
+
+def extreme(operator: str, a: Value, b: Value) -> Value:
+    """At a tie, each gets half of the gradient."""
+    result = a.op(operator, b)
+    return a.op("Equal", b).where(a * 0.5 + b * 0.5, result) if is_float(a.dtype) else result
+
+
+@TABLE.defines("sinc")
+def sinc(call: Call, x: Value) -> Value:
+    is_zero = x.op("Equal", 0)
+    angle = is_zero.where(1, call.typed(x)) * math.pi
+    return is_zero.where(1, angle.op("Sin") / angle)
 
 
 @TABLE.defines("log1p")
@@ -134,6 +148,12 @@ def normal(call: Call, *_: Any) -> Value:
     """By the transform of Box and Muller."""
     radius = ((-call.builder.uniform(call.shape) + 1).op("Log") * -2).op("Sqrt")
     return radius * (call.builder.uniform(call.shape) * math.tau).op("Cos")
+
+
+@TABLE.defines("exponential")
+def exponential(call: Call, _: Value, rate: float, *__: Any) -> Value:
+    # Never zero, whose logarithm Gumbel noise would take.
+    return (-call.builder.uniform(call.shape) + (1 - 2**-24)).op("Max", 2**-25).op("Log") / -rate
 
 
 @TABLE.defines("native_dropout")

@@ -6,11 +6,12 @@ import functools
 import inspect
 import operator
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import TraceError
 from . import source
@@ -20,20 +21,53 @@ IN_PLACE_OPERATORS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itru
 
 
 class ShowDataAccess(torch.overrides.TorchFunctionMode):
-    """Spells `.data`, which exporting does not see, with operators that it does."""
+    """Spells `.data`, and what is done without gradients, with operators that exporting sees."""
 
-    def __init__(self, is_training: bool) -> None:
-        self._is_training = is_training
+    def __init__(self, is_training: bool, owned: Iterable[torch.Tensor]) -> None:
+        self._is_training, self._owned = is_training, set(map(memory_of, owned))
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, is_data = getattr(func, "__name__", ""), getattr(func, "__self__", None) is torch.Tensor.data
-        is_in_place = name in IN_PLACE_OPERATORS or name.endswith("_") and not name.endswith("__")
-        is_hidden = is_data and name == "__set__" or is_in_place and not torch.is_grad_enabled()
-        if self._is_training and is_hidden and args and getattr(args[0], "grad_fn", None):
-            raise TraceError(HIDDEN_CHANGE + source.users_line(traceback.walk_stack(inspect.currentframe())))
-        if is_data:
-            return args[0].detach() if name == "__get__" else args[0].detach().copy_(args[1])
-        return func(*args, **(kwargs or {}))
+        name, field, kwargs = getattr(func, "__name__", ""), getattr(func, "__self__", None), kwargs or {}
+        if field is torch.Tensor.data and name == "__get__":
+            return args[0].detach()
+        is_assigned, has_no_grad = field is torch.Tensor.data, not torch.is_grad_enabled()
+        if is_assigned:
+            func = assign_data
+        if not self._is_training:
+            return func(*args, **kwargs)
+        is_in_place = is_assigned or name in IN_PLACE_OPERATORS or name.endswith("_") and not name.endswith("__")
+        is_owned = bool(args) and isinstance(args[0], torch.Tensor) and memory_of(args[0]) in self._owned
+        if name == "requires_grad_" or field is torch.Tensor.requires_grad and name == "__set__":
+            if is_owned and args[0].requires_grad != (*args, kwargs.get("requires_grad", True))[1]:
+                raise refusal("a weight's requires_grad changes during the step; use detach() or no_grad instead")
+        elif is_in_place and (is_assigned or has_no_grad or is_owned):
+            if (is_assigned or has_no_grad) and args and getattr(args[0], "grad_fn", None):
+                raise refusal(HIDDEN_CHANGE)
+            others, kwargs = tree_map_only(torch.Tensor, stopped, (args[1:], kwargs))
+            args = (*args[:1], *others)
+        elif has_no_grad:
+            operands = [it for it in tree_leaves((args, kwargs)) if isinstance(it, torch.Tensor)]
+            if any(it.requires_grad for it in operands):
+                # A view stays one, so that a write reaches its tensor.
+                viewed, result = set(map(memory_of, operands)), func(*args, **kwargs)
+                return tree_map_only(torch.Tensor, lambda it: it if memory_of(it) in viewed else stopped(it), result)
+        return func(*args, **kwargs)
+
+
+def assign_data(x: torch.Tensor, new: torch.Tensor) -> None:
+    x.detach().copy_(new)
+
+
+def memory_of(x: torch.Tensor) -> int:
+    return x.untyped_storage()._cdata
+
+
+def stopped(x: torch.Tensor) -> torch.Tensor:
+    return stop_gradient(x.detach()) if x.is_floating_point() else x
+
+
+def refusal(cause: str) -> TraceError:
+    return TraceError(cause + source.users_line(traceback.walk_stack(inspect.currentframe())))
 
 
 @torch.library.custom_op("tenure::stop_gradient", mutates_args=())

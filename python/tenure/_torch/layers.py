@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional as F
 
 from ..errors import TraceError
+from .elementwise import log1p
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -21,7 +24,7 @@ for rank in (1, 2, 3):
     TABLE.add(f"max_pool{rank}d_with_indices", lambda call, *arguments, rank=rank: [max_pool(rank, *arguments)])
     TABLE.add(f"avg_pool{rank}d", lambda call, *arguments, rank=rank: average_pool(rank, *arguments))
     TABLE.add(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d", lambda call, x, _, rank=rank: adapt(call, x, rank))
-    TABLE.add(f"upsample_nearest{rank}d.vec", lambda call, x, _, scales: resize(call, x, "nearest", False, scales))
+    TABLE.add(f"upsample_nearest{rank}d.vec", lambda call, x, _, scales: nearest(call, x, scales))
 TABLE.add(
     "upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec",
     lambda call, x, _, *settings: resize(call, x, "linear", *settings),
@@ -88,12 +91,30 @@ def adaptive_max_pool(call: Call, x: Value, rank: int) -> Value:
     return x
 
 
+def nearest(call: Call, x: Value, scales: Sequence[float] | None) -> Value:
+    """Torch itself picks the positions, since its rounding departs from the exact ones and depends on all the sizes."""
+    sizes = (None, scales) if scales else (call.shape[2:], None)
+    grids = torch.meshgrid([torch.arange(size, dtype=torch.float32) for size in x.shape[2:]], indexing="ij")
+    for axis, positions in enumerate(grids):
+        picked = F.interpolate(positions[None, None], *sizes)[0, 0].movedim(axis, -1)
+        x = x.op("Gather", call.builder.constant(picked[(0,) * (picked.ndim - 1)].long()), axis=axis + 2)
+    return x
+
+
 def resize(call: Call, x: Value, mode: str, aligns_corners: bool, scales: Sequence[float] | None) -> Value:
-    transform = "asymmetric" if mode == "nearest" else "align_corners" if aligns_corners else "half_pixel"
+    transform = "align_corners" if aligns_corners else "half_pixel"
     sizes = [None, call.builder.ints(call.shape)]
     if scales and not aligns_corners:
-        sizes = [call.builder.constant(np.array([1, 1, *scales], np.float32))]
-    return x.op("Resize", None, *sizes, mode=mode, coordinate_transformation_mode=transform, nearest_mode="floor")
+        # Torch copies an axis whose size a linear resize keeps.
+        is_kept = np.equal(x.shape, call.shape) & (mode == "linear")
+        sizes = [call.builder.constant(np.where(is_kept, 1, [1, 1, *scales]).astype(np.float32))]
+    return x.op("Resize", None, *sizes, mode=mode, coordinate_transformation_mode=transform)
+
+
+@TABLE.defines("grid_sampler_2d grid_sampler_3d")
+def sample(call: Call, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool) -> Value:
+    names = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
+    return x.op("GridSample", grid, align_corners=int(aligns_corners), **names)
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None, channels_first: bool) -> Value:
@@ -192,3 +213,13 @@ def likelihood_loss(call: Call, x: Value, labels: Value, weights: Value | None, 
     reduction = ("none", "mean", "sum")[mode]
     loss = x.op("NegativeLogLikelihoodLoss", labels, weights, reduction=reduction, ignore_index=ignored)
     return [loss.reshape(call.shape)]
+
+
+@TABLE.defines("binary_cross_entropy")
+def binary_loss(call: Call, chances: Value, target: Value, weight: Value | None, mode: int) -> Value:
+    """With torch's own slope, which stays finite at 0 and 1."""
+    fixed = chances.detach()
+    hit, miss = (it.op("Max", -100) for it in (fixed.op("Log"), log1p(call, -fixed)))
+    slope = (fixed - target.detach()) / (fixed * (-fixed + 1)).op("Max", 1e-12)
+    losses = ((target - 1) * miss - target * hit + (chances - fixed) * slope) * (weight or 1)
+    return losses.reduce(("Mean", "Sum")[mode - 1], None, False) if mode else losses

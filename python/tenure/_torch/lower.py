@@ -102,7 +102,12 @@ def ancestors(end: Node) -> set[Node]:
 
 def layer_of(node: Node) -> str:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return paths[-1].removeprefix("owned.").removeprefix("module").lstrip(".") if paths else ""
+    return layer_name(paths[-1]) if paths else ""
+
+
+def layer_name(path: str) -> str:
+    """What the user calls a path of the root."""
+    return path.removeprefix("owned.").removeprefix("module").lstrip(".")
 
 
 def evaluate(builder: Builder, node: Node, values: Mapping[Node, Any]) -> Any:

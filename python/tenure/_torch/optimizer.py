@@ -21,7 +21,7 @@ class Groups:
         """`names` has each parameter's name, by its `id`."""
         if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
             raise TraceError(f"{type(optimizer).__name__} is not supported; use torch.optim's SGD, Adam or AdamW")
-        self._optimizer, self._names = optimizer, names
+        self._optimizer, self._names, self._state = optimizer, names, optimizer.state
         self._trained = self._presently_trained()
         for parameter in (it for group in self._trained for it in group if id(it) not in names):
             raise TraceError(
@@ -55,6 +55,8 @@ class Groups:
                 "the frozen parameters, the groups or their options have changed since the trainer was made\n"
                 "  make the scheduler before the trainer, or call write_back() and make a new trainer"
             )
+        if self._optimizer.state is not self._state:
+            raise InputError("the optimiser's state was loaded after the trainer was made; make a new trainer")
         settings = []
         for (name, rule, _), group, step in zip(self.members, self._optimizer.param_groups, self._steps):
             betas = [float(it) for it in group.get("betas") or (group["momentum"], group["dampening"])]

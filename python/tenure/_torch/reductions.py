@@ -15,12 +15,16 @@ for kind, (whole, along) in {
     "Sum": ("sum", "sum.dim_IntList"),
     "Mean": ("mean", "mean.dim"),
     "Prod": ("prod", "prod.dim_int"),
-    "Max": ("max any", "amax any.dim any.dims"),
-    "Min": ("min all", "amin all.dim all.dims"),
+    "Max": ("max", "amax"),
+    "Min": ("min", "amin"),
 }.items():
     TABLE.add(whole, lambda call, x, *_, kind=kind: call.typed(x).reduce(kind, None, False))
     TABLE.add(along, lambda call, x, axes, keep, *_, kind=kind: call.typed(x).reduce(kind, axes, keep))
-for kind in ("Max", "Min"):
+for kind, test in {"Max": "any", "Min": "all"}.items():
+    TABLE.add(
+        f"{test} {test}.dim {test}.dims",
+        lambda call, x, axes=None, keep=False, kind=kind: x.to("bool").reduce(kind, axes, keep),
+    )
     TABLE.add(f"arg{kind.lower()}", lambda call, x, axis, _, kind=kind: position(call, kind, x, axis))
     TABLE.add(
         f"{kind.lower()}.dim",
