@@ -55,7 +55,8 @@ fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, target: &Target) -> Tensor<'t> {
         // Frozen weights are cut alike for every batch, so that plans share them.
         _ if b.tracer().graph()[b.id].is_known => 0,
         DeviceClass::Gpu => 1 << 19,
-        DeviceClass::Software => 1 << 14,
+        // On a CPU the parts must be short enough for their operands to stay in a core's cache.
+        DeviceClass::Software => 1 << 21,
     };
     let wanted_parts = enough_results / (a.ty().elements() / depth).saturating_mul(b.dim(-1));
     let longest = match wanted_parts.min(depth / SHORTEST_PART) {
