@@ -21,6 +21,10 @@ pub struct Target {
     pub class: DeviceClass,
     /// The size of every subgroup, where the device has subgroup operations and only one size.
     pub subgroup_size: Option<u32>,
+    /// Whether kernels move a vector of `f32` as two 64-bit integers, which the device must then have. A software
+    /// driver moves each component on its own, so this halves its work.
+    #[serde(default)]
+    pub has_wide_loads: bool,
     #[serde(with = "crate::artifact::byte_count")]
     pub max_binding: Bytes,
     #[serde(with = "crate::artifact::byte_count")]
@@ -42,6 +46,7 @@ impl Target {
         Self {
             class: DeviceClass::Gpu,
             subgroup_size: None,
+            has_wide_loads: false,
             max_binding: Bytes::mib(128),
             max_buffer: Bytes::mib(256),
             offset_alignment: Bytes(256),
@@ -86,6 +91,7 @@ impl Target {
         let needs = [
             (self.subgroup_size.is_some_and(|size| Some(size) != device.subgroup_size))
                 .then(|| format!("subgroups of exactly {}", self.subgroup_size.unwrap_or_default())),
+            (self.has_wide_loads && !device.has_wide_loads).then(|| "a software driver's 64-bit loads".into()),
             (self.max_binding > device.max_binding).then(|| format!("bindings of {}", self.max_binding)),
             (self.max_buffer > device.max_buffer).then(|| format!("buffers of {}", self.max_buffer)),
             (self.offset_alignment < device.offset_alignment)

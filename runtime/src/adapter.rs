@@ -63,9 +63,11 @@ impl Adapter {
     }
 
     pub fn open(&self) -> Result<Device, Error> {
+        let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+        wanted.set(Features::SHADER_INT64, self.target().has_wide_loads);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("tenure"),
-            required_features: self.0.features() & (Features::SUBGROUP | Features::TIMESTAMP_QUERY),
+            required_features: self.0.features() & wanted,
             required_limits: self.0.limits(),
             // By default the allocator reserves 80 MiB at once; a plan's few buffers need no pool.
             memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: 0..1 },
@@ -100,6 +102,7 @@ pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) ->
     Target::portable().with(|target| {
         target.class = if info.device_type == DeviceType::Cpu { DeviceClass::Software } else { DeviceClass::Gpu };
         target.subgroup_size = has_one_size.then_some(info.subgroup_min_size);
+        target.has_wide_loads = target.class == DeviceClass::Software && features.contains(Features::SHADER_INT64);
         // Drivers compute byte offsets within a binding in 32 bits.
         target.max_binding = Bytes(limits.max_storage_buffer_binding_size.min(u32::MAX.into()));
         target.max_buffer = Bytes(limits.max_buffer_size);

@@ -9,7 +9,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
-pub use structure::{Product, Stage, Structure, Team, Tile};
+pub use structure::{Product, Stage, Structure, Team, Tile, Transposed};
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -44,6 +44,8 @@ pub struct Binding {
     pub name: String,
     pub element: &'static str,
     pub is_vector: bool,
+    /// Whether each vector of `f32` is held as two `u64`.
+    pub is_wide: bool,
     /// Whether each `u32` holds two `f16` elements.
     pub is_half: bool,
     pub is_writable: bool,

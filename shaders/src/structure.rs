@@ -26,7 +26,7 @@ pub enum Structure {
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
     /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth.
-    Product { shape: Product, tile: Tile, lhs: Vec<String>, rhs: Vec<String> },
+    Product { shape: Product, tile: Tile, transposed: Transposed, lhs: Vec<String>, rhs: Vec<String> },
 }
 
 #[derive(Debug, Serialize)]
@@ -54,6 +54,15 @@ pub struct Product {
     pub columns: usize,
     pub taps: usize,
     pub depth: usize,
+}
+
+/// The operands whose quads lie along their other axis: `lhs(batch, quad, tap, k)` then gives four rows, and
+/// `rhs(batch, panel, tap, quad, column)` four steps of the depth. Only register tiles take them, and for `lhs` only
+/// those whose rows are a multiple of four.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Transposed {
+    pub lhs: bool,
+    pub rhs: bool,
 }
 
 /// The part of a product that one workgroup computes. Each invocation holds `rows` by `quads` vectors of totals.

@@ -4,6 +4,7 @@
 {% include "product.wgsl" %}
 {% set panels = (shape.columns - 1) // (4 * tile.lanes * tile.quads) + 1 %}
 {% set row_tiles = (shape.rows - 1) // tile.rows + 1 %}
+{% set depth_quads = (shape.depth + 3) // 4 %}
 {% set components = ["x", "y", "z", "w"][:shape.depth] %}
 
 @compute @workgroup_size({{ workgroup_size }})
@@ -19,27 +20,42 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
    {% for q in range(tile.quads) %} var total{{ row }}_{{ q }} = vec4<f32>();{% endfor +%}
 {% endfor %}
 
-    for (var tap = 0u; tap < {{ shape.taps }}u; tap++) {
-        for (var quad = 0u; quad < {{ (shape.depth + 3) // 4 }}u; quad++) {
-{% for k in range(components | length) %}
-  {% for q in range(tile.quads) %}
-            let b{{ components[k] }}{{ q }} = rhs(batch, panel, tap, quad * 4u + {{ k }}u, lane + {{ q * tile.lanes }}u);
+    for (var step = 0u; step < {{ shape.taps * depth_quads }}u; step++) {
+        let tap = step / {{ depth_quads }}u;
+        let quad = step % {{ depth_quads }}u;
+{% for q in range(tile.quads) %}
+  {% set own_quad = "lane + " ~ q * tile.lanes ~ "u" %}
+  {% for column in range(4) if transposed.rhs %}
+        let column{{ q }}_{{ column }} = rhs(batch, panel, tap, quad, ({{ own_quad }}) * 4u + {{ column }}u);
   {% endfor %}
-{% endfor %}
-{% for row in range(tile.rows) %}
-  {% if not tile.broadcasts %}
-            let a{{ row }} = lhs(batch, first_row + {{ row }}u, tap, quad);
-  {% else %}
-    {% if row % tile.lanes == 0 %}
-            let rows{{ row // tile.lanes }} = lhs(batch, first_row + {{ row }}u + lane, tap, quad);
+  {% for c in components %}
+    {% if transposed.rhs %}
+        let b{{ c }}{{ q }} = vec4({% for column in range(4) %}column{{ q }}_{{ column }}.{{ c }}{{ "" if loop.last else ", " }}{% endfor %});
+    {% else %}
+        let b{{ c }}{{ q }} = rhs(batch, panel, tap, quad * 4u + {{ loop.index0 }}u, {{ own_quad }});
     {% endif %}
-            let a{{ row }} = subgroupBroadcast(rows{{ row // tile.lanes }}, {{ row % tile.lanes }}u);
-  {% endif %}
-  {% for q in range(tile.quads) %}
-            total{{ row }}_{{ q }} = {% for c in components | reverse %}fma(vec4(a{{ row }}.{{ c }}), b{{ c }}{{ q }}, {% endfor %}total{{ row }}_{{ q }}{{ ")" * (components | length) }};
   {% endfor %}
 {% endfor %}
-        }
+{# Each `a` is a row or, where they come transposed, a column of a block of four rows. #}
+{% for block in range(tile.rows) | batch(4 if transposed.lhs else 1) %}
+  {% for a in block %}
+    {% set place = a ~ ("u + lane" if tile.broadcasts else "u") %}
+    {% if transposed.lhs %}
+      {% set load = "lhs(batch, (first_row + " ~ place ~ ") / 4u, tap, quad * 4u + (" ~ place ~ ") % 4u)" %}
+    {% else %}
+      {% set load = "lhs(batch, first_row + " ~ place ~ ", tap, quad)" %}
+    {% endif %}
+    {% if tile.broadcasts and a % tile.lanes == 0 %}
+        let loaded{{ a // tile.lanes }} = {{ load }};
+    {% endif %}
+        let a{{ a }} = {{ "subgroupBroadcast(loaded" ~ a // tile.lanes ~ ", " ~ a % tile.lanes ~ "u)" if tile.broadcasts else load }};
+  {% endfor %}
+  {% for row in block %}
+    {% for q in range(tile.quads) %}
+        total{{ row }}_{{ q }} = {% for c in components | reverse %}fma(vec4(a{{ block[loop.revindex0] ~ "." ~ "xyzw"[row % 4] if transposed.lhs else row ~ "." ~ c }}), b{{ c }}{{ q }}, {% endfor %}total{{ row }}_{{ q }}{{ ")" * (components | length) }};
+    {% endfor %}
+  {% endfor %}
+{% endfor %}
     }
 
     // Stores take a driver the longest to compile, so a loop finishes a few rows and moves the others up.

@@ -165,6 +165,19 @@ fn round_to_f16(x: f32) -> f32 {
     return select(rounded, sign(x) * from_bits(0x7f800000u), abs(rounded) > 65504.0);
 }
 {% endif %}
+{% if "from_wide" in helpers %}
+
+fn from_wide(pairs: vec2<u64>) -> vec4<f32> {
+    return bitcast<vec4<f32>>(vec4(u32(pairs.x), u32(pairs.x >> 32u), u32(pairs.y), u32(pairs.y >> 32u)));
+}
+{% endif %}
+{% if "to_wide" in helpers %}
+
+fn to_wide(x: vec4<f32>) -> vec2<u64> {
+    let words = vec4<u64>(bitcast<vec4<u32>>(x));
+    return words.xz | (words.yw << vec2(32u));
+}
+{% endif %}
 {% if "from_halves" in helpers %}
 
 fn from_halves(words: vec2<u32>) -> vec4<f32> {

@@ -10,10 +10,11 @@ pub fn device() -> &'static Device {
     &DEVICE
 }
 
-/// The kernel structures for software drivers, with the device's subgroups and without, and those for GPUs.
+/// The kernel structures for software drivers, with the device's subgroups and wide loads and without, and those for GPUs.
 pub fn targets() -> [Target; 3] {
     let software = device().target().with(|it| it.class = DeviceClass::Software);
-    [software.clone(), software.with(|it| it.subgroup_size = None), Target::portable()]
+    let plain = software.with(|it| (it.subgroup_size, it.has_wide_loads) = (None, false));
+    [software, plain, Target::portable()]
 }
 
 pub fn trace(body: impl for<'t> FnOnce(&'t Tracer) -> Tensor<'t>) -> Graph {

@@ -78,6 +78,15 @@ fn a_plan_for_other_subgroups_is_refused() {
     );
 }
 
+#[test]
+fn a_plan_with_wide_loads_is_refused_by_a_device_without_them() {
+    let target = Target::portable().with(|it| it.has_wide_loads = true);
+    let program = tenure::compile(&trace(|t| t.input("x", [4]).exp()), &Options::default(), &target).unwrap();
+    assert!(program.plan().shaders[0].contains("u64"));
+    let error = Executor::load(&program, &WEIGHTS, &device_with(wgpu::Limits::default())).err().unwrap();
+    assert!(error.to_string().contains("lacks a software driver's 64-bit loads; compile for this device"), "{error}");
+}
+
 fn device_with(required_limits: wgpu::Limits) -> Device {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();

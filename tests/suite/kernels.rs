@@ -17,6 +17,20 @@ fn products_with_ragged_edges() {
 }
 
 #[test]
+fn operands_that_lie_transposed_are_read_as_vectors() {
+    for [rows, depth, columns] in [[4, 4, 5], [52, 20, 37], [100, 12, 70], [44, 3, 8], [28, 19, 36]] {
+        let graph = trace(|t| {
+            t.input("a", [2, depth, rows]).transpose(1, 2).matmul(t.input("b", [2, columns, depth]).transpose(1, 2))
+        });
+        assert_agrees(&graph);
+        let program = tenure::compile(&graph, &Options::default(), &targets()[1]).unwrap();
+        let is_vector = |name: &str| program.plan().shaders[0].contains(&format!("{name}: array<vec4<f32>>"));
+        let vectors = ["input1", "input2"].into_iter().filter(|name| is_vector(name)).count();
+        assert_eq!(vectors, if depth % 4 == 0 { 2 } else { 1 }, "{rows} by {depth} by {columns}");
+    }
+}
+
+#[test]
 fn every_variant_of_a_product() {
     let graph = trace(|t| {
         let x = t.input("x", [2, 13, 19, 8]).through("conv", Conv2d::new(70, 2).stride(2).padding(1));

@@ -4,8 +4,8 @@
 use rustc_hash::FxHashMap;
 
 use super::scalar::{self, Helpers};
-use crate::DType;
 use crate::fuse::{Atom, Expr, ExprId, Index, Kernel, Kernels, Store, TensorId};
+use crate::{DType, Target};
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 
@@ -13,24 +13,27 @@ const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 pub(super) struct Bound<'a> {
     reads: &'a [TensorId],
     pub is_vector: Vec<bool>,
+    pub is_wide: Vec<bool>,
     is_half: Vec<bool>,
 }
 
 impl<'a> Bound<'a> {
-    pub fn new(kernels: &Kernels, kernel: &Kernel, reads: &'a [TensorId]) -> Self {
-        let is_half = [&kernel.output].into_iter().chain(reads).map(|id| kernels.tensors[id.0].is_half).collect();
-        let mut bound = Self { reads, is_vector: vec![true; reads.len() + 1], is_half };
+    pub fn new(kernels: &Kernels, kernel: &Kernel, reads: &'a [TensorId], target: &Target) -> Self {
+        let tensors = || [&kernel.output].into_iter().chain(reads).map(|id| &kernels.tensors[id.0]);
+        let mut is_vector = vec![true; reads.len() + 1];
         // Writing one component of a vector may write all four, so a vector is stored whole or not at all.
-        bound.is_vector[0] = kernel.stores_whole_vectors();
+        is_vector[0] = kernel.stores_whole_vectors();
         let mut has_neighbours = vec![false; reads.len() + 1];
         has_neighbours[0] = true;
         for (tensor, index) in kernel.exprs.loads(kernel.roots()) {
             let (slot, component) = (slot(reads, tensor), index.as_component());
-            bound.is_vector[slot] &= component.is_some();
+            is_vector[slot] &= component.is_some();
             has_neighbours[slot] |= component.is_some_and(|(_, component)| component > 0);
         }
-        bound.is_vector.iter_mut().zip(has_neighbours).for_each(|(is_vector, helps)| *is_vector &= helps);
-        bound
+        is_vector.iter_mut().zip(has_neighbours).for_each(|(is_vector, helps)| *is_vector &= helps);
+        let can_be_wide = tensors().map(|it| target.has_wide_loads && it.ty.dtype.is_float() && !it.is_half);
+        let is_wide = can_be_wide.zip(&is_vector).map(|(can_be, &is_vector)| can_be && is_vector).collect();
+        Self { reads, is_vector, is_wide, is_half: tensors().map(|it| it.is_half).collect() }
     }
 
     pub fn name(slot: usize) -> String {
@@ -80,6 +83,10 @@ impl<'a> Body<'a> {
                 Some((vector, _)) if self.bound.is_half[0] => {
                     self.helpers.insert("to_halves");
                     format!("output[{}] = to_halves(vec4({words}));", self.index(&vector))
+                }
+                Some((vector, _)) if self.bound.is_wide[0] => {
+                    self.helpers.insert("to_wide");
+                    format!("output[{}] = to_wide(vec4({words}));", self.index(&vector))
                 }
                 Some((vector, _)) if self.bound.is_vector[0] => {
                     format!("output[{}] = vec4({words});", self.index(&vector))
@@ -140,6 +147,10 @@ impl<'a> Body<'a> {
         };
         let name = Bound::name(slot);
         let value = match (self.bound.is_half[slot], self.bound.is_vector[slot]) {
+            _ if self.bound.is_wide[slot] => {
+                self.helpers.insert("from_wide");
+                format!("from_wide({name}[{position}])")
+            }
             (false, _) => format!("{name}[{position}]"),
             (true, true) => {
                 self.helpers.insert("from_halves");

@@ -48,15 +48,15 @@ pub(crate) fn emit(
     reads: &[TensorId],
     target: &Target,
 ) -> Result<(String, [u32; 2]), CompileError> {
-    let bound = Bound::new(kernels, kernel, reads);
+    let bound = Bound::new(kernels, kernel, reads, target);
     let mut helpers = BTreeSet::new();
     let finish = Body::new(kernel, &bound, &mut helpers).storing(&kernel.stores);
     let mut returning = |values: &[ExprId]| Body::new(kernel, &bound, &mut helpers).returning(values);
     let structure = match &kernel.anchor {
         &Anchor::Map { items } => Structure::Map { items },
         Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
-        Anchor::Product { shape, tile, lhs, rhs } => {
-            Structure::Product { shape: *shape, tile: *tile, lhs: returning(lhs), rhs: returning(rhs) }
+        &Anchor::Product { shape, tile, transposed, ref lhs, ref rhs } => {
+            Structure::Product { shape, tile, transposed, lhs: returning(lhs), rhs: returning(rhs) }
         }
         &Anchor::Rows { items, steps, ref stages, team } => {
             let terms = Vec::from_iter(stages.iter().map(|stage| returning(&[stage.1])));
@@ -98,6 +98,7 @@ pub(crate) fn emit(
             },
             is_half: tensor.is_half,
             is_vector: bound.is_vector[slot],
+            is_wide: bound.is_wide[slot],
             is_writable: !matches!(tensor.home, Home::Weights(_)),
         }
     };
@@ -119,8 +120,9 @@ fn spelled(kind: Reduction, dtype: DType, helpers: &mut scalar::Helpers) -> (Str
 pub(crate) fn validate(wgsl: &str, target: &Target) -> Result<(), CompileError> {
     let module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))?;
-    let subgroups = if target.subgroup_size.is_some() { Capabilities::SUBGROUP } else { Capabilities::empty() };
-    let capabilities = Capabilities::default() | subgroups;
+    let mut capabilities = Capabilities::default();
+    capabilities.set(Capabilities::SUBGROUP, target.subgroup_size.is_some());
+    capabilities.set(Capabilities::SHADER_INT64, target.has_wide_loads);
     let checked = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     checked.map(drop).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))
 }

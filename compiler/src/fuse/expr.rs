@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::TensorId;
 use super::index::Index;
@@ -83,6 +83,12 @@ impl Exprs {
             Expr::Load(tensor, index) => Some((*tensor, index)),
             _ => None,
         })
+    }
+
+    /// How many loads `roots` take, where the components of one aligned vector count as one.
+    pub fn vector_loads(&self, roots: impl IntoIterator<Item = ExprId>) -> usize {
+        let place = |index: &Index| index.as_component().map_or_else(|| index.clone(), |(vector, _)| vector * 4);
+        FxHashSet::from_iter(self.loads(roots).map(|(tensor, index)| (tensor, place(index)))).len()
     }
 }
 

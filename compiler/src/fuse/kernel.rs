@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenure_shaders::{Product, Team, Tile};
+use tenure_shaders::{Product, Team, Tile, Transposed};
 
 use super::expr::{ExprId, Exprs};
 use super::index::Index;
@@ -115,7 +115,7 @@ pub(crate) enum Anchor {
     /// each `step` stores its elements.
     Rows { items: usize, steps: usize, stages: Vec<(Reduction, ExprId)>, team: Team },
     /// A matrix product or convolution; `tenure_shaders::Product` names its variables.
-    Product { shape: Product, tile: Tile, lhs: [ExprId; 4], rhs: [ExprId; 4] },
+    Product { shape: Product, tile: Tile, transposed: Transposed, lhs: [ExprId; 4], rhs: [ExprId; 4] },
     /// No shader, but a copy between the host and the device.
     Transfer { source: TensorId, window: Window },
 }

@@ -3,7 +3,7 @@
 
 use std::array::from_fn;
 
-use tenure_shaders::Product;
+use tenure_shaders::{Product, Tile, Transposed};
 
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
@@ -70,38 +70,54 @@ impl Lowering<'_, '_> {
     /// None if the node is no product, or too thin for tiles.
     pub fn tiled_product(&mut self, id: NodeId) -> Option<(Anchor, Vec<Point>)> {
         let (node, shape) = (&self.graph[id], dimensions(self.graph, id)?);
-        let tile = tiling::tile(&shape, self.target)?;
+        let mut tile = tiling::tile(&shape, self.target)?;
         let variable = Index::variable;
         let (batch, row, tap) =
             (variable("batch", shape.batches), variable("row", shape.rows), variable("tap", shape.taps));
-        let depth = |lane: usize| variable("quad", shape.depth.div_ceil(4)) * 4 + lane as i64;
+        let (width, k) = (tile.columns(), variable("k", shape.depth.next_multiple_of(4)));
+        let panel = variable("panel", shape.columns.div_ceil(width)) * width as i64;
+        let in_quad = |length: usize, lane: usize| variable("quad", length.div_ceil(4)) * 4 + lane as i64;
         let zero = self.literal(id, Scalar::Float(0.0));
 
-        let origin = self.coordinates(id, &batch, &row, Index::default());
-        let lhs = from_fn(|lane| {
-            self.guarded(&[(depth(lane), shape.depth)], zero, |this| this.left(id, &origin, &batch, &tap, depth(lane)))
-        });
-
-        let width = tile.columns();
-        let (panel, k) =
-            (variable("panel", shape.columns.div_ceil(width)), variable("k", shape.depth.next_multiple_of(4)));
-        let within = |lane: usize| variable("quad", width / 4) * 4 + lane as i64;
-        let rhs = from_fn(|lane| {
-            let column = panel.clone() * width as i64 + within(lane);
-            let at = self.coordinates(id, &batch, &Index::default(), column.clone());
-            self.packed(id, &batch, &column, &tap, &k).unwrap_or_else(|| {
-                self.guarded(&[(k.clone(), shape.depth)], zero, |this| this.right(id, &at, &tap, k.clone()))
+        let left = |this: &mut Self, row: &Index, k: &Index| {
+            let at = this.coordinates(id, &batch, row, Index::default());
+            this.guarded(&[(k.clone(), shape.depth)], zero, |this| this.left(id, &at, &batch, &tap, k.clone()))
+        };
+        let right = |this: &mut Self, k: &Index, column: Index| {
+            let column = panel.clone() + column;
+            let at = this.coordinates(id, &batch, &Index::default(), column.clone());
+            this.packed(id, &batch, &column, &tap, k).unwrap_or_else(|| {
+                this.guarded(&[(k.clone(), shape.depth)], zero, |this| this.right(id, &at, &tap, k.clone()))
             })
-        });
+        };
+        let mut lhs = from_fn(|lane| left(self, &row, &in_quad(shape.depth, lane)));
+        let mut rhs = from_fn(|lane| right(self, &k, in_quad(width, lane)));
+
+        // Registers transpose for free, so each operand is read along whichever axis lies together in memory.
+        let mut transposed = Transposed::default();
+        if let Tile::Registers { rows, .. } = &mut tile {
+            transposed.lhs = shape.rows.is_multiple_of(4)
+                && self.replace_if_fewer_loads(&mut lhs, |this, lane| left(this, &in_quad(shape.rows, lane), &k));
+            transposed.rhs = self.replace_if_fewer_loads(&mut rhs, |this, lane| {
+                right(this, &in_quad(shape.depth, lane), variable("column", width))
+            });
+            *rows = rows.next_multiple_of(if transposed.lhs { 4 } else { 1 });
+        }
 
         let point = |lane: usize| {
-            let column = variable("quad", shape.columns.div_ceil(4)) * 4 + lane as i64;
+            let column = in_quad(shape.columns, lane);
             let condition = self.condition(&[(column.clone(), shape.columns)]);
             let total = self.exprs.push(Expr::Total(lane), node.ty.dtype);
             Point { at: self.coordinates(id, &batch, &row, column), total: Some(total), condition }
         };
         let points = (0..shape.columns.min(4)).map(point).collect();
-        Some((Anchor::Product { shape, tile, lhs, rhs }, points))
+        Some((Anchor::Product { shape, tile, transposed, lhs, rhs }, points))
+    }
+
+    fn replace_if_fewer_loads(&mut self, quad: &mut [ExprId; 4], other: impl Fn(&mut Self, usize) -> ExprId) -> bool {
+        let loads = self.exprs.vector_loads(*quad);
+        let other = (loads > 1).then(|| from_fn(|lane| other(self, lane)));
+        other.filter(|other| self.exprs.vector_loads(*other) < loads).map(|other| *quad = other).is_some()
     }
 
     /// The term at `position` of the sum that gives the element `at`.

@@ -72,8 +72,7 @@ fn registers(shape: &Product, target: &Target, rows: usize, quads: usize) -> Til
     }
 }
 
-/// The tile of least estimated cost. On a CPU a load costs as much as dozens of multiply-adds, so tiles are as large
-/// as the edges of the matrix allow.
+/// The tile of least estimated cost. On a CPU a load costs as much as dozens of multiply-adds, so tiles are large.
 fn register_tile(shape: &Product, target: &Target) -> Tile {
     const LOAD: usize = 16;
     const BROADCAST: usize = 2;
@@ -82,9 +81,12 @@ fn register_tile(shape: &Product, target: &Target) -> Tile {
         let left = if broadcasts { rows.div_ceil(lanes) * LOAD + rows * BROADCAST } else { rows * LOAD / 2 };
         tile.workgroups(shape) * (left + 4 * quads * (LOAD + rows))
     };
-    // With a depth below four, as a stem has, the largest tiles run at half the speed.
-    let most_rows = if shape.depth < 4 { 24 } else { 32 };
-    let tiles = (1..=most_rows).flat_map(|rows| (1..=2).map(move |quads| registers(shape, target, rows, quads)));
+    // With wide loads the fastest loop is one whose code fits a core's instruction cache. With a depth below four, as a
+    // stem has, the largest tiles run at half the speed.
+    let most_rows = if target.has_wide_loads || shape.depth < 4 { 24 } else { 32 };
+    let most_quads = if target.has_wide_loads { 1 } else { 2 };
+    let tiles = (1..=most_rows).flat_map(|rows| (1..=most_quads).map(move |quads| (rows, quads)));
+    let tiles = tiles.map(|(rows, quads)| registers(shape, target, rows, quads));
     tiles.min_by_key(cost).expect("there are tiles")
 }
 
