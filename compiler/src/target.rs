@@ -25,6 +25,9 @@ pub struct Target {
     /// driver moves each component on its own, so this halves its work.
     #[serde(default)]
     pub has_wide_loads: bool,
+    /// Whether a register tile keeps its totals in an array rather than in separate variables. Any device runs both.
+    #[serde(default)]
+    pub has_array_totals: bool,
     #[serde(with = "crate::artifact::byte_count")]
     pub max_binding: Bytes,
     #[serde(with = "crate::artifact::byte_count")]
@@ -47,6 +50,7 @@ impl Target {
             class: DeviceClass::Gpu,
             subgroup_size: None,
             has_wide_loads: false,
+            has_array_totals: false,
             max_binding: Bytes::mib(128),
             max_buffer: Bytes::mib(256),
             offset_alignment: Bytes(256),

@@ -103,6 +103,8 @@ pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) ->
         target.class = if info.device_type == DeviceType::Cpu { DeviceClass::Software } else { DeviceClass::Gpu };
         target.subgroup_size = has_one_size.then_some(info.subgroup_min_size);
         target.has_wide_loads = target.class == DeviceClass::Software && features.contains(Features::SHADER_INT64);
+        // Lavapipe 26 updates an array in place but copies variables at each step. Lavapipe 22 is far slower with arrays.
+        target.has_array_totals = target.class == DeviceClass::Software && mesa_release(&info.driver_info) >= Some(26);
         // Drivers compute byte offsets within a binding in 32 bits.
         target.max_binding = Bytes(limits.max_storage_buffer_binding_size.min(u32::MAX.into()));
         target.max_buffer = Bytes(limits.max_buffer_size);
@@ -110,4 +112,8 @@ pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) ->
         target.max_bindings = bindings.into_iter().fold(32, u32::min) as usize;
         target.max_workgroups_per_dimension = limits.max_compute_workgroups_per_dimension;
     })
+}
+
+fn mesa_release(driver_info: &str) -> Option<u32> {
+    driver_info.strip_prefix("Mesa ")?.split('.').next()?.parse().ok()
 }

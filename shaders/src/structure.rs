@@ -26,7 +26,14 @@ pub enum Structure {
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
     /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth.
-    Product { shape: Product, tile: Tile, transposed: Transposed, lhs: Vec<String>, rhs: Vec<String> },
+    Product {
+        shape: Product,
+        tile: Tile,
+        transposed: Transposed,
+        has_array_totals: bool,
+        lhs: Vec<String>,
+        rhs: Vec<String>,
+    },
 }
 
 #[derive(Debug, Serialize)]

@@ -6,6 +6,7 @@
 {% set row_tiles = (shape.rows - 1) // tile.rows + 1 %}
 {% set depth_quads = (shape.depth + 3) // 4 %}
 {% set components = ["x", "y", "z", "w"][:shape.depth] %}
+{% macro total(row, q) %}{{ "totals" ~ q ~ "[" ~ row ~ "]" if has_array_totals else "total" ~ row ~ "_" ~ q }}{% endmacro %}
 
 @compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocation_id" if tile.broadcasts else "local_invocation_index" }}) lane: u32) {
@@ -16,8 +17,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
     let first_row = number % {{ row_tiles }}u * {{ tile.rows }}u;
     let panel = number / {{ row_tiles }}u % {{ panels }}u;
     let batch = number / {{ row_tiles * panels }}u;
-{% for row in range(tile.rows) %}
-   {% for q in range(tile.quads) %} var total{{ row }}_{{ q }} = vec4<f32>();{% endfor +%}
+{% for q in range(tile.quads) if has_array_totals %}
+    var totals{{ q }}: array<vec4<f32>, {{ tile.rows }}>;
+{% endfor %}
+{% for row in range(tile.rows) if not has_array_totals %}
+   {% for q in range(tile.quads) %} var {{ total(row, q) }} = vec4<f32>();{% endfor +%}
 {% endfor %}
 
     for (var step = 0u; step < {{ shape.taps * depth_quads }}u; step++) {
@@ -52,26 +56,27 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
   {% endfor %}
   {% for row in block %}
     {% for q in range(tile.quads) %}
-        total{{ row }}_{{ q }} = {% for c in components | reverse %}fma(vec4(a{{ block[loop.revindex0] ~ "." ~ "xyzw"[row % 4] if transposed.lhs else row ~ "." ~ c }}), b{{ c }}{{ q }}, {% endfor %}total{{ row }}_{{ q }}{{ ")" * (components | length) }};
+        {{ total(row, q) }} = {% for c in components | reverse %}fma(vec4(a{{ block[loop.revindex0] ~ "." ~ "xyzw"[row % 4] if transposed.lhs else row ~ "." ~ c }}), b{{ c }}{{ q }}, {% endfor %}{{ total(row, q) }}{{ ")" * (components | length) }};
     {% endfor %}
   {% endfor %}
 {% endfor %}
     }
 
-    // Stores take a driver the longest to compile, so a loop finishes a few rows and moves the others up.
-{% set band = [tile.rows, 8] | min %}
+    // Stores take a driver the longest to compile, so a loop finishes a few rows at a time.
+{% set band = [tile.rows, 4 if has_array_totals else 8] | min %}
     let end_row = min(first_row + {{ tile.rows }}u, {{ shape.rows }}u);
     for (var row = first_row; row < end_row; row += {{ band }}u) {
 {% for q in range(tile.quads) %}
         let quad{{ q }} = panel * {{ tile.lanes * tile.quads }}u + lane + {{ q * tile.lanes }}u;
         if quad{{ q }} < {{ (shape.columns + 3) // 4 }}u {
   {% for row in range(band) %}
-            if row + {{ row }}u < end_row { finish(batch, row + {{ row }}u, quad{{ q }}, total{{ row }}_{{ q }}); }
+            if row + {{ row }}u < end_row { finish(batch, row + {{ row }}u, quad{{ q }}, {{ total("row - first_row + " ~ row ~ "u" if has_array_totals else row, q) }}); }
   {% endfor %}
         }
 {% endfor %}
-{% for row in range(band, tile.rows) %}
-       {% for q in range(tile.quads) %} total{{ row - band }}_{{ q }} = total{{ row }}_{{ q }};{% endfor +%}
+{# Separate variables take no index, so the remaining rows move up. #}
+{% for row in range(band, tile.rows) if not has_array_totals %}
+       {% for q in range(tile.quads) %} {{ total(row - band, q) }} = {{ total(row, q) }};{% endfor +%}
 {% endfor %}
     }
 }

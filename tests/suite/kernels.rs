@@ -31,6 +31,19 @@ fn operands_that_lie_transposed_are_read_as_vectors() {
 }
 
 #[test]
+fn totals_in_an_array_and_in_variables() {
+    for [rows, depth, columns] in [[3, 5, 9], [45, 19, 70]] {
+        let graph = trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns)).relu());
+        for in_array in [false, true] {
+            let target = targets()[0].with(|it| it.has_array_totals = in_array);
+            assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
+            let program = tenure::compile(&graph, &Options::default(), &target).unwrap();
+            assert_eq!(program.plan().shaders[0].contains("var totals0: array"), in_array);
+        }
+    }
+}
+
+#[test]
 fn every_variant_of_a_product() {
     let graph = trace(|t| {
         let x = t.input("x", [2, 13, 19, 8]).through("conv", Conv2d::new(70, 2).stride(2).padding(1));

@@ -56,7 +56,8 @@ pub(crate) fn emit(
         &Anchor::Map { items } => Structure::Map { items },
         Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
         &Anchor::Product { shape, tile, transposed, ref lhs, ref rhs } => {
-            Structure::Product { shape, tile, transposed, lhs: returning(lhs), rhs: returning(rhs) }
+            let (lhs, rhs) = (returning(lhs), returning(rhs));
+            Structure::Product { shape, tile, transposed, has_array_totals: target.has_array_totals, lhs, rhs }
         }
         &Anchor::Rows { items, steps, ref stages, team } => {
             let terms = Vec::from_iter(stages.iter().map(|stage| returning(&[stage.1])));
