@@ -25,7 +25,8 @@ pub enum Structure {
     Rows { items: usize, steps: usize, team: Team, stages: Vec<Stage> },
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
-    /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth.
+    /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth. [`Transposed`] gives the
+    /// operands' other forms.
     Product {
         shape: Product,
         tile: Tile,

@@ -116,8 +116,15 @@ impl Lowering<'_, '_> {
 
     fn replace_if_fewer_loads(&mut self, quad: &mut [ExprId; 4], other: impl Fn(&mut Self, usize) -> ExprId) -> bool {
         let loads = self.exprs.vector_loads(*quad);
-        let other = (loads > 1).then(|| from_fn(|lane| other(self, lane)));
-        other.filter(|other| self.exprs.vector_loads(*other) < loads).map(|other| *quad = other).is_some()
+        if loads <= 1 {
+            return false;
+        }
+        let other = from_fn(|lane| other(self, lane));
+        let has_fewer = self.exprs.vector_loads(other) < loads;
+        if has_fewer {
+            *quad = other;
+        }
+        has_fewer
     }
 
     /// The term at `position` of the sum that gives the element `at`.
