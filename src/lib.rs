@@ -19,5 +19,7 @@ pub use tenure_compiler::{
 pub use tenure_compiler::{foreign, limits, shape};
 pub use tenure_data as data;
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
+#[doc(hidden)]
+pub use tenure_runtime::Unloaded;
 pub use tenure_runtime::{Adapter, Device, Error, Executor, Outputs, wgpu};
 pub use tuning::{TuneError, tune};

@@ -8,7 +8,7 @@ use crate::ir::ValueNumbers;
 use crate::lower::{Lowered, Shaping, lower};
 use crate::memory::{Placement, Resident, place, stream};
 use crate::plan::{self, Location, Space};
-use crate::{Bytes, CompileError, Graph, Plan, Program, passes};
+use crate::{Bytes, CompileError, Graph, Plan, Program, Rows, passes};
 
 /// How often a plan is made again with less room, after it took more than the arena has.
 const RETRIES: usize = 6;
@@ -16,13 +16,16 @@ const LEAST_SPARE: Bytes = Bytes::kib(64);
 
 impl Program {
     /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
-    /// pack less well, and needs room for its own constants.
+    /// pack less well, and needs room for its own constants. A program that replaces one of `earlier` bytes takes
+    /// just as many, if they are enough.
     #[doc(hidden)]
-    pub fn leave_room(&mut self) {
+    pub fn leave_room(&mut self, earlier: Option<Bytes>) {
         let (plan, budget) = (self.plan(), self.options.budget.unwrap_or(Bytes(u64::MAX)));
         let Some(last) = plan.buffers.iter().rposition(|buffer| buffer.space == Space::Arena) else { return };
         let allowed = (budget - plan.total_bytes()).min(plan.target.max_buffer - plan.buffers[last].bytes);
-        let spare = Bytes((plan.bytes_in(Space::Arena).0 / 16).max(LEAST_SPARE.0).min(allowed.0) / 16 * 16);
+        let usual = (plan.bytes_in(Space::Arena).0 / 16).max(LEAST_SPARE.0);
+        let wanted = earlier.and_then(|earlier| earlier.0.checked_sub(plan.total_bytes().0)).unwrap_or(usual);
+        let spare = Bytes(wanted.min(allowed.0) / 16 * 16);
         self.manifest.plans.iter_mut().for_each(|plan| plan.buffers[last].bytes += spare);
     }
 
@@ -63,14 +66,18 @@ impl Program {
         Err(CompileError::NoRoom { arena, needed: least })
     }
 
-    /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for the first plan's `graph`.
+    /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for a `graph` that has a plan.
+    /// Gives whether its rows are independent.
     #[doc(hidden)]
-    pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<(), CompileError> {
+    pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<bool, CompileError> {
         let options = self.options.clone().any_batch();
         let (ladder, rows) = passes::with_smaller_batches(std::slice::from_ref(graph), &options);
         ladder[1..].iter().try_for_each(|graph| self.extend(graph))?;
-        self.manifest.rows = rows;
-        Ok(())
+        let is_independent = matches!(rows, Rows::Independent { .. });
+        if is_independent || matches!(self.manifest.rows, Rows::Fixed { .. }) {
+            self.manifest.rows = rows;
+        }
+        Ok(is_independent)
     }
 
     /// Where the draft's weights and slots lie already, by tensor. Weights that are not on the device are streamed.

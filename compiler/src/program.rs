@@ -88,14 +88,36 @@ impl Program {
         weights: &'a dyn Weights,
         first_plan: usize,
     ) -> impl ExactSizeIterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
-        let residents = &self.residents[self.residents.partition_point(|resident| resident.plan < first_plan)..];
+        self.computed(self.residents.iter().filter(|resident| resident.plan >= first_plan).collect(), weights)
+    }
+
+    /// Those of the [`residents`](Self::residents) that are computed from a parameter for which `is_wanted` holds.
+    #[doc(hidden)]
+    pub fn residents_from<'a>(
+        &'a self,
+        weights: &'a dyn Weights,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
+        let reads_wanted = |resident: &&Resident| {
+            let graph = &self.graphs[resident.plan];
+            let mut sources = graph.ancestors([resident.recipe.node]).into_iter();
+            sources.any(|node| graph.parameter_at(node).is_some_and(|parameter| is_wanted(&parameter.name)))
+        };
+        self.computed(self.residents.iter().filter(reads_wanted).collect(), weights)
+    }
+
+    fn computed<'a>(
+        &'a self,
+        residents: Vec<&'a Resident>,
+        weights: &'a dyn Weights,
+    ) -> impl ExactSizeIterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
         let mut last_need = HashMap::new();
         for (position, Resident { plan, recipe, .. }) in residents.iter().enumerate() {
             let needed = self.graphs[*plan].ancestors([recipe.node]);
             last_need.extend(needed.into_iter().map(|node| ((*plan, node), position)));
         }
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
-        residents.iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
+        residents.into_iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
             let (value, tensor) = (evaluators[*plan].strided(recipe.node)?, &self.manifest.plans[*plan][*tensor]);
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
             let words = recipe.form.arrange(value).into_stored_words(tensor.is_half);

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use tenure::ir::{Kind, NodeId, Parameter};
 use tenure::onnx::{self, Attribute, ImportError};
 use tenure::training::{self, Group, Settings};
-use tenure::{Backward, Dim, Init, Loss, Shapes, Tensor, Type};
+use tenure::{Backward, Dim, Init, InputSpec, Loss, Shapes, Tensor, Type};
 
 use crate::array::{self, Given, Returned};
 use crate::error::{FileError, InputError, Raise, TraceError};
@@ -105,8 +105,9 @@ impl Tracer {
         self.checked(self.tensor(x).unfold(axis, size, stride, 1))
     }
 
-    fn uniform(&self, shape: Vec<usize>, seed: u64) -> PyResult<Traced> {
-        self.checked(self.0.uniform(shape, seed))
+    /// Its numbers depend on the slot `random.runs` alone.
+    fn uniform(&self, shape: Vec<usize>) -> PyResult<Traced> {
+        self.checked(self.0.uniform(shape, 0))
     }
 
     fn output(&self, name: &str, value: usize) {
@@ -134,9 +135,29 @@ impl Graph {
         self.0.clone().backward(&request).map(Self).or_raise::<TraceError>()
     }
 
+    /// The names of the parameters that a run changes.
+    fn changed(&self) -> Vec<&str> {
+        self.0.changed_parameters().map(|parameter| &*parameter.name).collect()
+    }
+
+    fn computes_the_same_as(&self, other: &Self) -> bool {
+        self.0.computes_the_same_as(&other.0)
+    }
+
+    fn tied_to_its_batch(&self, reason: &str) -> Self {
+        Self(self.0.clone().tied_to_its_batch(reason))
+    }
+
     fn compared_across_batches(&self, two: &Self, three: &Self) -> Self {
         Self(self.0.clone().compared_across_batches(|batch| Some(if batch == 2 { two } else { three }.0.clone())))
     }
+}
+
+/// Says how an input differs from the type that it must have, if it does.
+#[pyfunction]
+pub fn check_input(name: &str, expected: (String, Vec<usize>), found: (String, Vec<usize>)) -> PyResult<()> {
+    let [expected, found] = [expected, found].map(|(dtype, shape)| array::dtype(&dtype).map(|it| Type::new(it, shape)));
+    InputSpec::fixed(name, &expected?).check(&found?).or_raise::<InputError>()
 }
 
 #[pyclass(frozen, eq)]

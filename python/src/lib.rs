@@ -1,6 +1,8 @@
 //! `tenure._native`, which the Python package is written over. `tenure/_native.pyi` has its types.
 
 mod array;
+mod choices;
+mod device;
 mod error;
 mod graph;
 mod plan;
@@ -20,7 +22,9 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::graph::{Graph, Onnx, Rule, Tracer};
+    use super::device::refuse_fork;
+    #[pymodule_export]
+    use super::graph::{Graph, Onnx, Rule, Tracer, check_input};
     #[pymodule_export]
     use super::main;
     #[pymodule_export]

@@ -47,10 +47,15 @@ def type_of(array: Any) -> Type:
     return Type(short_name(array.dtype), tuple(array.shape))
 
 
+def viewed(tensor: Any) -> NDArray[Any]:
+    """Unlike `Tensor.numpy`, this leaves no mark on the tensor's storage."""
+    return np.from_dlpack(tensor.detach().cpu().resolve_neg())
+
+
 def pack(array: Any) -> Packed:
     dtype = short_name(array.dtype)
     if is_tensor(array):
-        array = (array.detach().float() if dtype == "bf16" else array).numpy(force=True)
+        array = viewed(array.detach().float() if dtype == "bf16" else array)
     if dtype == "u64" and (array >> np.uint64(63)).any():
         raise InputError("an integer is above 2^63, and the device holds 32 bits")
     return np.require(array, np.float32 if is_float(dtype) else np.int64, ("C", "A")), dtype
@@ -64,3 +69,20 @@ def unpack(packed: Packed, like: Any = None) -> Any:
         return array
     torch = sys.modules["torch"]
     return torch.from_numpy(array).to(like.device, getattr(torch, LONG_NAMES[dtype]))
+
+
+def overwrite(array: Any, elements: Any) -> None:
+    if is_tensor(array):
+        array.detach().copy_(sys.modules["torch"].as_tensor(elements))
+    else:
+        array[...] = pack(elements)[0]
+
+
+def overlap(a: Any, b: Any) -> bool:
+    def elements(array: Any) -> Any:
+        # NumPy has no bfloat16.
+        return viewed(array.detach().view(sys.modules["torch"].int16) if array.element_size() == 2 else array)
+
+    if any(is_tensor(it) and not it.is_cpu for it in (a, b)):
+        return is_tensor(a) and is_tensor(b) and a.untyped_storage() is b.untyped_storage()
+    return np.shares_memory(*(elements(it) if is_tensor(it) else it for it in (a, b)))

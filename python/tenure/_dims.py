@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
-from ._arrays import Type, is_float
+from . import _native
+from ._arrays import Type, type_of
 from .errors import InputError
 
 Types = dict[str, Type]
@@ -30,6 +32,12 @@ def usual_axes(types: Types) -> Axes:
     }
 
 
+def types_of(arrays: Mapping[str, Any]) -> Types:
+    if not arrays:
+        raise InputError("the example has no NumPy array or tensor; give one input as the module takes it")
+    return {name: type_of(array) for name, array in arrays.items()}
+
+
 def bounds(size: int | tuple[int, int]) -> tuple[int, int]:
     return (1, size) if isinstance(size, int) else size
 
@@ -45,33 +53,43 @@ class Dims:
                 raise InputError(f"dims gives `{name}` {size}; give its least and its greatest size, from 1 up")
             self._ranges |= dict.fromkeys(axes[name], (name, least, most))
         self.largest = resized(example, {place: most for place, (_, _, most) in self._ranges.items()})
-        self._batched = usual_axes(example).get("batch", [])
+        self.batched = usual_axes(example).get("batch", [])
 
     def with_batch(self, rows: int) -> Types:
-        return resized(self.largest, dict.fromkeys(self._batched, rows))
+        return resized(self.largest, dict.fromkeys(self.batched, rows))
 
-    def differs_only_in_batch(self, types: Types) -> bool:
-        return bool(self._batched) and types == self.with_batch(types[self._batched[0][0]].shape[0])
+    def batch_alone(self, types: Types) -> int | None:
+        """The batch of these types, if they differ from the largest in nothing else."""
+        rows = types[self.batched[0][0]].shape[0] if self.batched else None
+        return rows if rows and types == self.with_batch(rows) else None
 
-    def admit(self, given: Types, refusal: InputError) -> Types:
-        """The types to compile for. It raises `refusal` for all but new sizes of the batch and of the named axes."""
-        if given.keys() != self.largest.keys():
-            raise refusal
-        for name, (dtype, largest) in self.largest.items():
-            shape, is_convertible = given[name].shape, is_float(dtype) and is_float(given[name].dtype)
-            if len(shape) != len(largest) or 0 in shape or not (is_convertible or dtype == given[name].dtype):
-                raise refusal
-            for axis, size in enumerate(shape):
-                if axis == 0 or size == largest[axis]:
-                    continue
-                if (name, axis) not in self._ranges:
-                    raise InputError(
-                        f'{refusal}\n  if its sizes change, compile with dims, such as {{"seq": (1, 512)}}'
-                    )
-                dim, least, most = self._ranges[name, axis]
-                if not least <= size <= most:
-                    raise InputError(f"`{dim}` of `{name}` is {size}, and dims allows {least} to {most}; widen that")
+    def admit(self, given: Types) -> Types:
+        """The types to run with. It refuses all but new sizes of the batch and of the named axes."""
+        for name in (it for it in given if it not in self.largest):
+            raise InputError(f"the model has no input named `{name}`; it has `{'`, `'.join(self.largest)}`")
+        for name, expected in self.largest.items():
+            if name not in given:
+                raise InputError(f"the input `{name}` ({expected.dtype}{list(expected.shape)}) was not given")
+            if given[name] != expected:
+                self._admit_one(name, expected, given[name])
         return {name: Type(ty.dtype, given[name].shape) for name, ty in self.largest.items()}
+
+    def _admit_one(self, name: str, expected: Type, given: Type) -> None:
+        if len(given.shape) != len(expected.shape) or 0 in given.shape:
+            _native.check_input(name, expected, given)
+        _native.check_input(name, Type(expected.dtype, given.shape), given)
+        for axis, size in enumerate(given.shape):
+            if axis == 0 or size == expected.shape[axis]:
+                continue
+            if (name, axis) not in self._ranges:
+                try:
+                    _native.check_input(name, Type(expected.dtype, given.shape[:1] + expected.shape[1:]), given)
+                except InputError as refusal:
+                    advice = 'if its sizes change, compile with dims, such as {"seq": (1, 512)}'
+                    raise InputError(f"{refusal}\n  {advice}") from None
+            dim, least, most = self._ranges[name, axis]
+            if not least <= size <= most:
+                raise InputError(f"`{dim}` of `{name}` is {size}, and dims allows {least} to {most}; widen that")
 
 
 def resized(types: Types, sizes: Mapping[tuple[str, int], int]) -> Types:

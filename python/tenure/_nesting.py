@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._arrays import is_array
@@ -32,13 +32,13 @@ class Outputs(dict[str, Any]):
         return tuple(self.values())[key]
 
 
-def take_apart(value: Any, path: str, arrays: dict[str, Any]) -> Outline:
-    """Adds the arrays of `value` to `arrays`, each under its path."""
+def take_apart(value: Any, path: str, arrays: dict[str, Any], is_leaf: Callable[[Any], bool] = is_array) -> Outline:
+    """Adds the arrays of `value`, or whatever else is a leaf, to `arrays`, each under its path."""
 
     def inner(key: object, item: Any) -> Outline:
-        return take_apart(item, f"{path}.{key}" if path else str(key), arrays)
+        return take_apart(item, f"{path}.{key}" if path else str(key), arrays, is_leaf)
 
-    if is_array(value):
+    if is_leaf(value):
         name = path or "output"
         while name in arrays:
             name += "_"
@@ -85,6 +85,43 @@ def constants(outline: Outline, path: str = "") -> dict[str, Any]:
     return {key: value for found in inner for key, value in found.items()}
 
 
+def with_constants(outline: Outline, values: Mapping[str, Any], path: str = "") -> Outline:
+    """The outline, with these values in place of its `constants`."""
+    kind, content = outline
+    if kind in ("array", "value"):
+        return [kind, values.get(path)] if kind == "value" else outline
+    items = enumerate(content) if isinstance(content, list) else content.items()
+    inner = {key: with_constants(item, values, f"{path}.{key}" if path else str(key)) for key, item in items}
+    return [kind, list(inner.values()) if isinstance(content, list) else inner]
+
+
+def key_order(outline: Outline) -> list[str]:
+    """The keys of all its dicts, as they come."""
+    kind, content = outline
+    if kind in ("array", "value"):
+        return []
+    items = content if isinstance(content, list) else content.values()
+    return [*(content if kind == "dict" else ()), *(key for item in items for key in key_order(item))]
+
+
+def reversed_dicts(outline: Outline) -> Outline:
+    kind, content = outline
+    if kind in ("array", "value"):
+        return outline
+    if isinstance(content, list):
+        return [kind, [reversed_dicts(item) for item in content]]
+    keys = reversed(content) if kind == "dict" else content
+    return [kind, {key: reversed_dicts(content[key]) for key in keys}]
+
+
+def refuse_other_constants(given: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    for name in (it for it in {**given, **fixed} if given.get(it) != fixed.get(it)):
+        raise InputError(
+            f"`{name}` is {given.get(name)!r}, and was {fixed.get(name)!r} when compiling\n"
+            "  in a model from a file, only NumPy arrays and tensors may change from call to call"
+        )
+
+
 def spread(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A tuple stands for positional arguments, and a dict for keyword arguments."""
     if isinstance(example, Mapping):
@@ -99,3 +136,13 @@ def by_name(positions: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, 
         if name in kwargs:
             raise InputError(f"the input `{name}` was given twice")
     return {**dict(zip(positions, args)), **kwargs}
+
+
+def in_signature_order(positions: Sequence[str], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A function cannot see in which order its named arguments were given."""
+    return {name: arguments[name] for name in positions if name in arguments} | dict(arguments)
+
+
+def plain_results(outputs: Sequence[str]) -> Outline:
+    """For a model that says nothing of how its results are nested."""
+    return ["array", outputs[0]] if len(outputs) == 1 else ["dict", {name: ["array", name] for name in outputs}]

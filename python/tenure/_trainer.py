@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native
-from ._arrays import unpack
 from ._choices import Choices, Precision, Target, text
-from ._dims import Dims, Ranges, Types, usual_axes
-from ._entry import Entry, Planner
-from ._model import types_of
-from ._nesting import Outline, by_name, constants, spread, take_apart
-from .errors import Error, InputError, TraceError
+from ._dims import Dims, Ranges, types_of, usual_axes
+from ._nesting import by_name, spread, take_apart
+from ._session import Entry, Session
+from ._trace import Source
+from .errors import InputError
 
 if TYPE_CHECKING:
     import torch
+
 
 LOSS = "loss"
 # No argument of `forward` can have this name.
@@ -24,10 +25,10 @@ TARGET = "(target)"
 
 
 class Trainer:
-    """Trains a copy of a module's weights on a device, in memory that is fixed here.
+    """Trains a module on a device, in memory that is fixed here.
 
-    Steps take each submodule in the mode that it has now, so call `module.train()` first, and `eval()` on the batch
-    norms that are to stay frozen.
+    Whenever the script looks at the module, the loss or the optimiser it sees the present values, and whatever it
+    changes there counts from the next step: weights, modes, attributes, the optimiser's numbers and its state.
 
     Args:
         module: The model.
@@ -35,8 +36,7 @@ class Trainer:
             of keyword inputs, and `target` may be None. Other batch sizes work too.
         loss: Any traceable `loss(output, target)` that gives one number. With None, the module's output is the loss or
             has it under "loss".
-        optimizer: An SGD, Adam or AdamW. Its state is taken over, and its `param_groups` are read at each step, so
-            schedulers work. Parameters that it lacks, or that need no gradient, are frozen.
+        optimizer: An SGD, Adam or AdamW. Parameters that it lacks, or that need no gradient, are frozen.
 
     The other arguments are those of `compile`.
     """
@@ -55,49 +55,27 @@ class Trainer:
         device: str | int | None = None,
         tune: bool = False,
     ) -> None:
-        from ._torch.capture import Capture
-        from ._torch.optimizer import Groups
+        from ._torch.capture import Capture, Inference, Step
 
         if not isinstance(example, tuple | list) or len(example) != 2:
             raise InputError("the example must be `(x, target)`; give None where there is no target")
-        self._capture = capture = Capture(module, loss)
-        self._groups = Groups(optimizer, capture.names)
-        count = len(spread(example[0])[0])
-        self._positions = capture.positions(count)
+        self._capture = capture = Capture(module, loss, len(spread(example[0])[0]))
 
-        def planner(arguments: dict[str, Any], tracer: Callable[[Outline], Any]) -> tuple[dict[str, Any], Planner]:
+        def entry(source: Source, arguments: dict[str, Any]) -> Entry:
             arrays: dict[str, Any] = {}
-            outline = take_apart(arguments, "", arrays)
+            source.take(take_apart(arguments, "", arrays))
             types = types_of(arrays)
-            return constants(outline), Planner(tracer(outline), Dims(types, usual_axes(types), dims or {}), False)
+            return Entry(source, Dims(types, usual_axes(types), dims or {}))
 
-        def stepping(outline: Outline) -> Callable[[Types], tuple[_native.Graph, Outline]]:
-            forward = capture.training(outline, count, TARGET)
-
-            def trace(types: Types) -> tuple[_native.Graph, Outline]:
-                graph, results = forward(types)
-                for name in (it for _, _, names in self._groups.members for it in names if it in capture.changed):
-                    raise TraceError(
-                        f"`{name}` is trained, and `forward` also changes it in place\n"
-                        "  compute with a constrained copy of it, or leave it out of the optimiser"
-                    )
-                return graph.trained(self._groups.members), results
-
-            return trace
-
-        planners = [
-            planner(self._arguments(example[0]) | {TARGET: example[1]}, stepping),
-            planner(self._arguments(example[0]), lambda outline: capture.inference(outline, count, [])),
-        ]
+        self._step = entry(Step(capture, optimizer, TARGET, LOSS), self._arguments(example[0]) | {TARGET: example[1]})
+        self._predict = entry(Inference(capture, []), self._arguments(example[0]))
         choices = Choices(text(budget), precision, target, text(device), tune)
-        weights = capture.weights() + self._groups.state()
-        self._runner = _native.Runner([it.graph for _, it in planners], weights, choices)
-        self._step, self._predict = (Entry(self._runner, fixed, it.results, it) for fixed, it in planners)
+        self._session = Session([self._step, self._predict], capture.mirror, choices)
 
     @property
     def plan(self) -> _native.Plan:
         """The plan of a step. Its memory is that of `predict` and of all other shapes too."""
-        return self._runner.plan()
+        return self._session.plan()
 
     @overload
     def step(self, x: Any, target: Any = None, *, return_output: Literal[False] = False) -> float: ...
@@ -108,33 +86,20 @@ class Trainer:
 
         A step whose loss is not finite, or that has a label out of range, raises `InputError` and changes nothing.
         """
-        with self._groups.step() as settings:
-            results = self._step(self._arguments(x) | {TARGET: target}, settings, None if return_output else LOSS)
+        results = self._session.call(self._step, self._arguments(x) | {TARGET: target}, None if return_output else LOSS)
         return (float(results[LOSS]), results["output"]) if return_output else float(results)
 
     def predict(self, x: Any = (), /, **kwargs: Any) -> Any:
         """The module's output in evaluation mode, with the weights as they are now."""
-        return self._predict(self._arguments(x) | kwargs)
+        return self._session.call(self._predict, self._arguments(x) | kwargs)
 
     def state_dict(self) -> OrderedDict[str, torch.Tensor]:
-        """The weights and buffers as they are now, for `module.load_state_dict` or `torch.save`."""
-        state = self._capture.module.state_dict(keep_vars=True)
-        for key, tensor in state.items():
-            if id(tensor) in self._capture.names:
-                state[key] = self._read(self._capture.names[id(tensor)], tensor)
-        return state  # type: ignore[return-value]
+        """A copy of the module's `state_dict()`, which later steps leave as it is."""
+        return copy.deepcopy(self._capture.module.state_dict())  # type: ignore[return-value]
 
     def write_back(self) -> None:
-        """Copies all that training has changed into the module, the loss and the optimiser, to checkpoint them."""
-        for name, tensor in self._capture.tensors.items():
-            tensor.detach().copy_(self._read(name, tensor))
-        self._groups.write_back(self._runner)
-
-    def _read(self, name: str, like: torch.Tensor) -> torch.Tensor:
-        packed = self._runner.read(name)
-        if packed is None:
-            raise Error(f"`{name}` was not part of the module when the trainer was made")
-        return unpack(packed, like)
+        """Fetches all that training has changed now, and not when the script looks: a lost device then loses nothing."""
+        self._capture.mirror.fetch_all()
 
     def _arguments(self, x: Any) -> dict[str, Any]:
-        return by_name(self._positions, *spread(x))
+        return by_name(self._capture.positions, *spread(x))

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use tenure_compiler::interp::InterpretError;
 use tenure_compiler::plan::{Location, Space, Staging};
 use tenure_compiler::{Array, Artifact, Bytes, InputError, Manifest, Plan, Program, Slot, Weights};
 
@@ -21,6 +22,13 @@ pub struct Executor {
     kernels: Vec<Kernels>,
     pipelines: Pipelines,
     memory: Memory,
+}
+
+/// The pipelines of an executor that has given its memory back.
+#[doc(hidden)]
+pub struct Unloaded {
+    device: Device,
+    pipelines: Pipelines,
 }
 
 impl Executor {
@@ -66,16 +74,42 @@ impl Executor {
         self.take_new_plans(program, weights, |_, _| {})
     }
 
+    /// Reads the parameters of these names from `weights` again, as trained state or as frozen weights. Only what was
+    /// folded from them is computed and uploaded. The executor must have [caught up](Self::catch_up) with the program.
+    pub fn update(&mut self, program: &Program, weights: &dyn Weights, names: &[impl AsRef<str>]) -> Result<(), Error> {
+        if program.manifest().plans.len() != self.kernels.len() || program.plan().buffers != self.plan().buffers {
+            return Err(Error::Value("the executor has other plans than the program; call `catch_up` first".into()));
+        }
+        let names = BTreeSet::from_iter(names.iter().map(AsRef::as_ref));
+        let mut residents = program.residents_from(weights, |name| names.contains(name));
+        let planned = self.plan().total_bytes();
+        self.device.guarded(planned, || residents.try_for_each(|resident| send(&mut self.memory, resident)))
+    }
+
+    /// Frees the device's memory. What is left spares [`load_again`](Self::load_again) building its pipelines.
+    #[doc(hidden)]
+    pub fn unload(self) -> Unloaded {
+        let Self { device, pipelines, kernels, memory, .. } = self;
+        drop((kernels, memory));
+        // Buffers go back to the driver at the next poll. A lost device is reported at its next use.
+        _ = device.wait();
+        Unloaded { device, pipelines }
+    }
+
+    #[doc(hidden)]
+    pub fn load_again(unloaded: &Unloaded, program: &Program, weights: &dyn Weights) -> Result<Self, Error> {
+        let mut executor = Self::allocate(program.manifest(), &unloaded.device)?;
+        executor.pipelines.clone_from(&unloaded.pipelines);
+        executor.take_new_plans(program, weights, |_, _| {})?;
+        Ok(executor)
+    }
+
     fn take_new_plans(
         &mut self,
         program: &Program,
         weights: &dyn Weights,
         progress: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
-        let send = |memory: &mut Memory, resident: Result<(Location, Vec<u32>), _>| {
-            let (location, words) = resident.map_err(Error::Weights)?;
-            memory.write(&[(location, bytemuck::cast_slice(&words))])
-        };
         self.fill(program.manifest(), program.residents(weights, self.kernels.len()), send, progress)
     }
 
@@ -128,7 +162,10 @@ impl Executor {
 
     /// The plans that a run on these inputs takes in turn.
     pub fn plans_for(&self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<&Plan>, Error> {
-        Ok(route(&self.manifest, &borrowed(inputs))?.into_iter().map(|part| &self.manifest.plans[part.plan]).collect())
+        Ok(route(&self.manifest, |_| true, &borrowed(inputs))?
+            .into_iter()
+            .map(|part| &self.manifest.plans[part.plan])
+            .collect())
     }
 
     /// Runs the plan that takes inputs of these names and shapes. Where there is none and rows are independent, the
@@ -141,6 +178,19 @@ impl Executor {
     /// [`Error::Stopped`] if not. A run that changes state always goes to its end.
     pub fn run_while(
         &mut self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Array>)],
+        is_wanted: impl Fn(&str) -> bool,
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<Outputs, Error> {
+        self.run_among(|_| true, inputs, is_wanted, goes_on)
+    }
+
+    /// As [`run_while`](Self::run_while), where several plans take the same inputs: only those at allowed positions of
+    /// the manifest run. At least one must be allowed.
+    #[doc(hidden)]
+    pub fn run_among(
+        &mut self,
+        is_allowed: impl Fn(usize) -> bool,
         inputs: &[(impl AsRef<str>, impl Borrow<Array>)],
         is_wanted: impl Fn(&str) -> bool,
         mut goes_on: impl FnMut() -> bool,
@@ -156,7 +206,7 @@ impl Executor {
             self.kernels[part.plan].run(&self.device, plan, &mut self.memory, &mut goes_on)?;
             download(&self.memory, plan, &is_wanted)
         };
-        let parts = route(&self.manifest, &inputs)?;
+        let parts = route(&self.manifest, is_allowed, &inputs)?;
         self.device.guarded(planned, || parts.into_iter().enumerate().map(run_part).collect()).and_then(Outputs::joined)
     }
 
@@ -165,7 +215,7 @@ impl Executor {
     #[doc(hidden)]
     pub fn profile(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<Duration>, Error> {
         let inputs = borrowed(inputs);
-        let part = route(&self.manifest, &inputs)?.remove(0);
+        let part = route(&self.manifest, |_| true, &inputs)?.remove(0);
         let plan = &self.manifest.plans[part.plan];
         self.device.guarded(plan.total_bytes(), || {
             upload(&mut self.memory, plan, &part.inputs(&self.manifest, &inputs))?;
@@ -203,6 +253,11 @@ impl Executor {
         }
         self.device.guarded(self.plan().total_bytes(), || self.memory.write(&transfers))
     }
+}
+
+fn send(memory: &mut Memory, resident: Result<(Location, Vec<u32>), InterpretError>) -> Result<(), Error> {
+    let (location, words) = resident.map_err(Error::Weights)?;
+    memory.write(&[(location, bytemuck::cast_slice(&words))])
 }
 
 /// `arrays` are in the order of the plan's inputs, and of their types.

@@ -14,6 +14,6 @@ mod staging;
 pub use adapter::Adapter;
 pub use device::Device;
 pub use error::Error;
-pub use executor::Executor;
+pub use executor::{Executor, Unloaded};
 pub use outputs::Outputs;
 pub use wgpu;

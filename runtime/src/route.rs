@@ -25,10 +25,15 @@ impl Part {
     }
 }
 
-/// At least one part. The largest plan that fits goes first, so a batch of 100 may run as 64, 32 and 4.
-pub(crate) fn route(manifest: &Manifest, given: &Given<'_>) -> Result<Vec<Part>, InputError> {
-    let plans = &manifest.plans;
-    if let Some(plan) = plans.iter().position(|plan| check(plan, given, |_| None).is_ok()) {
+/// At least one part, of the plans whose positions are allowed. The largest plan that fits goes first, so a batch of 100
+/// may run as 64, 32 and 4.
+pub(crate) fn route(
+    manifest: &Manifest,
+    is_allowed: impl Fn(usize) -> bool,
+    given: &Given<'_>,
+) -> Result<Vec<Part>, InputError> {
+    let plans = || manifest.plans.iter().enumerate().filter(|(position, _)| is_allowed(*position));
+    if let Some((plan, _)) = plans().find(|(_, plan)| check(plan, given, |_| None).is_ok()) {
         return Ok(vec![Part { plan, rows: None }]);
     }
     let batch = given.iter().find(|it| has_rows(manifest, it.0)).and_then(|it| it.1.shape().first().copied());
@@ -38,13 +43,13 @@ pub(crate) fn route(manifest: &Manifest, given: &Given<'_>) -> Result<Vec<Part>,
         let port = plan.inputs.iter().find(|port| rows_of(&port.name).is_some())?;
         check(plan, given, rows_of).ok().map(|()| plan[port.tensor].ty.shape[0]).filter(|&rows| rows > 0)
     };
-    let sizes = Vec::from_iter(plans.iter().enumerate().filter_map(|(position, plan)| Some((size(plan)?, position))));
+    let sizes = Vec::from_iter(plans().filter_map(|(position, plan)| Some((size(plan)?, position))));
     let (mut parts, mut done) = (Vec::new(), 0);
     while let Some(&(size, plan)) = sizes.iter().filter(|it| Some(done + it.0) <= batch).max() {
         parts.push(Part { plan, rows: Some(done..done + size) });
         done += size;
     }
-    if Some(done) == batch { Ok(parts) } else { Err(refusal(manifest, given, rows_of)) }
+    if Some(done) == batch { Ok(parts) } else { Err(refusal(manifest, plans().map(|it| it.1), given, rows_of)) }
 }
 
 fn has_rows(manifest: &Manifest, name: &str) -> bool {
@@ -70,12 +75,17 @@ fn check(plan: &Plan, given: &Given<'_>, rows_of: impl Fn(&str) -> Option<usize>
 }
 
 /// The nearest plan's complaint, with what else there is.
-fn refusal(manifest: &Manifest, given: &Given<'_>, rows_of: impl Fn(&str) -> Option<usize>) -> InputError {
+fn refusal<'m>(
+    manifest: &'m Manifest,
+    plans: impl Iterator<Item = &'m Plan>,
+    given: &Given<'_>,
+    rows_of: impl Fn(&str) -> Option<usize>,
+) -> InputError {
     let distance = |plan: &&Plan| {
         let known = given.iter().filter(|it| plan.inputs.iter().any(|port| port.name == it.0)).count();
         (given.len() - known, plan.inputs.len().abs_diff(known))
     };
-    let nearest = manifest.plans.iter().min_by_key(distance).expect("there is a plan");
+    let nearest = plans.min_by_key(distance).expect("there is a plan");
     let mut error = check(nearest, given, rows_of).and(check(nearest, given, |_| None)).expect_err("no plan fits");
     if let InputError::Mismatch { name, found, advice, .. } = &mut error {
         let ports =

@@ -1,5 +1,7 @@
 """Torch's operators from Python: values and gradients against eager PyTorch."""
 
+import copy
+
 import pytest
 import tenure
 import torch
@@ -108,11 +110,12 @@ def test_values_and_gradients(family):
     torch.manual_seed(0)
     module, x = Family(FAMILIES[family]), torch.zeros(4, 6, 5, 5)
     trainer = tenure.Trainer(module, (x, None), loss=weighted_sum, optimizer=torch.optim.SGD(module.parameters(), 1))
-    (_, outputs), expected = trainer.step(x, return_output=True), module(x)
+    eager = copy.deepcopy(module)
+    (_, outputs), expected = trainer.step(x, return_output=True), eager(x)
     for position, (got, wanted) in enumerate(zip(outputs, expected, strict=True)):
         assert relative_error(got, wanted.detach()) < 1e-5, position
     weighted_sum(expected).backward()
-    assert relative_error(module.weight.detach() - trainer.state_dict()["weight"], module.weight.grad) < 1e-4
+    assert relative_error((eager.weight - module.weight).detach(), eager.weight.grad) < 1e-4
 
 
 def test_division_and_small_results_keep_their_digits():

@@ -1,6 +1,7 @@
 """Calling, saving and installing, from Python."""
 
 import _thread
+import copy
 import os
 import pickle
 import shutil
@@ -56,7 +57,6 @@ def test_results_are_nested_and_typed_as_the_modules_are(nested, rows, tmp_path)
 def test_wrong_calls_are_named(nested):
     x, shift = torch.zeros(4, 4), torch.zeros(4, 1)
     for args, scale, message in [
-        ((x, shift), 3.0, "`scale` is 3.0, and was 2.0 when compiling"),
         ((x,), 2.0, "`shift` .* was not given"),
         ((x.byte(), shift), 2.0, "convert it to f32"),
         ((x[:, :3], shift), 2.0, "compile with dims"),
@@ -65,11 +65,14 @@ def test_wrong_calls_are_named(nested):
     ]:
         with pytest.raises(tenure.InputError, match=message):
             nested[1](*args, scale=scale)
+    with pytest.raises(tenure.InputError, match="`scale` is 3.0, and was 2.0 when compiling"):
+        pickle.loads(pickle.dumps(nested[1]))(x, shift, scale=3.0)
 
 
-def test_weights_are_copied_and_an_inner_layer_can_be_the_output():
+def test_a_copy_is_a_snapshot_and_an_inner_layer_can_be_the_output():
     module, x = Nested().eval(), torch.randn(3, 4)
-    model, expected = tenure.compile(module, (x, x[:, :1]), output="body.1"), module.body[:2](x).detach()
+    model = tenure.compile(copy.deepcopy(module), (x, x[:, :1]), output="body.1")
+    expected = module.body[:2](x).detach()
     nn.init.zeros_(module.body[0].weight)
     assert relative_error(model(x[:2], x[:2, :1]), expected[:2]) < 1e-6
 

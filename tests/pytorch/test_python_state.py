@@ -68,7 +68,6 @@ def trainer_of(module, x):
     return tenure.Trainer(module, (x, None), loss=loss, optimizer=optim.SGD(module.parameters(), 0.05))
 
 
-@pytest.mark.filterwarnings("error:.*assigns to")
 @pytest.mark.parametrize(
     "function",
     [
@@ -122,25 +121,19 @@ def test_what_the_device_cannot_follow_is_refused(function, view, message):
 def test_weights_side_by_side_in_one_storage_are_trained():
     module, x = Stateful(lambda self, x, y: [y]), torch.randn(5, 4)
     nn.utils.vector_to_parameters(torch.randn(20), module.parameters())
-    assert trainer_of(module, x).step(x) == pytest.approx(loss(module(x), None).item(), 1e-5)
+    expected = loss(module(x), None).item()
+    assert trainer_of(module, x).step(x) == pytest.approx(expected, 1e-5)
 
 
-def test_state_that_is_not_kept_gets_a_warning():
+def test_attributes_that_forward_assigns_follow_eager_ones():
     def function(self, x, y):
         self.centre, self.average, self.calls, self.queue = self.centre + 1, self.average * 2, self.calls + 1, x[:3]
-        return y
+        return y * self.average + self.centre * self.calls
 
-    module = Stateful(function)
-    with pytest.warns(UserWarning) as caught:
-        tenure.compile(module, torch.zeros(5, 4))
-    named = {str(it.message).split("`")[1] for it in caught if "every call starts from" in str(it.message)}
-    assert named == {"centre", "average", "calls"} and module.calls == 0
-
-
-def test_an_optimiser_that_is_loaded_too_late_is_refused():
-    module, x = Stateful(assigned_buffer), torch.zeros(5, 4)
-    optimizer = optim.Adam(module.parameters())
-    trainer = tenure.Trainer(module, (x, None), loss=loss, optimizer=optimizer)
-    optimizer.load_state_dict(optimizer.state_dict())
-    with pytest.raises(tenure.InputError, match="loaded after the trainer was made"):
-        trainer.step(x)
+    module, eager = Stateful(function), Stateful(function)
+    model = tenure.compile(module, torch.zeros(5, 4))
+    assert module.calls == 0 and module.centre is module.listed[1]
+    for x in torch.randn(3, 5, 4):
+        torch.testing.assert_close(model(x), eager(x).detach())
+    torch.testing.assert_close([module.state_dict(), module.average], [eager.state_dict(), eager.average])
+    assert module.calls == 3

@@ -189,7 +189,7 @@ def test_a_teacher_that_follows_its_student(update):
         assert trainer.step(x) == pytest.approx(expected, rel=1e-4)
     assert_same_state(trainer, eager)
     module.teacher.requires_grad_()
-    with pytest.raises(tenure.InputError, match="frozen parameters, the groups or their options have changed"):
+    with pytest.raises(tenure.TraceError, match="`teacher.weight` is trained, and `forward` also changes it"):
         trainer.step(x)
 
 

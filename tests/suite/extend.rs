@@ -1,8 +1,11 @@
-//! Plans that are added to a running executor.
+//! Plans and weights that reach a running executor.
+
+use std::collections::HashMap;
 
 use tenure::interp::Interpreter;
-use tenure::layers::{Linear, Through};
-use tenure::{Bytes, CompileError, Error, Executor, Graph, Init, Options};
+use tenure::ir::Parameter;
+use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
+use tenure::{Array, Bytes, CompileError, Error, Executor, Graph, Init, Options};
 
 use crate::common::*;
 
@@ -19,7 +22,7 @@ fn encoder(batch: usize, length: usize) -> Graph {
 fn other_shapes_run_in_the_same_memory() {
     for options in [Options::default(), Options::default().budget(Bytes::kib(96))] {
         let mut program = tenure::compile(&encoder(4, 60), &options, device().target()).unwrap();
-        program.leave_room();
+        program.leave_room(None);
         let (mut executor, total) =
             (Executor::load(&program, &WEIGHTS, device()).unwrap(), program.plan().total_bytes());
         let graphs = [encoder(4, 59), encoder(1, 7), encoder(40, 60)];
@@ -67,4 +70,26 @@ fn streamed_weights_are_stored_once_for_all_batches() {
     let inputs = random_inputs(&graph(7), 0);
     let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &inputs);
     assert_close(&got[0], &Interpreter::new(&graph(7), &WEIGHTS).run(&inputs).unwrap()[0], 5e-5);
+}
+
+#[test]
+fn weights_that_change_are_folded_and_sent_again() {
+    let graph = trace(|t| {
+        let x = t.input("x", [2, 3, 8, 8]).through("conv", Conv2d::new(8, 3)).through("norm", BatchNorm::new());
+        x.flatten(1).through("fc", Linear::new(200))
+    });
+    let values = |parameter: &Parameter| (parameter.name.clone(), parameter.load(&WEIGHTS).unwrap());
+    for options in [Options::default(), Options::default().budget(Bytes::kib(120))] {
+        let mut weights = HashMap::<_, _>::from_iter(graph.parameters().iter().map(values));
+        let program = tenure::compile(&graph, &options, device().target()).unwrap();
+        let mut executor = Executor::load(&program, &weights, device()).unwrap();
+        for name in ["norm.running_var", "fc.weight"] {
+            let doubled = weights[name].as_floats().unwrap().iter().map(|value| 2.0 * value).collect();
+            weights.insert(name.into(), Array::new(weights[name].shape(), doubled).unwrap());
+            executor.update(&program, &weights, &[name]).unwrap();
+            let inputs = random_inputs(&graph, 0);
+            let expected = Interpreter::new(&graph, &weights).run(&inputs).unwrap();
+            assert_close(&run(&mut executor, &inputs)[0], &expected[0], 5e-5);
+        }
+    }
 }

@@ -192,6 +192,12 @@ impl Graph {
         self.ancestors(self.roots()).into_iter().filter_map(|id| self.parameter_at(id)).collect()
     }
 
+    /// The parameters to which a run gives new values.
+    #[doc(hidden)]
+    pub fn changed_parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.commits.iter().filter_map(|commit| self.parameter_at(commit.slot))
+    }
+
     /// Returns these layers instead of the outputs; what only follows them is never computed.
     pub fn select_outputs(mut self, names: &[impl AsRef<str>]) -> Result<Self, UnknownLayer> {
         let find = |name: &str| {

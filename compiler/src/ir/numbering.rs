@@ -28,3 +28,19 @@ impl<'a> ValueNumbers<'a> {
         numbers
     }
 }
+
+impl Graph {
+    /// Whether both take and give the same, and change the same state in the same way.
+    #[doc(hidden)]
+    pub fn computes_the_same_as(&self, other: &Self) -> bool {
+        let mut numbers = ValueNumbers::default();
+        let [own, others] = [self, other].map(|graph| {
+            let of_node = numbers.of(graph);
+            let ports = graph.inputs.iter().chain(&graph.outputs).chain(&graph.requirements);
+            let ports = Vec::from_iter(ports.map(|port| (&port.name, of_node[port.node.0])));
+            let roots = Vec::from_iter(graph.roots().map(|root| of_node[root.0]));
+            (ports, roots, Vec::from_iter(graph.parameters.iter().map(|it| (&it.name, &it.ty))))
+        });
+        own == others
+    }
+}

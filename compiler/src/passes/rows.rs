@@ -94,6 +94,12 @@ impl Graph {
         self
     }
 
+    /// For a caller that knows the graph to hold for its own batch only.
+    #[doc(hidden)]
+    pub fn tied_to_its_batch(self, reason: &str) -> Self {
+        Self { batching: Batching::Refused(reason.into()), ..self }
+    }
+
     /// The inputs that have rows, and how many.
     fn batched_inputs(&self) -> Result<(Vec<NodeId>, usize), RowsInteract> {
         let rows = |id: NodeId| self[id].ty.shape.first().copied().filter(|&rows| rows > 0);

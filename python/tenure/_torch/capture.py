@@ -1,176 +1,307 @@
-"""Runs a module, and its loss, under `torch.export`."""
+"""A module, and its loss, as sources of traces."""
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from itertools import takewhile, zip_longest
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
 
-from .. import _native
-from .._arrays import LONG_NAMES, Packed, pack
-from .._dims import Types
-from .._entry import Trace
-from .._nesting import Outline, put_together, take_apart
+from .. import _trace
+from .._arrays import LONG_NAMES
+from .._dims import Dims, Types
+from .._nesting import Outline, constants, in_signature_order, reversed_dicts, with_constants
+from .._trace import Batches
 from ..errors import Error, InputError, TraceError
-from . import gradients, source, state
-from .lower import decompositions, layer_name, lower
+from . import gradients, optimizer, source
+from .batches import compare_batches
+from .holders import is_a
+from .lower import Stored, decompositions, lower
+from .mirror import Mirror
+from .observer import DRAW_OUTSIDE
+from .reach import Seen
+from .recording import Job, Recording, record
+from .stand_ins import can_stand_in
+from .trace import Trace
 
-
-class Root(nn.Module):
-    """What is exported: a function of flat tensors, which owns the module and the loss."""
-
-    def __init__(self, owned: Mapping[str, nn.Module], function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.owned, self.function = nn.ModuleDict(owned), function
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.function(*tensors)
+LOSS_PREFIX = "(loss)"
 
 
 class Capture:
-    """A module as it is now. It is traced again for each new shape, but its weights are read only once."""
+    """What the sources of one session share."""
 
-    def __init__(self, module: nn.Module, loss: Callable[..., Any] | None = None) -> None:
+    def __init__(self, module: nn.Module, loss: Callable[..., Any] | None, positional: int) -> None:
+        """`positional` is the number of arguments that the example gives by position."""
         if not isinstance(module, nn.Module):
             raise InputError(f"a {type(module).__name__} is no model; give an nn.Module or the path of an ONNX file")
-        while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            module = module.module
-        self.module, self._loss = module, loss
-        self._owned = {"module": module} | ({"loss": loss} if isinstance(loss, nn.Module) else {})
-        self._modes = {part: part.training for owner in self._owned.values() for part in owner.modules()}
-        self.tensors: dict[str, torch.Tensor] = {}
-        self.names: dict[int, str] = {}
-        for owner, prefix in zip(self._owned.values(), ("", "(loss).")):
-            for name, tensor in (*owner.named_parameters(), *owner.named_buffers()):
-                self.tensors[self.names.setdefault(id(tensor), prefix + name)] = tensor
-        # The buffers and parameters that a forward pass changes.
-        self.changed: set[str] = set()
-        self._seed = torch.initial_seed()
-
-    def positions(self, given: int) -> list[str]:
-        """The names of `forward`'s positional arguments, of which there are at least `given`."""
-        parameters = inspect.signature(self.module.forward).parameters.values()
+        self.module = self.inner = module
+        while isinstance(self.inner, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            self.inner = self.inner.module
+        self.loss, self.mirror, self._positional = loss, Mirror(), positional
+        parameters = inspect.signature(self.inner.forward).parameters.values()
         names = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
-        return names + [f"input{position}" for position in range(len(names), given)]
+        self.positions = names + [f"input{position}" for position in range(len(names), positional)]
+        # The names of the numbers and the integer tensors that have changed once, and are no longer compiled in.
+        self.loose: set[str] = set()
+        # Those of the tensors that a trace changes.
+        self.changed: set[str] = set()
+        self._first_dtype = self._weights_dtype()
 
-    def weights(self) -> list[tuple[str, Packed]]:
-        return [(name, pack(tensor)) for name, tensor in self.tensors.items()]
+    def call(self, given: dict[str, Any]) -> Any:
+        leading = takewhile(given.__contains__, self.positions[: self._positional])
+        return self.module(*[given.pop(name) for name in leading], **given)
 
-    def inference(self, arguments: Outline, positional: int, layers: list[str]) -> Trace:
-        known = dict(self.module.named_modules())
-        for layer in (it for it in layers if it not in known):
-            children = ", ".join(name for name, _ in self.module.named_children())
-            raise InputError(f"the module has no submodule `{layer}`; it has {children}")
+    def owners(self) -> dict[str, nn.Module]:
+        return {"": self.inner} | ({LOSS_PREFIX: self.loss} if isinstance(self.loss, nn.Module) else {})
 
-        def forward(given: dict[str, Any]) -> Any:
-            seen: dict[str, Any] = {}
+    def named_tensors(self) -> dict[int, tuple[str, torch.Tensor]]:
+        """By `id`."""
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for prefix, owner in self.owners().items():
+            for name, tensor in (*owner.named_parameters(prefix), *owner.named_buffers(prefix)):
+                found.setdefault(id(tensor), (name, tensor))
+        return found
 
-            def keeping(layer: str) -> Callable[..., None]:
-                def hook(_module: nn.Module, _inputs: Any, output: Any) -> None:
-                    # A later layer may work in place.
-                    seen[layer] = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)
+    def examples(self, types: Types) -> dict[str, torch.Tensor]:
+        """Floats follow the weights: from NumPy's default of float64, and when the module is converted."""
+        device = next((it.device for _, it in self.named_tensors().values()), None)
+        weights = self._weights_dtype()
+        followers = dict.fromkeys((torch.float64, self._first_dtype), weights) if weights else {}
+        dtypes = {name: getattr(torch, LONG_NAMES[it.dtype]) for name, it in types.items()}
+        with torch.inference_mode(False):
+            return {
+                name: torch.empty(it.shape, dtype=followers.get(dtypes[name], dtypes[name]), device=device)
+                for name, it in types.items()
+            }
 
-                return hook
+    def _weights_dtype(self) -> torch.dtype | None:
+        return next((it.dtype for _, it in self.named_tensors().values() if it.is_floating_point()), None)
 
-            with ExitStack() as hooks:
-                for layer in layers:
-                    hooks.enter_context(known[layer].register_forward_hook(keeping(layer)))
-                output = self._call(given, positional)
-            for layer in (it for it in layers if it not in seen):
-                raise InputError(f"the module never calls `{layer}`; name another output")
-            return seen[layers[0]] if len(layers) == 1 else seen or output
 
-        return lambda types: self._trace(forward, arguments, types, is_training=False)
+class Source(_trace.Source):
+    optimizer: torch.optim.Optimizer | None = None
 
-    def training(self, arguments: Outline, positional: int, target_name: str) -> Trace:
-        def forward(given: dict[str, Any]) -> Any:
-            target = given.pop(target_name)
-            output = self._call(given, positional)
-            loss = self._loss_of(output, target)
-            if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
-                found = f"of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
-                raise TraceError(
-                    f"the loss must be a tensor of one float, not {found}; give a `loss` that takes a mean"
-                )
-            gradients.refuse_custom_functions(loss)
-            return {"loss": loss.reshape(()), "output": output}
+    def __init__(self, capture: Capture, roots: dict[str, Any]) -> None:
+        self._capture, self._roots = capture, roots
+        self._arguments: Outline = []
+        # The guards watch this very dict.
+        self._constants: dict[str, Any] = {}
+        self._other_tensors = weakref.WeakValueDictionary[int, torch.Tensor]()
 
-        return lambda types: self._trace(forward, arguments, types, is_training=True)
+    def take(self, arguments: Outline) -> None:
+        self._arguments = ["dict", in_signature_order(self._capture.positions, arguments[1])]
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        setting = {"(nesting)": sys.intern(str(with_constants(self._arguments, {}))), "(autocast)": autocast}
+        self._constants.clear()
+        self._constants.update(constants(self._arguments) | setting)
 
-    def _loss_of(self, output: Any, target: Any) -> Any:
-        if self._loss is None:
-            return output.get("loss") if isinstance(output, Mapping) else output
-        function = self._loss.forward if isinstance(self._loss, nn.Module) else self._loss
-        if target is None and (inspect.isbuiltin(function) or required_arguments(function) == 1):
-            return self._loss(output)
-        return self._loss(output, target)
+    def trace(self, types: Types) -> Trace:
+        trace = None
+        if self._capture.loose:
+            # Code that cannot take a stand-in for a number gets the number, and a new trace when that changes.
+            with suppress(TraceError):
+                trace = self._traced(types, self._capture.loose)
+        trace = trace or self._traced(types, set())
+        # `forward` itself changes a number, so the next call would need another trace.
+        if self._capture.loose >= trace.counters:
+            return trace
+        self._capture.loose |= trace.counters
+        return self.trace(types)
 
-    def _call(self, given: dict[str, Any], positional: int) -> Any:
-        args = [given.pop(name) for name in self.positions(positional)[:positional]]
-        return self.module(*args, **given)
+    def _run(self, given: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
-    def _trace(
-        self, forward: Callable[[dict[str, Any]], Any], arguments: Outline, types: Types, is_training: bool
-    ) -> tuple[_native.Graph, Outline]:
-        results: Outline = []
-        outputs: dict[str, Any] = {}
+    def _set_up(self) -> None:
+        pass
 
-        def flat(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            outputs.clear()
-            # The module may work on its inputs in place.
-            given = put_together(arguments, {name: tensor.clone() for name, tensor in zip(types, tensors)})
-            showing = gradients.ShowDataAccess(is_training, state.tensors_of(root).values())
-            following = state.following(root, real, is_training)
-            with torch.fx.traceback.preserve_node_meta(), source.NoteLines(), showing, following:
-                results[:] = take_apart(forward(dict(given)), "", outputs)
-                # One may be a buffer that is about to get its new value.
-                return tuple(output.clone() for output in outputs.values())
+    def _job(self, types: Types, loose: set[str], keeps_effects: bool = True) -> Job:
+        capture = self._capture
+        tensors = {identity: it for identity, (_, it) in capture.named_tensors().items()} | dict(self._other_tensors)
+        layers = {
+            id(it): name
+            for prefix, owner in capture.owners().items()
+            for name, it in owner.named_modules(prefix=prefix)
+        }
+        return Job(
+            self._run,
+            self._set_up,
+            self.is_training,
+            self._roots,
+            self._constants,
+            self._arguments,
+            capture.examples(types),
+            [it for it in tensors.values() if can_stand_in(it)],
+            layers,
+            loose,
+            keeps_effects,
+        )
 
-        device = next(iter(self.tensors.values()), torch.empty(0)).device
-        example = tuple(torch.empty(it.shape, dtype=self._dtype(it.dtype), device=device) for it in types.values())
-        root = Root(self._owned, flat)
-        real = state.tensors_of(root)
-        # Torch's transformers read a mask's values only to choose a faster kernel.
-        unread_masks = patch.object(nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, *__: bool(hint))
+    def _traced(self, types: Types, loose: set[str], keeps_effects: bool = True) -> Trace:
+        capture, job = self._capture, self._job(types, loose, keeps_effects)
+        recording, exported = record(job)
+        self._refuse_unless_repeatable(job, recording)
+        self._check(recording)
+        places = self._places(recording)
+        names = {id(node.first): name for name, node in places.items()}
+        self._other_tensors = weakref.WeakValueDictionary({id(it.first): it.first for it in places.values()})
+        assigned = {node for node, _ in recording.effects.overwritten()}
+        varying = capture.loose | capture.changed | {name for name, node in places.items() if node in assigned}
+        stored = [Stored(names.get(id(it), ""), it, names.get(id(it)) in varying) for it in job.tensors]
         try:
-            with self._as_captured(is_training), unread_masks, torch.inference_mode(False), torch.enable_grad():
-                exported = torch.export.export(root, example, strict=False)
-                if is_training:
+            with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+                if self.is_training:
                     gradients.mark_stops(exported)
                 exported = exported.run_decompositions(decompositions())
         except Error:
             raise
         except Exception as error:
             raise source.untraceable(error) from error
-        if is_training:
-            held = {layer_name(path): it for path, it in exported.constants.items() if isinstance(it, torch.Tensor)}
-            state.refuse_shared_memory(self.tensors | held)
-        owned = dict((*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)))
-        named = {path: (self.names[id(tensor)], tensor) for path, tensor in owned.items() if id(tensor) in self.names}
-        return lower(exported, types, list(outputs), named, self.changed, is_training, self._seed), results
+        lowered = lower(exported, types, stored, list(recording.outputs))
+        capture.changed.update(lowered.graph.changed())
+        return Trace(types, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
 
-    def _dtype(self, name: str) -> torch.dtype:
-        """NumPy's default of float64 becomes what the weights are."""
-        floats = (tensor.dtype for tensor in self.tensors.values() if tensor.is_floating_point())
-        return next(floats, torch.float64) if name == "f64" else getattr(torch, LONG_NAMES[name])
+    def _refuse_unless_repeatable(self, job: Job, recording: Recording) -> None:
+        """Runs the Python again with plain numbers, where stand-ins, a clock or chance could have led it another way."""
+        if recording.tape.entries or recording.observer.varying_line is not None:
+            again = record(dataclasses.replace(job, loose=set()), is_rehearsal=True)[0]
+            for first, second in zip_longest(recording.stand_ins.calls, again.stand_ins.calls):
+                if str(first) != str(second):
+                    raise TraceError(
+                        "`forward` computes with a clock or a random number, which would be read only once, while "
+                        f"tracing{recording.observer.varying_line or ''}\n  {DRAW_OUTSIDE}"
+                    )
 
-    @contextmanager
-    def _as_captured(self, is_training: bool) -> Iterator[None]:
-        present = {part: part.training for owner in self._owned.values() for part in owner.modules()}
-        if list(present) != list(self._modes):
-            raise InputError("the module's layers have changed since it was compiled; compile it again")
+    def _check(self, recording: Recording) -> None:
+        pass
+
+    def _places(self, recording: Recording) -> dict[str, Seen]:
+        """The script's tensors that the code has used, under the module's own names where it has some."""
+        own, places = self._capture.named_tensors(), dict[str, Seen]()
+        for identity, tensor in recording.stand_ins.used.items():
+            if (node := recording.reach.objects.get(identity)) is None:
+                raise TraceError(
+                    f"`forward` comes by a tensor of shape {list(tensor.shape)} in a way that cannot be followed\n"
+                    "  take it from an attribute or a variable"
+                )
+            name = own[identity][0] if identity in own else node.name
+            while name in places:
+                name += "_"
+            places[name] = node
+        return places
+
+
+class Inference(Source):
+    def __init__(self, capture: Capture, layers: list[str]) -> None:
+        super().__init__(capture, {"": capture.module})
+        self._layers = layers
+
+    def frozen(self, trace: Any) -> Trace:
+        if name := trace.state_in_python():
+            raise TraceError(
+                f"`forward` keeps state in `{name}`, and an artifact has no module to keep it in\n"
+                "  change a buffer in place, or pass the state in and return it"
+            )
+        trace = trace if trace.is_plain else self._traced(trace.types, set(), keeps_effects=False)
+        for name, value in trace.composed.items():
+            raise TraceError(
+                f"`{name}` is a {type(value).__name__}, and an artifact gives only arrays, numbers, and tuples, lists "
+                "and dicts of them\n  leave it out of the result; for a language model's cache, give use_cache=False"
+            )
+        return trace
+
+    def minds_order(self, trace: _trace.Trace) -> bool:
+        arguments = self._arguments
         try:
-            for part, mode in self._modes.items():
-                part.training = mode and is_training
-            yield
+            self.take(reversed_dicts(arguments))
+            if str(self._arguments) == str(arguments):
+                return False
+            return not self._traced(trace.types, set(), keeps_effects=False).graph.computes_the_same_as(trace.graph)
+        except TraceError:
+            return True
         finally:
-            for part, mode in present.items():
-                part.training = mode
+            self.take(arguments)
+
+    def batches(self, dims: Dims, is_frozen: bool) -> Batches:
+        several, single = (self._job(dims.with_batch(rows), set(), not is_frozen) for rows in (2, 1))
+        return compare_batches(several, single, [name for name, _ in dims.batched])
+
+    def _set_up(self) -> None:
+        self._capture.module.eval()
+
+    def _run(self, given: dict[str, Any]) -> Any:
+        seen: dict[str, Any] = {}
+
+        def keeping(layer: str) -> Callable[..., None]:
+            def hook(_module: nn.Module, _inputs: Any, output: Any) -> None:
+                # A later layer may work in place.
+                seen[layer] = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)
+
+            return hook
+
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(self._submodule(layer).register_forward_hook(keeping(layer)))
+            output = self._capture.call(given)
+        for layer in (it for it in self._layers if it not in seen):
+            raise InputError(f"the module never calls `{layer}`; name another output")
+        return seen[self._layers[0]] if len(self._layers) == 1 else seen or output
+
+    def _submodule(self, layer: str) -> nn.Module:
+        known = dict(self._capture.inner.named_modules(remove_duplicate=False))
+        if layer not in known:
+            children = ", ".join(name for name, _ in self._capture.inner.named_children())
+            raise InputError(f"the module has no submodule `{layer}`; it has {children}")
+        return known[layer]
+
+
+class Step(Source):
+    is_training = True
+
+    def __init__(self, capture: Capture, own: torch.optim.Optimizer, target_name: str, loss_name: str) -> None:
+        if type(own) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
+            raise TraceError(f"{type(own).__name__} is not supported; use torch.optim's SGD, Adam or AdamW")
+        super().__init__(capture, {"": capture.module, LOSS_PREFIX: capture.loss})
+        self.optimizer, self._target_name, self._loss_name = own, target_name, loss_name
+        self._is_first = True
+        loss = capture.loss.forward if isinstance(capture.loss, nn.Module) else capture.loss
+        self._loss_needs_no_target = loss is not None and (inspect.isbuiltin(loss) or required_arguments(loss) == 1)
+
+    def _run(self, given: dict[str, Any]) -> Any:
+        target = given.pop(self._target_name)
+        output = self._capture.call(given)
+        loss = self._loss_of(output, target)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
+            found = f"of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
+            raise TraceError(f"the loss must be a tensor of one float, not {found}; give a `loss` that takes a mean")
+        return {self._loss_name: loss.reshape(()), "output": output}
+
+    def _loss_of(self, output: Any, target: Any) -> Any:
+        loss = self._capture.loss
+        if loss is None:
+            return output.get("loss") if isinstance(output, Mapping) else output
+        return loss(output) if target is None and self._loss_needs_no_target else loss(output, target)
+
+    def _check(self, recording: Recording) -> None:
+        every = nn.modules.module
+        gradients.refuse_hooks("every module", every._global_backward_hooks, every._global_backward_pre_hooks)
+        for node in (it for it in recording.reach.nodes if is_a(it.first, nn.Module)):
+            name = f"`{node.name}`" if node.name else "the module"
+            gradients.refuse_hooks(name, node.first._backward_hooks, node.first._backward_pre_hooks)
+        gradients.refuse_custom_functions(recording.outputs[self._loss_name])
+        # Later the script may replace a layer, whose weights PyTorch then leaves in the optimiser.
+        if self._is_first:
+            assert self.optimizer
+            optimizer.refuse_unknown(
+                self.optimizer, self._capture.named_tensors().keys() | recording.stand_ins.used.keys()
+            )
+        self._is_first = False
 
 
 def required_arguments(function: Callable[..., Any]) -> int:

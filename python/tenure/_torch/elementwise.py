@@ -59,6 +59,7 @@ TABLE.add(
 
 TABLE.add("alias clone detach lift_fresh_copy _to_copy", lambda call, x, *_: x)
 TABLE.add("tenure.stop_gradient", lambda call, x: x.detach())
+TABLE.add("tenure.number", lambda call, position, _: call.builder.number(position, call.dtype))
 TABLE.add("copy", lambda call, _, x, *__: call.full(x))
 TABLE.add("full full_like fill.Scalar fill.Tensor", lambda call, _, fill, *__: call.full(fill))
 TABLE.add("scalar_tensor", lambda call, value, *_: call.typed(value))

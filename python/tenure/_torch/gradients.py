@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
-import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -17,6 +15,10 @@ from ..errors import TraceError
 from . import source
 
 HIDDEN_CHANGE = "an activation is changed in place behind autograd's back; write `x + (new - x).detach()`, or clone it"
+NO_HOOKS = (
+    ", and no Python runs during a step's backward pass\n"
+    "  remove the hook; `x * k + (x * (1 - k)).detach()` in `forward` scales a gradient by k"
+)
 IN_PLACE_OPERATORS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__")
 
 
@@ -35,14 +37,18 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
             func = assign_data
         if not self._is_training:
             return func(*args, **kwargs)
+        if name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad"):
+            raise source.refusal(f"`{name}` asks for a hook on a gradient{NO_HOOKS}")
         is_in_place = is_assigned or name in IN_PLACE_OPERATORS or name.endswith("_") and not name.endswith("__")
         is_owned = bool(args) and isinstance(args[0], torch.Tensor) and memory_of(args[0]) in self._owned
         if name == "requires_grad_" or field is torch.Tensor.requires_grad and name == "__set__":
             if is_owned and args[0].requires_grad != (*args, kwargs.get("requires_grad", True))[1]:
-                raise refusal("a weight's requires_grad changes during the step; use detach() or no_grad instead")
+                raise source.refusal(
+                    "a weight's requires_grad changes during the step; use detach() or no_grad instead"
+                )
         elif is_in_place and (is_assigned or has_no_grad or is_owned):
             if (is_assigned or has_no_grad) and args and getattr(args[0], "grad_fn", None):
-                raise refusal(HIDDEN_CHANGE)
+                raise source.refusal(HIDDEN_CHANGE)
             others, kwargs = tree_map_only(torch.Tensor, stopped, (args[1:], kwargs))
             args = (*args[:1], *others)
         elif has_no_grad:
@@ -64,10 +70,6 @@ def memory_of(x: torch.Tensor) -> int:
 
 def stopped(x: torch.Tensor) -> torch.Tensor:
     return stop_gradient(x.detach()) if x.is_floating_point() else x
-
-
-def refusal(cause: str) -> TraceError:
-    return TraceError(cause + source.users_line(traceback.walk_stack(inspect.currentframe())))
 
 
 @torch.library.custom_op("tenure::stop_gradient", mutates_args=())
@@ -131,3 +133,9 @@ def refuse_custom_functions(loss: torch.Tensor) -> None:
         if node is not None and node not in seen:
             seen.add(node)
             pending.extend(earlier for earlier, _ in node.next_functions)
+
+
+def refuse_hooks(name: str, *hooks: Mapping[int, Any] | None) -> None:
+    for hook in (it for registered in hooks for it in (registered or {}).values()):
+        cause, _, way_out = NO_HOOKS.partition("\n")
+        raise TraceError(f"{name} has a hook on its gradient{cause}{source.line_of(hook)}\n{way_out}")

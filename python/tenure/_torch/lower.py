@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -12,11 +12,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from .. import _native
-from .._arrays import short_name, type_of
+from .._arrays import Type, short_name, type_of
 from .._dims import Types
 from ..errors import Error, TraceError
 from . import elementwise, layers, movement, reductions, source
-from .value import Builder, Call, Value
+from .value import Builder, Call
+from .watch import plain_torch, present
 
 OPERATORS = elementwise.TABLE | layers.TABLE | movement.TABLE | reductions.TABLE
 
@@ -31,63 +32,71 @@ def decompositions() -> dict[Any, Any]:
     return {target: definition for target, definition in table.items() if name_of(target) not in OPERATORS}
 
 
-def lower(
-    exported: ExportedProgram,
-    inputs: Types,
-    outputs: list[str],
-    owned: Mapping[str, tuple[str, torch.Tensor]],
-    changed: set[str],
-    is_training: bool,
-    seed: int,
-) -> _native.Graph:
-    """`owned` has the name and the tensor at each path of the root. `changed` gains the names that the graph changes."""
-    builder, signature, input_names = Builder(seed), exported.graph_signature, iter(inputs)
-    mutations = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-    slots = {owned[it.target][0] for it in signature.output_specs if it.kind in mutations and it.target}
-    if slots - changed and not is_training:
-        raise TraceError(f"the module changes `{min(slots - changed)}` in evaluation mode; only a training step may")
-    changed |= slots
-    nodes = {node.name: node for node in exported.graph.nodes}
-    declared: dict[str, Value] = {}
-    values: dict[Node, Any] = {}
-    for spec in signature.input_specs:
-        node = nodes[spec.arg.name]
-        if spec.kind == InputKind.USER_INPUT:
-            values[node] = builder.value(builder.tracer.input(next(input_names), *type_of(node.meta["val"])))
-        elif spec.target in owned:
-            name, tensor = owned[spec.target]
-            builder.tracer.enter(name.rpartition(".")[0])
-            if name not in declared:
-                declared[name] = declare(builder, name, tensor, name in slots, name in changed)
-            values[node] = declared[name]
-        else:
-            values[node] = builder.constant({**exported.state_dict, **exported.constants}[spec.target or ""])
+class Stored(NamedTuple):
+    """An input of the exported program that is a tensor of the script's, and not an argument."""
 
-    *body, end = exported.graph.nodes
-    needed = ancestors(end)
+    name: str
+    tensor: torch.Tensor
+    # Whether its elements may be other ones at the next run.
+    varies: bool
+
+
+class Lowered(NamedTuple):
+    graph: _native.Graph
+    # Of the stored tensors, those that are parameters of the graph, and those that are compiled in.
+    parameters: dict[str, Type]
+    constants: list[str]
+    # For each input after the arguments, its position on the tape and its type.
+    numbers: list[tuple[int, str]]
+
+
+def lower(exported: ExportedProgram, inputs: Types, stored: Sequence[Stored], outputs: list[str]) -> Lowered:
+    """The program takes the `inputs` and then the `stored` tensors. Those that it changes become slots."""
+    builder, signature, (*body, end) = Builder(), exported.graph_signature, exported.graph.nodes
+    needed, nodes = ancestors(end), {node.name: node for node in body}
+    slots = {nodes[it.target] for it in signature.output_specs if it.kind == OutputKind.USER_INPUT_MUTATION}
+    given = [nodes[it.arg.name] for it in signature.input_specs if it.kind == InputKind.USER_INPUT]
+    values: dict[Node, Any] = {}
+    for node, name in zip(given, inputs):
+        values[node] = builder.value(builder.tracer.input(name, *type_of(node.meta["val"])))
+    parameters, constants = {}, []
+    for node, (name, tensor, varies) in zip(given[len(inputs) :], stored, strict=True):
+        if node not in needed and node not in slots:
+            continue
+        builder.tracer.enter(name.rpartition(".")[0])
+        # Integers are positions and masks. As constants, they are checked while compiling.
+        if not tensor.is_floating_point() and not varies and node not in slots:
+            constants.append(name)
+            with plain_torch():
+                values[node] = builder.constant(present(tensor))
+            continue
+        parameters[name], is_buffer = type_of(node.meta["val"]), not isinstance(tensor, torch.nn.Parameter)
+        values[node] = builder.value(builder.tracer.parameter(name, *parameters[name], is_buffer, node in slots))
+        # What is computed from it is better computed by each run than by the host after each change.
+        if varies and node not in slots and not tensor.requires_grad:
+            values[node] = values[node].detach()
+    for spec in (it for it in signature.input_specs if it.kind != InputKind.USER_INPUT):
+        values[nodes[spec.arg.name]] = builder.constant(
+            {**exported.state_dict, **exported.constants}[spec.target or ""]
+        )
+
     for node in (it for it in body if it.op != "placeholder" and it in needed):
-        builder.tracer.enter(layer_of(node))
+        builder.tracer.enter(layer := source.layer_of(node))
         try:
             values[node] = evaluate(builder, node, values)
         except Error as error:
-            place = f" in `{layer_of(node)}`" if layer_of(node) else ""
+            place = f" in `{layer}`" if layer else ""
             raise TraceError(f"cannot compile {node.target}{place}: {error}{source.of_node(node)}") from None
 
     output_names = iter(outputs)
     for result, node in zip(signature.output_specs, end.args[0]):
         if result.kind == OutputKind.USER_OUTPUT:
             builder.tracer.output(next(output_names), values[node].number)
-        elif result.kind in mutations and result.target:
-            builder.tracer.commit(declared[owned[result.target][0]].number, values[node].number)
-    return builder.tracer.finish()
-
-
-def declare(builder: Builder, name: str, tensor: torch.Tensor, is_slot: bool, may_change: bool) -> Value:
-    # Integers are positions and masks. As constants, they are checked while compiling.
-    if not tensor.is_floating_point() and not may_change:
-        return builder.constant(tensor)
-    is_buffer = not isinstance(tensor, torch.nn.Parameter)
-    return builder.value(builder.tracer.parameter(name, *type_of(tensor), is_buffer, is_slot))
+        elif result.kind == OutputKind.USER_INPUT_MUTATION:
+            builder.tracer.commit(values[nodes[result.target]].number, values[node].number)
+        else:
+            raise TraceError("`forward` changes a tensor in place that is no attribute or variable; make it a buffer")
+    return Lowered(builder.tracer.finish(), parameters, constants, list(builder.numbers))
 
 
 def ancestors(end: Node) -> set[Node]:
@@ -98,16 +107,6 @@ def ancestors(end: Node) -> set[Node]:
             found.add(node)
             pending.extend(node.all_input_nodes)
     return found
-
-
-def layer_of(node: Node) -> str:
-    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return layer_name(paths[-1]) if paths else ""
-
-
-def layer_name(path: str) -> str:
-    """What the user calls a path of the root."""
-    return path.removeprefix("owned.").removeprefix("module").lstrip(".")
 
 
 def evaluate(builder: Builder, node: Node, values: Mapping[Node, Any]) -> Any:

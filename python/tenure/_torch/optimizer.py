@@ -1,100 +1,136 @@
-"""The user's optimiser, as rules, settings and state for the device."""
+"""The script's optimiser, as rules, settings and state for the device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+import operator
+from collections.abc import Collection, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
+from torch.optim import optimizer as all_optimizers
 
 from .. import _native
-from .._arrays import Packed, pack, unpack
-from ..errors import InputError, TraceError
+from .._arrays import Type
+from .._trace import Values
+from ..errors import TraceError
+from . import source
+from .watch import plain_torch, unwatched
 
 # The device's slot for each entry of torch's state.
 SLOTS = {"momentum_buffer": "momentum", "exp_avg": "mean", "exp_avg_sq": "square", "max_exp_avg_sq": "greatest_square"}
 
 
-class Groups:
-    def __init__(self, optimizer: torch.optim.Optimizer, names: Mapping[int, str]) -> None:
-        """`names` has each parameter's name, by its `id`."""
-        if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
-            raise TraceError(f"{type(optimizer).__name__} is not supported; use torch.optim's SGD, Adam or AdamW")
-        self._optimizer, self._names, self._state = optimizer, names, optimizer.state
-        self._trained = self._presently_trained()
-        for parameter in (it for group in self._trained for it in group if id(it) not in names):
-            raise TraceError(
-                f"the optimiser has a parameter of shape {list(parameter.shape)} that the module lacks\n"
-                "  make it a parameter of the module, or of a loss that is an nn.Module"
-            )
-        if not any(self._trained):
-            raise TraceError("all of the optimiser's parameters are frozen; set requires_grad on those to train")
-        self._rules = self._present_rules()
-        self._steps = [self._steps_taken(group) for group in self._trained]
-        self.members = [
-            (f"(group {number})", rule, [names[id(it)] for it in group])
-            for number, (rule, group) in enumerate(zip(self._rules, self._trained))
-        ]
+class Cohort(NamedTuple):
+    """The weights of one group that have taken the same number of steps, and so share their settings."""
 
-    def state(self) -> list[tuple[str, Packed]]:
-        return [
-            (slot, pack(value))
-            for parameter, key, slot in self._slots()
-            if (value := self._optimizer.state.get(parameter, {}).get(key)) is not None
-        ]
+    group: int
+    rule: _native.Rule
+    names: list[str]
 
-    @contextmanager
-    def step(self) -> Iterator[list[tuple[str, Packed]]]:
-        """Gives the settings of one step, which counts unless it is refused."""
-        trained, before = (
-            [id(it) for group in groups for it in group] for groups in (self._presently_trained(), self._trained)
-        )
-        if self._present_rules() != self._rules or trained != before:
-            raise InputError(
-                "the frozen parameters, the groups or their options have changed since the trainer was made\n"
-                "  make the scheduler before the trainer, or call write_back() and make a new trainer"
-            )
-        if self._optimizer.state is not self._state:
-            raise InputError("the optimiser's state was loaded after the trainer was made; make a new trainer")
-        settings = []
-        for (name, rule, _), group, step in zip(self.members, self._optimizer.param_groups, self._steps):
+
+class Updates:
+    """What one trace's step does to the optimiser's weights and state."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, tensors: Mapping[str, torch.Tensor]) -> None:
+        self._optimizer = optimizer
+        self._rules, self._groups = self._present_rules(), self._present_groups(tensors)
+        self.cohorts: list[Cohort] = []
+        for number, (rule, names) in enumerate(zip(self._rules, self._groups)):
+            by_steps: dict[int, list[str]] = {}
+            for name in names:
+                by_steps.setdefault(steps_taken(optimizer.state.get(tensors[name], {})), []).append(name)
+            self.cohorts += [Cohort(number, rule, alike) for alike in by_steps.values()]
+        # By the names of their slots.
+        self.state: dict[str, torch.Tensor] = {}
+        self._members: list[Any] = []
+        self._adopted: list[Any] = []
+        self._weights: list[torch.Tensor] = []
+
+    def appended_to(self, graph: _native.Graph) -> _native.Graph:
+        members = [(f"(group {at})", it.rule, it.names) for at, it in enumerate(self.cohorts)]
+        graph = graph.trained(members)
+        # PyTorch leaves alone a weight that gets no gradient: its state, and its count of steps.
+        self._slots = set(graph.changed())
+        self.cohorts = [it._replace(names=[name for name in it.names if name in self._slots]) for it in self.cohorts]
+        self.updated = [name for cohort in self.cohorts for name in cohort.names]
+        return graph
+
+    def slot_types(self, weights: Mapping[str, Type]) -> dict[str, Type]:
+        return {slot: weights[name] for name in self.updated for slot in self._slots_of(name).values()}
+
+    def objection(self, tensors: Mapping[str, torch.Tensor], may_have_changed: bool) -> str | None:
+        """It takes on the optimiser's present state too. `may_have_changed` is of the tensors."""
+        optimizer = self._optimizer
+        refuse_hooks(optimizer)
+        if self._present_rules() != self._rules:
+            return "the optimiser's options have changed"
+        members = [*chain.from_iterable([group, *group["params"]] for group in optimizer.param_groups)]
+        if may_have_changed or not are_identical(members, self._members):
+            self._members = []
+            if self._present_groups(tensors) != self._groups:
+                return "other weights are trained"
+            self._members = members
+        weights = [tensors[name] for name in self.updated] if may_have_changed else self._weights
+        if not are_identical(weights, self._weights) or not are_identical(self._state_now(), self._adopted):
+            self._adopt(weights)
+        is_even = all(len({count[0] for count in counts}) < 2 for counts in self._counts)
+        return None if is_even else "weights of one group have taken different numbers of steps"
+
+    def settings(self) -> Values:
+        found = []
+        for at, (cohort, counts) in enumerate(zip(self.cohorts, self._counts)):
+            group, step = self._optimizer.param_groups[cohort.group], int(counts[0][0]) + 1 if counts else 1
             betas = [float(it) for it in group.get("betas") or (group["momentum"], group["dampening"])]
-            rate, decay = float(group["lr"]), float(group["weight_decay"])
-            settings.append((name, rule.settings(rate, decay, betas, group.get("eps", 0.0), step + 1)))
-        # Ctrl-C is raised after a step that has begun has ended, so that one counts too.
-        taken = [step + 1 for step in self._steps]
-        try:
-            yield settings
-        except Exception:
-            taken = self._steps
-            raise
-        finally:
-            self._steps = taken
+            rate, decay, epsilon = (float(group.get(key, 0.0)) for key in ("lr", "weight_decay", "eps"))
+            found.append((f"(group {at})", cohort.rule.settings(rate, decay, betas, epsilon, step)))
+        return found
+
+    def clear_gradients(self) -> None:
+        """A step takes the place of `zero_grad` too."""
+        self._optimizer.zero_grad()
+
+    def count_step(self) -> None:
+        for count in chain.from_iterable(self._counts):
+            count[0] += 1
+        if self._new_state:
+            for weight, entries in self._new_state:
+                self._optimizer.state[weight].update(entries)
+            self._new_state, self._adopted = [], self._state_now()
         # A scheduler warns unless it sees this.
         self._optimizer._opt_called = True  # type: ignore[attr-defined]
 
-    def write_back(self, runner: _native.Runner) -> None:
-        steps = {id(it): step for step, group in zip(self._steps, self._trained) for it in group}
-        for parameter, key, slot in self._slots():
-            if steps[id(parameter)] and (packed := runner.read(slot)):
-                self._optimizer.state[parameter][key] = unpack(packed, parameter)
-                if key == "exp_avg":
-                    self._optimizer.state[parameter]["step"] = torch.tensor(float(steps[id(parameter)]))
+    def _slots_of(self, name: str) -> dict[str, str]:
+        return {key: slot for key, it in SLOTS.items() if (slot := f"optimizer.{it}.{name}") in self._slots}
 
-    def _slots(self) -> Iterator[tuple[torch.Tensor, str, str]]:
-        for parameter in (it for group in self._trained for it in group):
-            yield from ((parameter, key, f"optimizer.{it}.{self._names[id(parameter)]}") for key, it in SLOTS.items())
+    def _state_now(self) -> list[Any]:
+        state = self._optimizer.state
+        return [state, *state, *chain.from_iterable(map(dict.values, state.values()))]
 
-    def _steps_taken(self, group: list[torch.Tensor]) -> int:
-        states = filter(None, (self._optimizer.state.get(parameter) for parameter in group))
-        counts = {int(state.get("step", state.get("momentum_buffer") is not None)) for state in states}
-        if len(counts) > 1:
-            raise TraceError("the parameters of one group have taken different numbers of steps; split the group")
-        return max(counts, default=0)
+    def _adopt(self, weights: list[torch.Tensor]) -> None:
+        """State that the optimiser lacks starts at zero, and is entered there by the first step that succeeds."""
+        self._weights, self._new_state, self.state = weights, [], {}
+        counts: dict[str, Any] = {}
+        for name, weight in zip(self.updated, weights):
+            entries, new = self._optimizer.state.get(weight, {}), {}
+            slots = self._slots_of(name)
+            with plain_torch(), torch.inference_mode(False):
+                if "exp_avg" in slots and not torch.is_tensor(entries.get("step")):
+                    new["step"] = torch.tensor(float(entries.get("step", 0)))
+                new |= {key: torch.zeros_like(unwatched(weight)) for key in slots if entries.get(key) is None}
+            self.state |= {slot: (entries | new)[key] for key, slot in slots.items()}
+            counts[name] = cell((entries | new)["step"]) if "exp_avg" in slots else [steps_taken(entries)]
+            self._new_state += [(weight, new)] if new else []
+        self._counts = [[counts[name] for name in cohort.names] for cohort in self.cohorts]
+        self._adopted = self._state_now()
 
-    def _presently_trained(self) -> list[list[torch.Tensor]]:
-        return [[it for it in group["params"] if it.requires_grad] for group in self._optimizer.param_groups]
+    def _present_groups(self, tensors: Mapping[str, torch.Tensor]) -> list[list[str]]:
+        names = {id(tensor): name for name, tensor in tensors.items()}
+        with plain_torch():
+            return [
+                [names[id(it)] for it in group["params"] if id(it) in names and unwatched(it).requires_grad]
+                for group in self._optimizer.param_groups
+            ]
 
     def _present_rules(self) -> list[_native.Rule]:
         return [self._rule(group) for group in self._optimizer.param_groups]
@@ -106,3 +142,38 @@ class Groups:
             return _native.Rule.sgd(group["momentum"] != 0, group["nesterov"])
         is_decoupled = isinstance(self._optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay", False)
         return _native.Rule.adam(is_decoupled, group["amsgrad"])
+
+
+def refuse_unknown(optimizer: torch.optim.Optimizer, known: Collection[int]) -> None:
+    """`known` has the `id` of each tensor that the module or the loss has or uses."""
+    for it in (it for group in optimizer.param_groups for it in group["params"] if id(it) not in known):
+        if it.requires_grad:
+            raise TraceError(
+                f"the optimiser has a parameter of shape {list(it.shape)} that the module lacks\n"
+                "  make the optimiser from the parameters of the module and the loss"
+            )
+
+
+def refuse_hooks(optimizer: torch.optim.Optimizer) -> None:
+    own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
+    for hooks in filter(
+        None, (*own, all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
+    ):
+        raise TraceError(
+            "the optimiser has a hook, and no Python runs between a step's gradients and its update"
+            f"{source.line_of(next(iter(hooks.values())))}\n  remove the hook, and do its work after `step`"
+        )
+
+
+def steps_taken(state: Mapping[str, Any]) -> int:
+    """SGD only tells the first step from the others."""
+    return int(state.get("step", state.get("momentum_buffer") is not None))
+
+
+def cell(count: torch.Tensor) -> Any:
+    """The count as a sequence of one, which is quick to read and write."""
+    return memoryview(count.numpy().reshape(1)) if count.is_cpu else count.view(1)
+
+
+def are_identical(a: list[Any], b: list[Any]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))

@@ -1,42 +1,82 @@
-"""Finds the user's line for an error."""
+"""Tells the user's code from the rest, and finds the user's line for an error."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import linecache
+import sys
+import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
+from torch import nn
 
 from ..errors import TraceError
 
-LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent.parent)
+TORCH, TENURE = Path(torch.__file__).parent, Path(__file__).parent.parent
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 @functools.cache
 def is_users(file: str) -> bool:
-    return not file.startswith(("<eval", "<string", "<frozen")) and not any(map(Path(file).is_relative_to, LIBRARIES))
+    """All code counts as the user's that is not Python's, NumPy's, torch's or Tenure's own."""
+    path = Path(file)
+    is_standard = path.is_relative_to(STANDARD_LIBRARY) and not {"site-packages", "dist-packages"} & {*path.parts}
+    is_known = any(map(path.is_relative_to, (TORCH, TENURE, Path(np.__file__).parent)))
+    return not (is_standard or is_known or file.startswith(("<eval", "<frozen")))
+
+
+def is_users_module(name: object) -> bool:
+    module = sys.modules.get(str(name))
+    if file := getattr(module, "__dict__", {}).get("__file__"):
+        return is_users(str(file))
+    return str(name).partition(".")[0] not in {*sys.stdlib_module_names, "torch", "numpy"}
+
+
+def place(file: str, line: int) -> str:
+    return f"\n  at {file}:{line}: {linecache.getline(file, line).strip()}"
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """Of frames from the innermost outwards, the first that is neither torch's nor Tenure's."""
-    for frame, line in frames:
-        if is_users(file := frame.f_code.co_filename):
-            return f"\n  at {file}:{line}: {linecache.getline(file, line).strip()}"
-    return ""
+    """Of frames from the innermost outwards, the first that is the user's."""
+    places = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return next((place(file, line) for file, line in places if is_users(file) and file != "<string>"), "")
 
 
-class NoteLines(torch.overrides.TorchFunctionMode):
-    """Notes the user's line on each traced node. Torch's own note knows only methods named `forward`."""
+def line_of(function: Any) -> str:
+    """Where a hook is defined."""
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return place(code.co_filename, code.co_firstlineno) if code else ""
+
+
+def refusal(message: str) -> TraceError:
+    """With the user's line after the cause."""
+    cause, newline, way_out = message.partition("\n")
+    return TraceError(cause + users_line(traceback.walk_stack(inspect.currentframe())) + newline + way_out)
+
+
+class NoteOrigins(torch.overrides.TorchFunctionMode):
+    """Notes the user's line and the layer on each traced node. `layers` has each submodule's name, by its `id`."""
+
+    def __init__(self, layers: Mapping[int, str]) -> None:
+        self._layers = layers
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch.fx.traceback.annotate({"line": users_line(traceback.walk_stack(inspect.currentframe()))}):
+        frames = list(traceback.walk_stack(inspect.currentframe()))
+        called = (id(it.f_locals["self"]) for it, _ in frames if it.f_code is nn.Module._call_impl.__code__)
+        layer = next((self._layers[it] for it in called if it in self._layers), "")
+        with torch.fx.traceback.annotate({"line": users_line(frames), "layer": layer}):
             return func(*args, **(kwargs or {}))
+
+
+def layer_of(node: torch.fx.Node) -> str:
+    return str(node.meta.get("custom", {}).get("layer", ""))
 
 
 def of_node(node: torch.fx.Node) -> str:

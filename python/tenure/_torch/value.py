@@ -29,9 +29,15 @@ class Table(dict[str, Definition]):
         self.defines(names)(definition)
 
 
+def number_name(count: int) -> str:
+    return f"(number {count})"
+
+
 class Builder:
-    def __init__(self, seed: int) -> None:
-        self.tracer, self.seed = _native.Tracer(), seed
+    def __init__(self) -> None:
+        self.tracer = _native.Tracer()
+        # The inputs that Python's numbers have become, by their positions on the tape and their types.
+        self.numbers: dict[tuple[int, str], Value] = {}
 
     def value(self, traced: tuple[int, str, list[int]]) -> Value:
         return Value(self, traced[0], traced[1], tuple(traced[2]))
@@ -49,7 +55,12 @@ class Builder:
         return operand.to(dtype)
 
     def uniform(self, shape: Sequence[int]) -> Value:
-        return self.value(self.tracer.uniform(shape, self.seed))
+        return self.value(self.tracer.uniform(shape))
+
+    def number(self, position: int, dtype: str) -> Value:
+        if (position, dtype) not in self.numbers:
+            self.numbers[position, dtype] = self.value(self.tracer.input(number_name(len(self.numbers)), dtype, []))
+        return self.numbers[position, dtype]
 
 
 class Value:

@@ -1,0 +1,44 @@
+//! The devices of this process.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use pyo3::prelude::*;
+use tenure::{Adapter, Device};
+
+use crate::error::{self, DeviceError};
+
+/// The process that opened the first device.
+static OPENER: OnceLock<u32> = OnceLock::new();
+
+/// Models share the device of one name, for as long as it works.
+pub fn open(wanted: Option<String>) -> PyResult<Device> {
+    static OPEN: Mutex<BTreeMap<Option<String>, Device>> = Mutex::new(BTreeMap::new());
+    refuse_fork()?;
+    OPENER.get_or_init(std::process::id);
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(device) = open.get(&wanted).filter(|device| device.wait().is_ok()) {
+        return Ok(device.clone());
+    }
+    let adapter = wanted.as_deref().map_or_else(Adapter::best, Adapter::select);
+    let device = adapter.and_then(|adapter| adapter.open()).map_err(error::of_run)?;
+    open.insert(wanted, device.clone());
+    Ok(device)
+}
+
+/// A fork copies none of the driver's threads, so the child would wait for them for ever.
+pub fn is_forked() -> bool {
+    OPENER.get().is_some_and(|&opener| opener != std::process::id())
+}
+
+#[pyfunction]
+pub fn refuse_fork() -> PyResult<()> {
+    if is_forked() {
+        return Err(DeviceError::new_err(
+            "this process is a fork of one that had opened the device, and a driver does not survive a fork\n  \
+             start workers with multiprocessing's \"spawn\" method (for a DataLoader, \
+             multiprocessing_context=\"spawn\"), or use the model in the parent",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+"""Whether all that a trace could have read is still as it was.
+
+At most calls every place has the very same object, which one pass in C finds. Only a place that has another is compared
+by its structure, so that a script may replace a tensor, a list or a closure by one that gives the same graph.
+"""
+
+from __future__ import annotations
+
+import operator
+from itertools import chain, compress, count
+
+import torch
+
+from .effects import Effects
+from .holders import (
+    MISSING,
+    SEQUENCES,
+    are_equal,
+    holders_of,
+    is_a,
+    is_atom,
+    is_constant,
+    is_number,
+    is_replaceable,
+    is_same_data,
+)
+from .reach import Reach, Scope, Seen
+
+
+class Guards:
+    def __init__(self, reach: Reach, effects: Effects, loose: set[str]) -> None:
+        """`loose` gains the names of the numbers that change."""
+        self._reach, self._loose = reach, loose
+        # What a place held does not matter if the code only assigns it.
+        self._unread_writes = {
+            scope: {key for key in values if key not in reach.read}
+            for scope, values, _ in effects.changes
+            if scope.is_named
+        }
+        has_twins = {node.twin for node in reach.nodes}
+        for node, _ in effects.overwritten():
+            if node.word and node.word not in reach.read and not node.scopes and node not in has_twins:
+                node.is_guarded = False
+        # Rises whenever a tensor has been replaced.
+        self.replacements = 0
+        self._objections: list[str] = []
+        self._is_settled = self._has_new_holders = False
+        self._index()
+
+    def objection(self) -> str | None:
+        changed = self._changed_places() if self._is_settled else None
+        if changed == []:
+            return self._changed_data()
+        self._objections, replacements = [], self.replacements
+        self._has_new_holders = changed is None
+        for scope in self._reach.roots if changed is None else ():
+            self._match_scope(scope)
+        for position in changed or ():
+            node = self._nodes[position]
+            self._match(node, node.scope.entries[node.key])
+            self._values[position] = node.value
+        if not self._objections and (
+            self._has_new_holders
+            or replacements != self.replacements
+            or any(self._nodes[at].twin for at in changed or ())
+        ):
+            self._match_twins()
+        self._is_settled = not self._objections
+        if self._is_settled and self._has_new_holders:
+            self._index()
+        return self._objections[0] if self._objections else self._changed_data()
+
+    def _index(self) -> None:
+        scopes: list[Scope] = []
+        self._all: list[Seen] = []
+        pending = list(self._reach.roots)
+        while pending:
+            scopes.append(scope := pending.pop())
+            children = [it for it in scope.children.values() if it.is_guarded]
+            self._all += children
+            pending += [inner for it in children for inner in it.scopes if inner.is_open]
+        self._nodes = [it for it in self._all if not is_constant(it.scope.entries)]
+        self._entries = [it.scope.entries for it in self._nodes]
+        self._keys, self._values = [it.key for it in self._nodes], [it.value for it in self._nodes]
+        self._data = [it for it in self._all if it.copy is not MISSING]
+        self._sized = [it.entries for it in scopes if not is_constant(it.entries)]
+        self._sizes = list(map(len, self._sized))
+        whole_dicts = (it.entries for it in scopes if not it.is_named and is_a(it.entries, dict))
+        self._ordered = [it for it in whole_dicts if len(it) > 1 and not is_constant(it)]
+        self._orders = list(chain.from_iterable(self._ordered))
+
+    def _changed_places(self) -> list[int] | None:
+        """None where a holder has gained, lost or reordered entries."""
+        if list(map(len, self._sized)) != self._sizes:
+            return None
+        if any(map(operator.is_not, chain.from_iterable(self._ordered), self._orders)):
+            return None
+        try:
+            values = map(operator.getitem, self._entries, self._keys)
+            return list(compress(count(), map(operator.is_not, values, self._values)))
+        except LookupError:
+            return None
+
+    def _changed_data(self) -> str | None:
+        return next((f"`{it.name}` has changed" for it in self._data if not is_same_data(it.copy, it.value)), None)
+
+    def _match_scope(self, scope: Scope) -> None:
+        if not scope.is_open:
+            return
+        entries, unread = scope.entries, self._unread_writes.get(scope, ())
+        keys = range(len(entries)) if is_a(entries, SEQUENCES) else list(entries)
+        now, then = (
+            [it for it in all if self._reach.counts(scope, it) and it not in unread] for all in (keys, scope.before)
+        )
+        if scope.is_named and (odd := set(now) ^ set(then)):
+            self._objections.append(f"`{'.'.join(filter(None, (scope.name, min(odd))))}` was set or deleted")
+        elif not scope.is_named and not (len(now) == len(then) and all(map(is_same_key, now, then))):
+            self._objections.append(f"`{scope.name}` has other items")
+            return
+        for key, node in scope.children.items():
+            if node.is_guarded:
+                self._match(node, entries.get(key, MISSING) if scope.is_named else entries[key])
+
+    def _match(self, node: Seen, new: object) -> None:
+        """Goes on after an objection, so that all numbers that change together are loosened together."""
+        if self._accepts(node, new):
+            node.value = new
+            for scope in node.scopes:
+                self._match_scope(scope)
+            return
+        self._objections.append(f"`{node.name}` has changed")
+        if is_number(node.first) and is_number(new):
+            self._loose.add(node.name)
+
+    def _accepts(self, node: Seen, new: object) -> bool:
+        if new is node.value or node.twin:
+            return True
+        if is_atom(node.first):
+            return type(new) is type(node.first) if node.is_loose else are_equal(node.first, new)
+        if node.copy is not MISSING:
+            return is_same_data(node.copy, new)
+        if is_a(node.first, torch.Tensor):
+            self.replacements += 1
+            # What a tensor's own attributes were is lost with it.
+            is_bare = not any(it.children for it in node.scopes)
+            if is_bare:
+                node.scopes, self._has_new_holders = [], self._has_new_holders or bool(node.scopes)
+                return is_a(new, torch.Tensor)
+        holders = holders_of(new)
+        if not (node.is_replaceable and len(holders) == len(node.scopes) > 0):
+            return False
+        if not (is_replaceable(node.first, new) or is_a(node.first, torch.Tensor) and is_a(new, torch.Tensor)):
+            return False
+        for scope, holder in zip(node.scopes, holders):
+            scope.entries = holder.entries
+        self._has_new_holders = True
+        return True
+
+    def _match_twins(self) -> None:
+        """Places that had one object must have one, and those that had two must have two."""
+        found: dict[int, Seen] = {}
+        for node in self._all:
+            if not is_atom(node.first) and not is_a(node.first, tuple):
+                own = node.twin or node
+                if node.value is not own.value or found.setdefault(id(node.value), own) is not own:
+                    self._objections.append(f"`{node.name}` has changed")
+
+
+def is_same_key(a: object, b: object) -> bool:
+    return a is b or not is_a(a, torch.Tensor) and type(a) is type(b) and a == b

@@ -1,0 +1,130 @@
+"""Keeps a script's tensors and a program's parameters alike, and moves one only when the other side needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native, _trace
+from .._arrays import Type, is_float, pack, type_of
+from .._trace import HOST, Values
+from .watch import Watch, plain_torch, present, unwatched
+
+# Before the name of a tensor that a trace has only looked at, so that it is watched but not sent.
+NOT_SENT = "(not sent) "
+
+
+class Copy:
+    """The parameter of one name, and the tensor that it stands for."""
+
+    def __init__(self, mirror: Mirror, name: str, tensor: torch.Tensor) -> None:
+        self._mirror, self.name, self.watch, self.is_trained = mirror, name, Watch.of(tensor), False
+        self.watch.copies.append(self)
+        self.doubt()
+
+    def fetch(self, tensor: torch.Tensor) -> None:
+        assert self._mirror.runner
+        tensor.copy_(torch.from_numpy(self._mirror.runner.read(self.name)[0]))
+        self._mirror.newer.discard(self.name)
+
+    def doubt(self) -> None:
+        self._mirror.doubted.add(self.name)
+
+
+class Mirror(_trace.Mirror):
+    def __init__(self) -> None:
+        self.runner: _native.Runner | None = None
+        self._copies: dict[str, Copy] = {}
+        # The names of those that the script may have changed, and of those that runs have changed.
+        self.doubted: set[str] = set()
+        self.newer: set[str] = set()
+        self._last_bound: Mapping[str, torch.Tensor] = {}
+
+    def values(self, traces: Sequence[Any]) -> Values:
+        """A trace that no longer holds may have lost its tensors. It does not run, so zeros do for those."""
+        tensors, types = self._gathered(traces)
+        with plain_torch():
+            sent = [(name, pack(present(it))) for name, it in tensors.items() if not name.startswith(NOT_SENT)]
+        return sent + [(name, zeros(ty)) for name, ty in types.items() if name not in tensors]
+
+    def load(self, runner: _native.Runner, traces: Sequence[Any]) -> None:
+        runner.write(self.values(traces))
+        self.runner = runner
+        self._bind(self._gathered(traces)[0])
+        self._start(list(self.doubted))
+        for trace in traces:
+            self.mark_trained(trace.trained)
+
+    def unload(self) -> None:
+        self.fetch_all()
+        while self._copies:
+            self._drop(next(iter(self._copies)))
+        self.runner, self._last_bound = None, {}
+
+    def fetch_all(self) -> None:
+        with HOST:
+            for name in list(self.newer):
+                self._copies[name].watch.fetch()
+
+    def send(self, tensors: Mapping[str, torch.Tensor], others: Values) -> bool:
+        """Sends what has changed of these. Gives whether they are now all watched, so that no change can be missed."""
+        assert self.runner
+        if tensors is not self._last_bound:
+            self._bind(tensors)
+        for watch in [copy.watch for copy in self._copies.values() if copy.watch.has_gained_a_holder()]:
+            watch.look()
+        doubted = [name for name in self.doubted if name in tensors]
+        if doubted or others:
+            with plain_torch():
+                sent = (name for name in doubted if not name.startswith(NOT_SENT))
+                self.runner.write([*((name, pack(present(tensors[name]))) for name in sent), *others])
+            self._start(doubted)
+        return self.doubted.isdisjoint(doubted)
+
+    def mark_trained(self, names: Iterable[str]) -> None:
+        for copy in filter(None, map(self._copies.get, names)):
+            copy.is_trained = True
+
+    def note_changes(self, names: frozenset[str]) -> None:
+        """A run has changed these on the device."""
+        assert self.runner
+        if fresh := list(names - self.newer):
+            self.runner.forget(fresh)
+            self.newer.update(fresh)
+            for copy in map(self._copies.__getitem__, fresh):
+                copy.watch.changed_on(copy)
+
+    def _gathered(self, traces: Sequence[Any]) -> tuple[dict[str, torch.Tensor], dict[str, Type]]:
+        tensors = {name: tensor for trace in traces for name, tensor in trace.tensors.items()}
+        types = {name: ty for trace in traces for name, ty in trace.parameters.items()}
+        with plain_torch():
+            lost = {name for name, ty in types.items() if type_of(unwatched(tensors[name])) != ty}
+        return {name: it for name, it in tensors.items() if name not in lost}, types
+
+    def _bind(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        for name, tensor in tensors.items():
+            if name in self._copies and self._copies[name].watch.tensor is not tensor:
+                self._drop(name)
+            if name not in self._copies:
+                self._copies[name] = Copy(self, name, tensor)
+        self._last_bound = tensors
+
+    def _drop(self, name: str) -> None:
+        self._copies[name].watch.drop(self._copies[name])
+        del self._copies[name]
+        self.doubted.discard(name)
+        self.newer.discard(name)
+
+    def _start(self, names: Collection[str]) -> None:
+        for name in names:
+            watch = self._copies[name].watch
+            watch.start()
+            if not watch.is_shared:
+                self.doubted.discard(name)
+
+
+def zeros(ty: Type) -> tuple[Any, str]:
+    return np.zeros(ty.shape, np.float32 if is_float(ty.dtype) else np.int64), ty.dtype

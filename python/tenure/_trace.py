@@ -1,0 +1,99 @@
+"""What a session needs of whatever is compiled. These classes serve an ONNX file, and `_torch` extends them."""
+
+from __future__ import annotations
+
+import enum
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _native
+from ._arrays import Packed
+from ._delivery import Delivery
+from ._dims import Dims, Types
+from ._nesting import Outline
+
+Values = list[tuple[str, Packed]]
+
+# Held while a script's objects are traced, checked or brought up to date, since models may share them. Runs go without.
+HOST = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=HOST.acquire, after_in_parent=HOST.release, after_in_child=HOST.release)
+
+
+class Batches(enum.Enum):
+    """How far a source does the same for every size of the batch."""
+
+    ALIKE = enum.auto()
+    # As with `squeeze()`.
+    ONE_ROW_HAS_OTHER_SHAPES = enum.auto()
+    ONE_ROW_DIFFERS = enum.auto()
+    DIFFERENT = enum.auto()
+
+    @property
+    def least(self) -> int:
+        """The least batch that may run in parts."""
+        return 1 if self is Batches.ALIKE else 2
+
+
+class Trace:
+    """The graph for one set of input types, as the source stood when it was made."""
+
+    def __init__(self, types: Types, graph: _native.Graph, delivery: Delivery) -> None:
+        self.types, self.graph, self.delivery = types, graph, delivery
+        # The outputs that a caller who wants only one of them can do without.
+        self.result_outputs: list[str] = []
+
+    def objection(self) -> str | None:
+        """What has changed so that tracing now could give another graph, if anything has."""
+        return None
+
+    def before_run(self) -> Values:
+        """Brings the device up to date, and gives the inputs that are not the caller's."""
+        return []
+
+    def after_run(self, outputs: Mapping[str, Packed]) -> None:
+        """There are no outputs if the run has failed."""
+
+    def objects(self, outputs: Mapping[str, Packed]) -> dict[str, Any]:
+        """Those of the results that are not arrays and that each run makes anew."""
+        return {}
+
+
+class Source:
+    """A function that can be traced."""
+
+    is_training = False
+
+    def take(self, arguments: Outline) -> None:
+        """Makes these the arguments, apart from their arrays, that traces are made for and checked against."""
+
+    def trace(self, types: Types) -> Trace:
+        raise NotImplementedError
+
+    def frozen(self, trace: Trace) -> Trace:
+        """For an artifact: the same function, without any tie to the script."""
+        return trace
+
+    def minds_order(self, trace: Trace) -> bool:
+        """Whether the graph is another when the dicts among the arguments have their keys in another order."""
+        return False
+
+    def batches(self, dims: Dims, is_frozen: bool) -> Batches:
+        return Batches.ALIKE
+
+
+class Mirror:
+    """Keeps the tensors of a script and those of the program on the device alike."""
+
+    def values(self, traces: Sequence[Trace]) -> Values:
+        """The present values of all that the traces read."""
+        return []
+
+    def load(self, runner: _native.Runner, traces: Sequence[Trace]) -> None:
+        """Puts the program of these traces on the device."""
+        runner.write([])
+
+    def unload(self) -> None:
+        """Saves what only the device has, before the program leaves it."""
