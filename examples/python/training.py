@@ -30,4 +30,3 @@ for step, (x, labels) in enumerate((batch for _ in range(args.epochs) for batch 
     if step % args.every == 0:
         accuracy = torch.cat([trainer.predict(x).argmax(1) == labels for x, labels in test]).float().mean()
         print(f"step {step}: loss {loss:.3f}, accuracy {accuracy:.1%}, {trainer.plan.total_bytes / 2**20:.0f} MiB")
-module.load_state_dict(trainer.state_dict())

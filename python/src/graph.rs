@@ -97,6 +97,11 @@ impl Tracer {
         self.checked(self.tensor(x).detach())
     }
 
+    /// The elements, if they are the same in every run.
+    fn known<'py>(&self, py: Python<'py>, x: usize) -> Option<Returned<'py>> {
+        self.tensor(x).value().map(|value| array::to_python(py, &value))
+    }
+
     fn adaptive_avg_pool(&self, x: usize, sizes: Vec<usize>) -> PyResult<Traced> {
         self.checked(self.tensor(x).adaptive_avg_pool(&sizes))
     }

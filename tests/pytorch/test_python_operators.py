@@ -52,6 +52,15 @@ FAMILIES = {
         *(x.topk(2, 1).values, x.argmax(1) * x[:, 0], x[:, :2].prod(1), (x > 2).any(1) * x[:, 0]),
         *(torch.cdist(matrix(x), matrix(x)), F.normalize(x), F.cosine_similarity(x, x.flip(0))),
     ],
+    "ties": lambda x: [
+        *(f(x + (x.round() - x).detach()) for f in (torch.max, torch.min, lambda it: it.norm(torch.inf, 1))),
+        *(x.relu().amin((1, 2)), x.clamp(max=0.5).amax(3, keepdim=True), x.relu().min(1).values),
+        x.masked_fill(MASK, torch.finfo().min).amin(3).clamp(min=-1),
+        (x + MASK.log()).amax(3).exp(),
+        matrix(x).scatter(1, LABELS.clamp(0, 1)[None], x[0, 0, 1:2, :4]),
+        matrix(x).scatter(1, (matrix(x) > 0).long(), x[1, 1, :4, :4]),
+        x.index_put([torch.tensor([3, 0, -1])], x[:3].sin()),
+    ],
     "movement": lambda x: [
         *(x[1, :, None, -3:], x[..., ::2], x[ORDER], x[:, ORDER, :, ORDER], x[:, ORDER, ORDER], x.roll(2, 1), x.tril()),
         *(x.transpose(1, 3).reshape(4, -1), torch.stack(x.chunk(3, 1)[::2]), x.repeat(1, 2, 1, 1), x.unfold(2, 3, 2)),

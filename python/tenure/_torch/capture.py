@@ -163,7 +163,7 @@ class Source(_trace.Source):
             raise
         except Exception as error:
             raise source.untraceable(error) from error
-        lowered = lower(exported, types, stored, list(recording.outputs))
+        lowered = lower(exported, types, stored, list(recording.outputs), self.is_training)
         capture.changed.update(lowered.graph.changed())
         return Trace(types, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
 

@@ -50,9 +50,11 @@ class Lowered(NamedTuple):
     numbers: list[tuple[int, str]]
 
 
-def lower(exported: ExportedProgram, inputs: Types, stored: Sequence[Stored], outputs: list[str]) -> Lowered:
+def lower(
+    exported: ExportedProgram, inputs: Types, stored: Sequence[Stored], outputs: list[str], is_training: bool
+) -> Lowered:
     """The program takes the `inputs` and then the `stored` tensors. Those that it changes become slots."""
-    builder, signature, (*body, end) = Builder(), exported.graph_signature, exported.graph.nodes
+    builder, signature, (*body, end) = Builder(is_training), exported.graph_signature, exported.graph.nodes
     needed, nodes = ancestors(end), {node.name: node for node in body}
     slots = {nodes[it.target] for it in signature.output_specs if it.kind == OutputKind.USER_INPUT_MUTATION}
     given = [nodes[it.arg.name] for it in signature.input_specs if it.kind == InputKind.USER_INPUT]

@@ -85,10 +85,25 @@ def select_scatter(call: Call, x: Value, part: Value, axis: int, at: int) -> Val
 
 
 def scatter(reduction: str, x: Value, axis: int, indices: Value, updates: Value | float) -> Value:
-    updates = updates if isinstance(updates, Value) else x.beside(updates).expand(indices.shape)
+    def placed(target: Value, elements: Value, reduction: str) -> Value:
+        return target.op("ScatterElements", indices, elements, axis=axis, reduction=reduction)
+
+    if not isinstance(updates, Value):
+        return placed(x, x.beside(updates).expand(indices.shape), reduction)
     for own, size in enumerate(indices.shape):
         updates = updates.slice(own, 0, size)
-    return x.op("ScatterElements", indices, updates, axis=axis, reduction=reduction)
+    if reduction != "none" or not updates.may_need_gradient or not may_repeat(indices, axis, x.shape[axis]):
+        return placed(x, updates, reduction)
+    # Torch gives an update its place's gradient even if a later one overwrites it. Adding these zeros does that.
+    is_finite, fixed = updates.op("Abs").op("Less", math.inf), updates.detach()
+    return placed(placed(x, is_finite.where(fixed, updates), "none"), is_finite.where(updates - fixed, 0), "add")
+
+
+def may_repeat(indices: Value, axis: int, size: int) -> bool:
+    if indices.shape[axis] < 2:
+        return False
+    known = indices.builder.tracer.known(indices.number)
+    return known is None or not np.diff(np.sort(known[0] % size, axis), axis=axis).all()
 
 
 class Selection:

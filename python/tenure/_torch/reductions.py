@@ -15,12 +15,14 @@ for kind, (whole, along) in {
     "Sum": ("sum", "sum.dim_IntList"),
     "Mean": ("mean", "mean.dim"),
     "Prod": ("prod", "prod.dim_int"),
-    "Max": ("max", "amax"),
-    "Min": ("min", "amin"),
 }.items():
     TABLE.add(whole, lambda call, x, *_, kind=kind: call.typed(x).reduce(kind, None, False))
     TABLE.add(along, lambda call, x, axes, keep, *_, kind=kind: call.typed(x).reduce(kind, axes, keep))
 for kind, test in {"Max": "any", "Min": "all"}.items():
+    TABLE.add(
+        f"{kind.lower()} a{kind.lower()}",
+        lambda call, x, axes=None, _=False, kind=kind: shared_extreme(kind, x, axes).reshape(call.shape),
+    )
     TABLE.add(
         f"{test} {test}.dim {test}.dims",
         lambda call, x, axes=None, keep=False, kind=kind: x.to("bool").reduce(kind, axes, keep),
@@ -36,6 +38,17 @@ TABLE.add("_log_softmax", lambda call, x, axis, _: x.op("LogSoftmax", axis=axis)
 TABLE.add("logsumexp", lambda call, x, axes, keep: call.typed(x).reduce("LogSumExp", axes, keep))
 TABLE.add("cumsum", lambda call, x, axis, _: call.typed(x).op("CumSum", call.builder.typed(axis, "i64")))
 TABLE.add("cumprod", lambda call, x, axis, _: call.typed(x).op("CumProd", call.builder.typed(axis, "i64")))
+
+
+def shared_extreme(kind: str, x: Value, axes: Axes) -> Value:
+    """Elements that tie share the gradient evenly. The axes are kept."""
+    if not x.may_need_gradient:
+        return x.reduce(kind, axes)
+    extreme = x.detach().reduce(kind, axes)
+    is_tied = x.op("Equal", extreme)
+    # These have the gradient of x, and adding them changes nothing.
+    carriers = is_tied.where(x.op("IsInf").where(x, x - x.detach()), 0)
+    return extreme + carriers.reduce("Sum", axes) / is_tied.to(x.dtype).reduce("Sum", axes).op("Max", 1)
 
 
 def position(call: Call, kind: str, x: Value, axis: int | None) -> Value:
@@ -74,7 +87,7 @@ def root(x: Value, degree: float) -> Value:
 def norm(call: Call, x: Value, order: float, axes: Axes, keep: bool, *_: Any) -> Value:
     x = call.typed(x)
     if math.isinf(order):
-        return x.op("Abs").reduce("Max" if order > 0 else "Min", axes, keep)
+        return shared_extreme("Max" if order > 0 else "Min", x.op("Abs"), axes).reshape(call.shape)
     if order in (0, 1):
         return (x.op("Abs") if order else call.typed(x.to("bool"))).reduce("Sum", axes, keep)
     return root((x * x if order == 2 else x.op("Abs").op("Pow", order)).reduce("Sum", axes, keep), order)

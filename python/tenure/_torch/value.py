@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._arrays import pack, short_name
+from .._arrays import is_float, pack, short_name
 
 Definition = Callable[..., Any]
 F = TypeVar("F", bound=Definition)
@@ -34,8 +34,8 @@ def number_name(count: int) -> str:
 
 
 class Builder:
-    def __init__(self) -> None:
-        self.tracer = _native.Tracer()
+    def __init__(self, is_training: bool) -> None:
+        self.tracer, self.is_training = _native.Tracer(), is_training
         # The inputs that Python's numbers have become, by their positions on the tape and their types.
         self.numbers: dict[tuple[int, str], Value] = {}
 
@@ -85,6 +85,10 @@ class Value:
 
     def detach(self) -> Value:
         return self.builder.value(self.builder.tracer.detach(self.number))
+
+    @property
+    def may_need_gradient(self) -> bool:
+        return self.builder.is_training and is_float(self.dtype)
 
     def reshape(self, shape: Sequence[int]) -> Value:
         return self.op("Reshape", self.builder.ints(shape), allowzero=1)
