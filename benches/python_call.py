@@ -6,31 +6,73 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import tenure
 import torch
+import torchvision
+from tenure._native import Runner
 from versus_peers import TENURE, median_ms
 
 RUNS = 300
+RESNET_RUNS = 40
 
 
-def main() -> None:
+def milliseconds(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def compare_with_rust() -> None:
     # A full-size photo in, and little to do with it, so that the model's own time does not drown the difference.
     module, x = torch.nn.Sequential(torch.nn.AvgPool2d(1, 16), torch.nn.Flatten()), torch.randn(1, 3, 224, 224)
     model = tenure.compile(module, x)
 
     def call_ms() -> float:
-        start = time.perf_counter()
-        model(x)
-        return 1e3 * (time.perf_counter() - start)
+        return statistics.median(milliseconds(lambda: model(x)) for _ in range(RUNS))
 
     with tempfile.TemporaryDirectory() as folder:
         model.save(artifact := Path(folder) / "model.tenure")
-        bench = [TENURE, "bench", artifact, "--runs", RUNS, "--json"]
-        rounds = [(statistics.median(call_ms() for _ in range(RUNS)), median_ms(*bench)) for _ in range(5)]
+        rounds = [(call_ms(), median_ms(TENURE, "bench", artifact, "--runs", RUNS, "--json")) for _ in range(5)]
     python, rust = (statistics.median(times) for times in zip(*rounds))
     print(f"a call takes {python:.2f} ms from Python and {rust:.2f} ms from Rust: {python - rust:.2f} ms more")
+
+
+def time_checks(name: str, call: Callable[[], Any]) -> None:
+    """All that a call does outside the executor's run counts as a check."""
+    runs: list[float] = []
+    moved: list[str] = []
+    run, read, write = Runner.run, Runner.read, Runner.write
+
+    def timed_run(*arguments: Any) -> None:
+        runs.append(milliseconds(lambda: run(*arguments)))
+
+    def counted_read(runner: Runner, tensor: str) -> Any:
+        moved.append(tensor)
+        return read(runner, tensor)
+
+    def counted_write(runner: Runner, values: Any) -> None:
+        moved.extend(tensor for tensor, _ in values)
+        write(runner, values)
+
+    with patch.multiple(Runner, run=timed_run, read=counted_read, write=counted_write):
+        calls = [milliseconds(call) for _ in range(RESNET_RUNS)]
+    checks = statistics.median(whole - inner for whole, inner in zip(calls, runs, strict=True))
+    print(f"{name}: checks take {checks:.2f} ms of {statistics.median(calls):.0f}, and {len(moved)} tensors move")
+
+
+def main() -> None:
+    compare_with_rust()
+    module, x, labels = torchvision.models.resnet50(), torch.randn(1, 3, 224, 224), torch.tensor([0])
+    model = tenure.compile(module, x)
+    time_checks("a ResNet-50 call", lambda: model(x))
+    optimizer = torch.optim.AdamW(module.parameters())
+    trainer = tenure.Trainer(module, (x, labels), loss=torch.nn.CrossEntropyLoss(), optimizer=optimizer)
+    time_checks("a ResNet-50 step with AdamW", lambda: trainer.step(x, labels))
 
 
 if __name__ == "__main__":

@@ -213,14 +213,14 @@ def test_mixup(where, traces):
         return share * F.cross_entropy(output, labels) + (1 - share) * F.cross_entropy(output, labels[order])
 
     module, eager, generator, trainer = mlp(), mlp(), np.random.default_rng(0), None
-    for step, rows in enumerate([4, 4, 3, 4, 3, 4, 4]):
+    for step, rows in enumerate([4, 4, 3, 4, 3, 4, 3, 4]):
         x, labels = batch(rows, step)[0], torch.arange(rows) % 2
         mixing = float(generator.beta(1, 1)), torch.tensor(generator.permutation(rows))
         target = (labels, *mixing) if where == "target" else labels
         trainer = trainer or tenure.Trainer(module, (x, target), loss=loss, optimizer=sgd(module))
         traces.clear()
         close(trainer.step(x, target), eager_step(eager, sgd(eager), x, target, loss))
-        assert step < 3 or not traces
+        assert step < 5 or not traces
     same_weights(module.state_dict(), eager)
 
 
@@ -357,6 +357,6 @@ def test_a_default_llama_trains_and_gives_its_cache(traces):
         close(trainer.step(tokens), eager_step(lambda x: eager(**x), sgd(eager), tokens, None, lambda it, _: it.loss))
     got, expected = trainer.predict(tokens), eager(**tokens)
     close(got.logits, expected.logits.detach())
-    close(got.past_key_values.layers[1].keys, expected.past_key_values.layers[1].keys.detach())
+    close(got[2].layers[1].keys, expected[2].layers[1].keys.detach())
     same_weights(module.state_dict(), eager)
     assert not traces

@@ -149,7 +149,7 @@ def written(x):
     return x["sum"] + 1
 
 
-@pytest.mark.parametrize("kind", [torch.clone, np.array])
+@pytest.mark.parametrize("kind", [torch.clone, torch.Tensor.numpy])
 def test_writes_to_arguments_reach_the_caller_also_from_an_artifact(kind):
     def given(kind):
         part = kind(batch()[0])

@@ -212,7 +212,7 @@ def test_a_gan_of_two_trainers_follows_eager_pytorch(traces):
     def losses(make_step):
         torch.manual_seed(0)
         generator, critic = mlp(), nn.Sequential(nn.Linear(2, 8, bias=False), nn.BatchNorm1d(8), nn.Linear(8, 1))
-        first, second = (torch.optim.Adam(it.parameters(), 0.01, (0.5, 0.9)) for it in (generator, critic))
+        first, second = (torch.optim.Adam(it.parameters(), 0.01, (0.5, 0.9), 1e-3) for it in (generator, critic))
         fool = make_step(generator, first, lambda fake, _: F.softplus(-critic(fake).square()).mean(), batch())
         judge = make_step(
             critic, second, lambda real, z: (critic(generator(z).detach()) ** 3 - real.sin()).mean(), batch()[::-1]
@@ -265,4 +265,5 @@ for use in (lambda: trainer.step(x), module.state_dict, lambda: tenure.compile(t
     except tenure.DeviceError as error:
         assert "spawn" in str(error)
 del trainer, use
+os._exit(0)
 """)

@@ -28,6 +28,10 @@ def without_gradient(x):
     return x * scale + x.detach() * x.sin()
 
 
+def rounded(x):
+    return x.detach().round() + (x - x.detach())
+
+
 def matrix(x):
     return x.flatten(1)[:, :4]
 
@@ -53,8 +57,8 @@ FAMILIES = {
         *(torch.cdist(matrix(x), matrix(x)), F.normalize(x), F.cosine_similarity(x, x.flip(0))),
     ],
     "ties": lambda x: [
-        *(f(x + (x.round() - x).detach()) for f in (torch.max, torch.min, lambda it: it.norm(torch.inf, 1))),
-        *(x.relu().amin((1, 2)), x.clamp(max=0.5).amax(3, keepdim=True), x.relu().min(1).values),
+        *(f(rounded(x)) for f in (torch.max, torch.min, lambda it: it.norm(torch.inf, 1))),
+        *(rounded(x).amin((1, 2)), rounded(x).amax(3, keepdim=True), rounded(x).min(1).values),
         x.masked_fill(MASK, torch.finfo().min).amin(3).clamp(min=-1),
         (x + MASK.log()).amax(3).exp(),
         matrix(x).scatter(1, LABELS.clamp(0, 1)[None], x[0, 0, 1:2, :4]),

@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import dis
 import functools
+import inspect
 import io
 import operator
 import os
@@ -35,6 +36,7 @@ from .reach import Reach
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 DRAWS = {name for kind in GENERATORS for name in dir(kind) if not name.startswith("_")}
 SYSTEM_DRAWS = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
+SEEDING = [inspect.unwrap(it).__code__ for it in (torch.manual_seed, torch.seed)]
 HOOKS_OF_ALL_MODULES = [
     name for name in vars(nn.modules.module) if name.startswith(("_global_forward", "_global_backward"))
 ]
@@ -150,7 +152,7 @@ class Observer:
             return self._on_leaving_aside
         if is_machinery(code.co_filename):
             return None
-        if code in (torch.manual_seed.__code__, torch.seed.__code__):
+        if code in SEEDING:
             self._refuse(source.refusal("`forward` seeds torch's generator\n  seed it in your loop, before the call"))
         is_unseeded = code is random.Random.seed.__code__ and frame.f_locals["a"] is None
         if is_unseeded or code in SYSTEM_DRAWS:

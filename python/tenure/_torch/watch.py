@@ -25,7 +25,7 @@ from . import source
 from .sharing import has_other_holder, storage_users
 
 T: Any = torch.Tensor
-FIELDS = "shape dtype device layout ndim requires_grad is_cpu is_cuda is_meta is_sparse is_nested"
+FIELDS = "shape dtype device layout ndim requires_grad is_cpu is_cuda is_meta is_sparse is_nested is_quantized"
 METHODS = "size dim numel nelement element_size stride is_contiguous is_floating_point is_complex __len__"
 # These neither read elements nor hand them out.
 READS = {getattr(T, it).__get__ for it in FIELDS.split()} | {getattr(T, it) for it in METHODS.split()}
@@ -167,8 +167,10 @@ def after_a_look(method: str) -> Callable[..., Any]:
     return call
 
 
+@torch.compiler.disable
 def on_call(_: type, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    kwargs, caller = kwargs or {}, sys._getframe(1)
+    # The frame in between is the decorator's.
+    kwargs, caller = kwargs or {}, sys._getframe(2)
     first = Watch._all.get(id(args[0])) if args else None
     if first and (func in READS or func in SETTINGS or func == T.grad.__get__):
         return on_field(first, func, args[1:], kwargs, caller)
@@ -207,6 +209,7 @@ def on_field(watch: Watch, func: Callable[..., Any], args: Any, kwargs: Any, cal
     return watch.tensor if result is real else result
 
 
+@torch.compiler.disable
 def on_operator(_: type, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
     for watch in list(watches_in((args, kwargs))):
         watch.look()
