@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import pickle
 import statistics
 import tempfile
 import time
@@ -18,7 +19,7 @@ from tenure._native import Runner
 from versus_peers import TENURE, median_ms
 
 RUNS = 300
-RESNET_RUNS = 40
+RESNET_RUNS = 25
 
 
 def milliseconds(call: Callable[[], Any]) -> float:
@@ -42,8 +43,8 @@ def compare_with_rust() -> None:
     print(f"a call takes {python:.2f} ms from Python and {rust:.2f} ms from Rust: {python - rust:.2f} ms more")
 
 
-def time_checks(name: str, call: Callable[[], Any]) -> None:
-    """All that a call does outside the executor's run counts as a check."""
+def around_the_run(name: str, call: Callable[[], Any]) -> float:
+    """The time of all that a call does outside the executor's run, whose own time varies by more than that."""
     runs: list[float] = []
     moved: list[str] = []
     run, read, write = Runner.run, Runner.read, Runner.write
@@ -61,18 +62,23 @@ def time_checks(name: str, call: Callable[[], Any]) -> None:
 
     with patch.multiple(Runner, run=timed_run, read=counted_read, write=counted_write):
         calls = [milliseconds(call) for _ in range(RESNET_RUNS)]
-    checks = statistics.median(whole - inner for whole, inner in zip(calls, runs, strict=True))
-    print(f"{name}: checks take {checks:.2f} ms of {statistics.median(calls):.0f}, and {len(moved)} tensors move")
+    around = statistics.median(whole - inner for whole, inner in zip(calls, runs, strict=True))
+    print(f"{name}: {around:.2f} ms around a run of {statistics.median(runs):.0f} ms; {len(moved)} tensors moved")
+    return around
 
 
 def main() -> None:
     compare_with_rust()
     module, x, labels = torchvision.models.resnet50(), torch.randn(1, 3, 224, 224), torch.tensor([0])
     model = tenure.compile(module, x)
-    time_checks("a ResNet-50 call", lambda: model(x))
+    # An artifact has no module to check.
+    loaded = pickle.loads(pickle.dumps(model))
+    unchecked = around_the_run("ResNet-50 from an artifact", lambda: loaded(x))
+    checked = around_the_run("ResNet-50 from its module", lambda: model(x))
+    print(f"the checks add {checked - unchecked:.2f} ms")
     optimizer = torch.optim.AdamW(module.parameters())
     trainer = tenure.Trainer(module, (x, labels), loss=torch.nn.CrossEntropyLoss(), optimizer=optimizer)
-    time_checks("a ResNet-50 step with AdamW", lambda: trainer.step(x, labels))
+    around_the_run("its step with AdamW", lambda: trainer.step(x, labels))
 
 
 if __name__ == "__main__":

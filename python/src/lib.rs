@@ -5,6 +5,7 @@ mod choices;
 mod device;
 mod error;
 mod graph;
+mod places;
 mod plan;
 mod runner;
 mod store;
@@ -27,6 +28,8 @@ mod _native {
     use super::graph::{Graph, Onnx, Rule, Tracer, check_input};
     #[pymodule_export]
     use super::main;
+    #[pymodule_export]
+    use super::places::Places;
     #[pymodule_export]
     use super::plan::Plan;
     #[pymodule_export]

@@ -18,7 +18,7 @@ import tenure
 import torch
 import transformers
 from harness import of
-from scripts import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
+from small_jobs import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import prune
@@ -199,7 +199,7 @@ def test_a_number_that_changes_at_every_step_costs_one_more_trace(use, traces):
 
     module, eager, share = mlp(), mlp(), 0.5
     trainer = trainer_of(module, loss=loss)
-    for step, share in enumerate(np.linspace(0.1, 0.9, 5).tolist()):  # noqa: B007
+    for step, share in enumerate(np.linspace(0.1, 0.9, 5).tolist()):
         close(trainer.step(*batch()), eager_step(eager, sgd(eager), *batch(), loss))
         assert step == 0 or not traces
         traces.clear()

@@ -13,7 +13,7 @@ import pytest
 import tenure
 import torch
 from harness import of
-from scripts import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
+from small_jobs import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
 from torch import nn
 from torch.nn import functional as F
 

@@ -6,7 +6,7 @@ import random
 import pytest
 import tenure
 import torch
-from scripts import batch, eager_step
+from small_jobs import batch, eager_step
 from torch import nn, optim
 from torch.nn import functional as F
 

@@ -1,16 +1,17 @@
 """Whether all that a trace could have read is still as it was.
 
-At most calls every place has the very same object, which one pass in C finds. Only a place that has another is compared
+At most calls every place has the very same object, which one native pass finds. Only a place that has another is compared
 by its structure, so that a script may replace a tensor, a list or a closure by one that gives the same graph.
 """
 
 from __future__ import annotations
 
 import operator
-from itertools import chain, compress, count
+from itertools import chain
 
 import torch
 
+from .. import _native
 from .effects import Effects
 from .holders import (
     MISSING,
@@ -58,7 +59,7 @@ class Guards:
         for position in changed or ():
             node = self._nodes[position]
             self._match(node, node.scope.entries[node.key])
-            self._values[position] = node.value
+            self._places.expect(position, node.value)
         if not self._objections and (
             self._has_new_holders
             or replacements != self.replacements
@@ -80,29 +81,27 @@ class Guards:
             self._all += children
             pending += [inner for it in children for inner in it.scopes if inner.is_open]
         self._nodes = [it for it in self._all if not is_constant(it.scope.entries)]
-        self._entries = [it.scope.entries for it in self._nodes]
-        self._keys, self._values = [it.key for it in self._nodes], [it.value for it in self._nodes]
+        self._places = _native.Places(
+            [(it.entries, len(it.entries)) for it in scopes if not is_constant(it.entries)],
+            [(it.scope.entries, it.key, it.value) for it in self._nodes],
+        )
         self._data = [it for it in self._all if it.copy is not MISSING]
-        self._sized = [it.entries for it in scopes if not is_constant(it.entries)]
-        self._sizes = list(map(len, self._sized))
+        # Every module has a set, so these are compared at once.
+        self._sets = [it for it in self._data if type(it.copy) is set]
+        self._set_copies = [it.copy for it in self._sets]
+        self._other_data = [it for it in self._data if type(it.copy) is not set]
         whole_dicts = (it.entries for it in scopes if not it.is_named and is_a(it.entries, dict))
         self._ordered = [it for it in whole_dicts if len(it) > 1 and not is_constant(it)]
         self._orders = list(chain.from_iterable(self._ordered))
 
     def _changed_places(self) -> list[int] | None:
         """None where a holder has gained, lost or reordered entries."""
-        if list(map(len, self._sized)) != self._sizes:
-            return None
-        if any(map(operator.is_not, chain.from_iterable(self._ordered), self._orders)):
-            return None
-        try:
-            values = map(operator.getitem, self._entries, self._keys)
-            return list(compress(count(), map(operator.is_not, values, self._values)))
-        except LookupError:
-            return None
+        is_reordered = any(map(operator.is_not, chain.from_iterable(self._ordered), self._orders))
+        return None if is_reordered else self._places.changed()
 
     def _changed_data(self) -> str | None:
-        return next((f"`{it.name}` has changed" for it in self._data if not is_same_data(it.copy, it.value)), None)
+        suspects = self._other_data if [it.value for it in self._sets] == self._set_copies else self._data
+        return next((f"`{it.name}` has changed" for it in suspects if not is_same_data(it.copy, it.value)), None)
 
     def _match_scope(self, scope: Scope) -> None:
         if not scope.is_open:

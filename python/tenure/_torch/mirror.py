@@ -11,7 +11,7 @@ import torch
 from .. import _native, _trace
 from .._arrays import Type, is_float, pack, type_of
 from .._trace import HOST, Values
-from .watch import Watch, plain_torch, present, unwatched
+from .watch import HolderCounts, Watch, plain_torch, present, unwatched
 
 # Before the name of a tensor that a trace has only looked at, so that it is watched but not sent.
 NOT_SENT = "(not sent) "
@@ -42,6 +42,7 @@ class Mirror(_trace.Mirror):
         self.doubted: set[str] = set()
         self.newer: set[str] = set()
         self._last_bound: Mapping[str, torch.Tensor] = {}
+        self._counts = HolderCounts([])
 
     def values(self, traces: Sequence[Any]) -> Values:
         """A trace that no longer holds may have lost its tensors. It does not run, so zeros do for those."""
@@ -62,7 +63,7 @@ class Mirror(_trace.Mirror):
         self.fetch_all()
         while self._copies:
             self._drop(next(iter(self._copies)))
-        self.runner, self._last_bound = None, {}
+        self.runner, self._last_bound, self._counts = None, {}, HolderCounts([])
 
     def fetch_all(self) -> None:
         with HOST:
@@ -74,7 +75,9 @@ class Mirror(_trace.Mirror):
         assert self.runner
         if tensors is not self._last_bound:
             self._bind(tensors)
-        for watch in [copy.watch for copy in self._copies.values() if copy.watch.has_gained_a_holder()]:
+        if self._counts.made_at != Watch.looks:
+            self._counts = HolderCounts(copy.watch for copy in self._copies.values())
+        for watch in self._counts.risen():
             watch.look()
         doubted = [name for name in self.doubted if name in tensors]
         if doubted or others:

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar, Protocol
@@ -43,7 +45,7 @@ class Copy(Protocol):
 
 
 class Watch:
-    # Rises whenever any tensor may have changed. While it stands still, nothing about them needs checking.
+    # Rises whenever any tensor or watch may have changed. While it stands still, nothing about them needs checking.
     looks = 0
     _all: ClassVar[dict[int, Watch]] = {}
 
@@ -56,10 +58,12 @@ class Watch:
         self.is_shared = True
         # The object that has the tensor's own state, while the tensor stands on the alias.
         self._spare: torch.Tensor | None = None
-        self._storage = self._users = 0
+        # While it does, the storage's address and how many use it.
+        self.storage = self.users = 0
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Watch:
+        cls.looks += 1
         return cls._all.get(id(tensor)) or cls._all.setdefault(id(tensor), cls(tensor))
 
     def drop(self, copy: Copy) -> None:
@@ -77,13 +81,10 @@ class Watch:
             self.is_shared = has_other_holder(self.tensor)
             if not self.is_shared:
                 self._swap_with(self.tensor.as_subclass(watched))
-                self._storage = self.real.untyped_storage()._cdata
-                self._users = storage_users(self._storage)
+                self.storage = self.real.untyped_storage()._cdata
+                self.users = storage_users(self.storage)
+                Watch.looks += 1
             self.tensor.__class__ = watched
-
-    def has_gained_a_holder(self) -> bool:
-        """`other.data = tensor` and DLPack take the memory without a word."""
-        return self._spare is not None and storage_users(self._storage) > self._users
 
     @property
     def real(self) -> torch.Tensor:
@@ -117,13 +118,25 @@ class Watch:
         if self._spare is not None:
             spare = self._spare
             torch._C._swap_tensor_impl(self.tensor, spare)
-            spare.__class__, self._spare = type(self.tensor), None
+            spare.__class__, self._spare, self.storage = type(self.tensor), None, 0
         if type(self.tensor) is not self._class:
             self.tensor.__class__ = self._class
 
     def _swap_with(self, alias: torch.Tensor) -> None:
         torch._C._swap_tensor_impl(self.tensor, alias)
         alias.__class__, self._spare = self._class, alias
+
+
+class HolderCounts:
+    """`other.data = tensor` and DLPack take a tensor's memory without a word, so each call counts its holders."""
+
+    def __init__(self, watches: Iterable[Watch]) -> None:
+        # The addresses are good only for as long as this is `Watch.looks`.
+        self.made_at, self._watches = Watch.looks, [it for it in watches if it.storage]
+        self._storages, self._users = [it.storage for it in self._watches], [it.users for it in self._watches]
+
+    def risen(self) -> list[Watch]:
+        return list(compress(self._watches, map(operator.gt, map(storage_users, self._storages), self._users)))
 
 
 @contextlib.contextmanager
