@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -93,9 +92,9 @@ class Trainer:
         """The module's output in evaluation mode, with the weights as they are now."""
         return self._session.call(self._predict, self._arguments(x) | kwargs)
 
-    def state_dict(self) -> OrderedDict[str, torch.Tensor]:
+    def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the module's `state_dict()`, which later steps leave as it is."""
-        return copy.deepcopy(self._capture.module.state_dict())  # type: ignore[return-value]
+        return copy.deepcopy(self._capture.module.state_dict())
 
     def write_back(self) -> None:
         """Fetches all that training has changed now, and not when the script looks: a lost device then loses nothing."""

@@ -131,10 +131,21 @@ def test_an_onnx_file_with_any_batch_in_half_precision():
     assert 1e-5 < error < 1e-2
 
 
-def test_the_stored_artifact_of_each_version_opens():
+def test_a_stored_artifact_with_a_note_of_version_1_opens():
     model = tenure.load(ROOT / "tests" / "data" / "tiny" / "python-1.tenure")
     got = model(np.array([[1, -2]], np.float32), scale=3)
     assert got["scaled"].tolist() == [[3, -6]] and got["signs"][0].tolist() == [[True, False]]
+
+
+def test_a_stored_artifact_with_a_note_of_version_2_opens():
+    model = tenure.load(ROOT / "tests" / "data" / "tiny" / "python-2.tenure")
+    x, zeros = np.array([[1, -2], [3, 4]], np.float32), np.zeros([2, 1], np.float32)
+    assert model(x, parts := {"a": zeros, "b": zeros + 1}).tolist() == [1, 7]
+    assert x.tolist() == [[1, 0], [3, 4]] and parts["joined"].tolist() == [[0, 1]] * 2
+    with pytest.raises(tenure.InputError, match="order of its keys"):
+        model(x, {"b": zeros, "a": zeros})
+    with pytest.raises(tenure.InputError, match="batch of 1"):
+        model(x[:1], {"a": zeros[:1], "b": zeros[:1]})
 
 
 def test_a_plan_draws_itself(nested):

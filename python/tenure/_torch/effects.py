@@ -83,7 +83,7 @@ class Effects:
         for scope, values, _ in self.changes:
             for key, value in values.items():
                 try:
-                    self.templates.add(".".join(filter(None, (scope.name, str(key)))), value)
+                    self.templates.add(scope.name_of(key), value)
                 except TraceError as error:
                     raise TraceError(str(error).replace("\n", lines.get(key, "") + "\n", 1)) from None
 

@@ -112,7 +112,7 @@ class Guards:
             [it for it in all if self._reach.counts(scope, it) and it not in unread] for all in (keys, scope.before)
         )
         if scope.is_named and (odd := set(now) ^ set(then)):
-            self._objections.append(f"`{'.'.join(filter(None, (scope.name, min(odd))))}` was set or deleted")
+            self._objections.append(f"`{scope.name_of(min(odd))}` was set or deleted")
         elif not scope.is_named and not (len(now) == len(then) and all(map(is_same_key, now, then))):
             self._objections.append(f"`{scope.name}` has other items")
             return

@@ -100,12 +100,8 @@ def are_equal(a: Any, b: Any) -> bool:
 
 
 def holders_of(value: Any) -> list[Holder]:
-    if (
-        is_atom(value)
-        or is_a(value, (type, types.ModuleType))
-        or str(type(value).__module__).startswith("tenure._")
-        and not is_a(value, torch.Tensor)
-    ):
+    is_tenures = str(type(value).__module__).startswith("tenure._") and not is_a(value, torch.Tensor)
+    if is_atom(value) or is_a(value, (type, types.ModuleType)) or is_tenures:
         return []
     found = [Holder(value, False)] if is_a(value, (dict, types.MappingProxyType, *SEQUENCES)) else []
     if fields := next((names for kind, names in FIELDS.items() if is_a(value, kind)), None):
@@ -115,8 +111,8 @@ def holders_of(value: Any) -> list[Holder]:
     elif is_a(value, types.FunctionType):
         cells = dict(zip(value.__code__.co_freevars, value.__closure__ or ()))
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(value, name)]
-        found += [Holder(Cells(cells), False)] * bool(cells) + [Holder(Fields(value, defaults), False)] * bool(defaults)
-    elif slots := slots_of(type(value)):
+        found += [Holder(entries, False) for entries in (Cells(cells), Fields(value, defaults)) if entries]
+    elif slots := slots_of(type(value)):  # type: ignore[arg-type]
         found.append(Holder(Fields(value, slots), True))
     attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ or is_proxy(value) else None
     # Functions and tensors are many, and have attributes only from the start.

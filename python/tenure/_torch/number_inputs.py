@@ -13,23 +13,9 @@ from torch.nn import functional as F
 from .numbers import Number, fixed, map_numbers, value_of
 
 ARITHMETIC = "add sub mul div truediv floordiv mod pow"
-TAKE_TENSORS = {
-    *(prefix + name for name in ARITHMETIC.split() for prefix in ("", "r", "i")),
-    *[
-        "subtract",
-        "multiply",
-        "divide",
-        "true_divide",
-        "remainder",
-        "fmod",
-        "lerp",
-        "where",
-        "masked_fill",
-        "fill",
-        "gumbel_softmax",
-    ],
-    *["lt", "le", "gt", "ge", "eq", "ne", "clamp", "clip", "clamp_min", "clamp_max"],
-}
+OTHERS = """subtract multiply divide true_divide remainder fmod lerp where masked_fill fill gumbel_softmax
+    lt le gt ge eq ne clamp clip clamp_min clamp_max"""
+TAKE_TENSORS = {*OTHERS.split(), *(prefix + name for name in ARITHMETIC.split() for prefix in ("", "r", "i"))}
 REWRITES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -159,7 +145,7 @@ def batch_norm(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return func(**others, momentum=0.0)
     of_batch = {name: torch.zeros_like(it) for name, it in running.items()}
     result = func(**others | of_batch, momentum=1.0)
-    share = as_tensor(momentum, True) if type(momentum) is Number else momentum
+    share = momentum if isinstance(momentum, torch.Tensor) else as_tensor(momentum, True)
     with torch.no_grad():
         for name, it in running.items():
             it.copy_(it * (1 - share) + of_batch[name] * share)

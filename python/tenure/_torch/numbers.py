@@ -125,11 +125,8 @@ def followed(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*operands: Any, **options: Any) -> Any:
         numbers = [it for it in operands if type(it) is Number]
-        if (
-            not numbers
-            or options
-            or not all(type(it) is Number or is_a(it, (int, float, np.number)) for it in operands)
-        ):
+        are_numbers = all(type(it) is Number or is_a(it, (int, float, np.number)) for it in operands)
+        if options or not (numbers and are_numbers):
             return function(*map(fixed, operands), **options)
         result = numbers[0].tape.apply(function, *operands)
         return result if is_number(result.value) else fixed(result)
@@ -139,12 +136,8 @@ def followed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def binary(function: Callable[[Any, Any], Any], is_reflected: bool) -> Callable[[Number, Any], Any]:
     def method(number: Number, other: Any) -> Any:
-        if (
-            other is None
-            or is_a(other, (torch.Tensor, str))
-            and function is not operator.mul
-            or is_a(other, torch.Tensor)
-        ):
+        is_text = is_a(other, str) and function is not operator.mul
+        if other is None or is_text or is_a(other, torch.Tensor):
             return NotImplemented
         return followed(function)(*((other, number) if is_reflected else (number, other)))
 
@@ -159,8 +152,9 @@ for name in ["lt", "le", "gt", "ge", "eq", "ne"]:
 for own in (operator.neg, operator.pos, operator.invert, abs, round, divmod, math.floor, math.ceil, math.trunc, bool):
     setattr(Number, f"__{own.__name__}__", followed(own))
 # Python wants these to give the real thing.
-for name, own in {"int": int, "float": float, "index": operator.index, "hash": hash, "str": str, "repr": repr}.items():
-    setattr(Number, f"__{name}__", lambda number, own=own: fixed(number.tape.apply(own, number)))
+EXACT = {"int": int, "float": float, "index": operator.index, "hash": hash, "str": str, "repr": repr}
+for name, convert in EXACT.items():
+    setattr(Number, f"__{name}__", lambda number, convert=convert: fixed(number.tape.apply(convert, number)))
 setattr(Number, "__format__", lambda number, form: fixed(number.tape.apply(format, number, form)))  # noqa: B010
 
 FOLLOWED_MATH = types.SimpleNamespace(

@@ -41,11 +41,19 @@ class Updates:
             for name in names:
                 by_steps.setdefault(steps_taken(optimizer.state.get(tensors[name], {})), []).append(name)
             self.cohorts += [Cohort(number, rule, alike) for alike in by_steps.values()]
+        # The weights that get a gradient, and all that a step changes on the device.
+        self.updated: list[str] = []
+        self._slots: set[str] = set()
         # By the names of their slots.
         self.state: dict[str, torch.Tensor] = {}
+        # The optimiser's groups, weights and state as they were last checked.
         self._members: list[Any] = []
-        self._adopted: list[Any] = []
         self._weights: list[torch.Tensor] = []
+        self._adopted: list[Any] = []
+        # For each cohort, each weight's count of steps.
+        self._counts: list[list[Any]] = []
+        # What the optimiser does not have yet, for each weight.
+        self._new_state: list[tuple[torch.Tensor, dict[str, torch.Tensor]]] = []
 
     def appended_to(self, graph: _native.Graph) -> _native.Graph:
         members = [(f"(group {at})", it.rule, it.names) for at, it in enumerate(self.cohorts)]
@@ -156,12 +164,11 @@ def refuse_unknown(optimizer: torch.optim.Optimizer, known: Collection[int]) -> 
 
 def refuse_hooks(optimizer: torch.optim.Optimizer) -> None:
     own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
-    for hooks in filter(
-        None, (*own, all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
-    ):
+    of_all: Any = (all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
+    for hook in chain.from_iterable(map(dict.values, (*own, *of_all))):
         raise TraceError(
             "the optimiser has a hook, and no Python runs between a step's gradients and its update"
-            f"{source.line_of(next(iter(hooks.values())))}\n  remove the hook, and do its work after `step`"
+            f"{source.line_of(hook)}\n  remove the hook, and do its work after `step`"
         )
 
 
@@ -172,7 +179,7 @@ def steps_taken(state: Mapping[str, Any]) -> int:
 
 def cell(count: torch.Tensor) -> Any:
     """The count as a sequence of one, which is quick to read and write."""
-    return memoryview(count.numpy().reshape(1)) if count.is_cpu else count.view(1)
+    return count.numpy().reshape(1).data if count.is_cpu else count.view(1)
 
 
 def are_identical(a: list[Any], b: list[Any]) -> bool:

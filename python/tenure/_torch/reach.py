@@ -49,8 +49,7 @@ class Seen:
         # A loose number is an input of the graph, and may change freely.
         self.is_loose = False
         self.is_guarded = self.is_replaceable = True
-        part = "" if is_a(key, str) and key in UNSPOKEN else str(key) if is_atom(key) else type(key).__name__
-        self.name: str = ".".join(filter(None, (scope.name, part)))
+        self.name = scope.name_of(key)
 
     @property
     def word(self) -> str | None:
@@ -75,6 +74,12 @@ class Scope:
         # For a module's globals, those that its own code names. Any attribute's name counts unless it is only those.
         self.globals: set[str] = set()
         self.has_attributes = True
+
+    def name_of(self, key: Any) -> str:
+        if is_a(key, str) and key in UNSPOKEN:
+            return self.name
+        part = str(key) if is_atom(key) else type(key).__name__
+        return ".".join(filter(None, (self.name, part)))
 
     def put(self, key: Any, value: Any) -> None:
         put(self.entries, key, value, self.of_class)

@@ -43,7 +43,10 @@ class Trace(_trace.Trace):
     ) -> None:
         """`places` has the script's tensors that the code has used. `loose` gains the names of values that change."""
         super().__init__(types, lowered.graph, recording.delivery)
-        self.result_outputs = recording.result_outputs + list(recording.objects.tensors) * (not self.delivery.writes)
+        self.result_outputs = list(recording.result_outputs)
+        # A write to an argument may need the objects' tensors too.
+        if not self.delivery.writes:
+            self.result_outputs += recording.objects.tensors
         self.parameters, self._numbers = lowered.parameters, lowered.numbers
         self._places, self._mirror, self._loose = places, mirror, loose
         self._tape, self._effects = recording.tape, recording.effects
@@ -73,7 +76,8 @@ class Trace(_trace.Trace):
         }
         self._checked_at: tuple[int, int] | None = None
         self._was_looked_at, self._replacements = True, 0
-        self.tensors, self._state = self._own, None
+        self.tensors = self._own
+        self._state: dict[str, torch.Tensor] | None = None
         self._refuse_what_is_lost()
         if self._updates:
             self._updates.objection(self._own, True)

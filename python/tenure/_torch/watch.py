@@ -165,7 +165,7 @@ def watched_class(cls: Any) -> Any:
     has_hooks = cls is not T and cls.__torch_function__ is not nn.Parameter.__torch_function__
     if has_hooks or cls.__torch_dispatch__ is not T.__torch_dispatch__:
         return None
-    hooks = {"__torch_function__": classmethod(on_call), "__torch_dispatch__": classmethod(on_operator)}
+    hooks: dict[str, Any] = {"__torch_function__": classmethod(on_call), "__torch_dispatch__": classmethod(on_operator)}
     copying = {name: after_a_look(name) for name in ("__deepcopy__", "__reduce_ex__")}
     return type(cls)(cls.__name__, (cls,), hooks | copying | {"__slots__": (), "__module__": __name__})
 
