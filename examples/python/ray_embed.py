@@ -5,6 +5,7 @@ RAY_ADDRESS names the cluster. All its nodes must have Tenure, and see both fold
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import ray
 import tenure
 import timm
 import torch
-from common import parser, photos, read_photo
+from common import parser, photos, read_photos
 
 
 class Embed:
@@ -22,10 +23,11 @@ class Embed:
     def __init__(self, model: ray.ObjectRef[tenure.Model], folder: Path, size: int) -> None:
         self.model, self.folder, self.size = ray.get(model), folder, size
 
-    def __call__(self, batch: dict[str, np.ndarray]) -> pa.Table:
-        vectors = self.model(np.stack([read_photo(self.folder / name, self.size) for name in batch["name"]]))
-        embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        return pa.table({"name": batch["name"].tolist(), "embedding": embeddings})
+    def __call__(self, batch: dict[str, np.ndarray]) -> Iterator[pa.Table]:
+        if images := read_photos(self.folder, batch["name"].tolist(), self.size):
+            vectors = self.model(np.stack([*images.values()]))
+            embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+            yield pa.table({"name": [*images], "embedding": embeddings})
 
 
 def main() -> None:
@@ -33,12 +35,13 @@ def main() -> None:
     options.add_argument("folder", type=Path)
     options.add_argument("out", type=Path)
     args = options.parse_args()
+    names = photos(args.folder)
     ray.init(runtime_env={"working_dir": str(Path(__file__).resolve().parent)})
 
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     # The workers' GPUs may differ from this machine's.
     model = tenure.compile(module, torch.empty(args.batch, 3, args.size, args.size), target="portable")
-    ray.data.from_items([{"name": name} for name in photos(args.folder)]).map_batches(
+    ray.data.from_items([{"name": name} for name in names]).map_batches(
         Embed,
         fn_constructor_args=(ray.put(model), args.folder.resolve(), args.size),
         batch_size=args.batch,

@@ -4,11 +4,13 @@ import re
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import tenure
 import timm
 import torch
 from harness import ROOT, execute, relative_error
+from PIL import Image
 from ray.cluster_utils import Cluster
 
 EXAMPLES = ROOT / "examples" / "python"
@@ -23,7 +25,6 @@ def output_of(example, *arguments):
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        (f"features {ROOT / 'photos'} --batch 2 --size 32", "2 vectors of 2048 floats"),
         ("training --batch 4 --images 16 --every 2", r"step 2: .*, (\d+) MiB\nstep 4: .*, \1 MiB"),
         ("loop --batch 2 --size 32 --runs 2", r"run 1: \(2, 1000\) in (\d\d|1[01]\d|12[0-8]) MiB"),
         ("varying_batches --largest 4 --runs 4", r"(\d rows: mean -?\d.\d+, [\d.]+ MiB\n){4}"),
@@ -31,6 +32,31 @@ def output_of(example, *arguments):
 )
 def test_job(command, expected):
     assert re.search(expected, output_of(*command.split()))
+
+
+def add_what_folders_have(folder):
+    for name in ("._cat.jpg", "empty.jpg", "notes.txt"):
+        (folder / name).touch()
+    (folder / "cut.jpg").write_bytes((ROOT / "photos" / "cat.jpg").read_bytes()[:9000])
+
+
+def test_features_of_a_folder_as_people_keep_one(tmp_path):
+    shutil.copytree(ROOT / "photos", tmp_path / "trip")
+    Image.open(ROOT / "photos" / "cat.jpg").save(tmp_path / "trip" / "cat.webp")
+    add_what_folders_have(tmp_path)
+    result = execute(sys.executable, EXAMPLES / "features.py", tmp_path, "--batch", 2, "--size", 32)
+    assert "3 vectors of 2048 floats" in result.stdout, result.stderr
+    assert re.findall(r"left out (\S+):", result.stderr) == ["cut.jpg", "empty.jpg"]
+
+
+def test_a_photo_of_16_bits_is_read_as_its_copy_of_8(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from common import read_photo
+
+    gray = np.array(Image.open(ROOT / "photos" / "cat.jpg").convert("L"))
+    for name, pixels in {"8.png": gray, "16.png": gray.astype(np.uint16) * 257}.items():
+        Image.fromarray(pixels).save(tmp_path / name)
+    torch.testing.assert_close(*(read_photo(tmp_path / name, 32) for name in ("8.png", "16.png")), rtol=0, atol=0.02)
 
 
 def test_contrastive_training_lowers_its_loss():
@@ -46,6 +72,7 @@ def test_two_ray_workers_embed_a_folder(tmp_path, monkeypatch):
 
     for copy in "abc":
         shutil.copytree(ROOT / "photos", tmp_path / "photos" / copy)
+    add_what_folders_have(tmp_path / "photos")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     # Otherwise the example would look for the cluster at this machine's outer address.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

@@ -163,9 +163,9 @@ def refuse_unknown(optimizer: torch.optim.Optimizer, known: Collection[int]) -> 
 
 
 def refuse_hooks(optimizer: torch.optim.Optimizer) -> None:
-    own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
-    of_all: Any = (all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
-    for hook in chain.from_iterable(map(dict.values, (*own, *of_all))):
+    own: Any = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
+    of_all = (all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
+    for hook in (it for hooks in (*own, *of_all) for it in hooks.values()):
         raise TraceError(
             "the optimiser has a hook, and no Python runs between a step's gradients and its update"
             f"{source.line_of(hook)}\n  remove the hook, and do its work after `step`"
