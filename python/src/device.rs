@@ -37,7 +37,8 @@ pub fn refuse_fork() -> PyResult<()> {
         return Err(DeviceError::new_err(
             "this process is a fork of one that had opened the device, and a driver does not survive a fork\n  \
              start workers with multiprocessing's \"spawn\" method (for a DataLoader, \
-             multiprocessing_context=\"spawn\"), or use the model in the parent",
+             multiprocessing_context=\"spawn\"), or use the model in the parent. A child that only uses the module \
+             needs `write_back()` before the fork",
         ));
     }
     Ok(())

@@ -10,8 +10,8 @@ pub struct Places {
     places: Vec<Place>,
 }
 
-/// A container, a key and the value under it.
-type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
+/// A container, a key, the value under it, and that value's class where it counts.
+type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>, Option<Py<PyAny>>);
 
 #[pymethods]
 impl Places {
@@ -28,8 +28,9 @@ impl Places {
             }
         }
         let mut changed = Vec::new();
-        for (position, (container, key, value)) in self.places.iter().enumerate() {
-            if !container.bind(py).get_item(key).ok()?.is(value) {
+        for (position, (container, key, value, class)) in self.places.iter().enumerate() {
+            let found = container.bind(py).get_item(key).ok()?;
+            if !found.is(value) || class.as_ref().is_some_and(|class| found.get_type_ptr().cast() != class.as_ptr()) {
                 changed.push(position);
             }
         }
@@ -43,7 +44,10 @@ impl Places {
 
     /// A script may keep its trainer in one of the containers, and only Python's collector frees such a circle.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let in_places = self.places.iter().flat_map(|(container, key, value)| [container, key, value]);
+        let in_places = self
+            .places
+            .iter()
+            .flat_map(|(container, key, value, class)| [container, key, value].into_iter().chain(class));
         self.sizes.iter().map(|(container, _)| container).chain(in_places).try_for_each(|it| visit.call(it))
     }
 }

@@ -1,5 +1,6 @@
 //! A program, and its executor while it is on the device. Whatever takes time runs without the GIL.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -19,6 +20,11 @@ use crate::plan::Plan;
 
 /// The artifact's note that says how arguments and results are nested.
 const NOTE: &str = "python";
+
+thread_local! {
+    /// A run holds its runner's lock meanwhile, for which a handler would wait for ever.
+    static IS_HANDLING_SIGNALS: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Compiled {
     program: Program,
@@ -63,6 +69,11 @@ impl Runner {
 
     fn locked<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce(&mut State) -> PyResult<T>) -> PyResult<T> {
         device::refuse_fork()?;
+        if IS_HANDLING_SIGNALS.get() {
+            return Err(DeviceError::new_err(
+                "a signal's handler needs the device in the middle of a run\n  set a flag there, and act on it in your loop",
+            ));
+        }
         let state = self.0.as_ref().expect("the runner is alive");
         py.detach(|| work(&mut state.lock().unwrap_or_else(PoisonError::into_inner)))
     }
@@ -205,7 +216,9 @@ impl Runner {
     ) -> PyResult<()> {
         let (py, inputs, mut signal) = (outputs.py(), array::all_from_python(inputs)?, Ok(()));
         let goes_on = || {
+            IS_HANDLING_SIGNALS.set(true);
             signal = Python::attach(|py| py.check_signals());
+            IS_HANDLING_SIGNALS.set(false);
             signal.is_ok()
         };
         let is_allowed = |plan| plans.as_ref().is_none_or(|plans| plans.contains(&plan));

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,12 +16,13 @@ from ._choices import Choices
 from ._delivery import Delivery, unpacked
 from ._dims import Dims, Types
 from ._nesting import Outline, put_together, take_apart
+from ._signals import signals_deferred
 from ._trace import HOST, Batches, Mirror, Source, Trace, Values
 from .errors import DeviceError, Error, InputError, TraceError
 
 # How many programs, and traces of one shape, are kept for a script that goes back and forth between settings.
 KEPT = 16
-# A training step that needs a new trace this often in a row, for one cause, would need one for ever.
+# A call that needs a new trace this often in a row, for one cause, would need one for ever.
 PATIENCE = 16
 
 
@@ -98,11 +100,16 @@ class Entry:
     def count_retrace(self, cause: str | None) -> None:
         self.retraces_in_a_row = self.retraces_in_a_row + 1 if cause and cause == self.last_cause else 0
         self.last_cause = cause
-        if self.source.is_training and self.retraces_in_a_row >= PATIENCE:
-            raise TraceError(
-                f"each of the last {PATIENCE} steps needed a new trace, because {cause}\n"
-                "  keep it in a tensor of one shape and compute with that, or change it less often"
+        if self.retraces_in_a_row >= PATIENCE:
+            self.retraces_in_a_row = 0
+            message = (
+                f"each of the last {PATIENCE} calls needed a new trace, because {cause}\n"
+                "  leave it out if it is not needed, or compute with it in your loop and pass a number or a tensor"
             )
+            # A sweep over settings is slow and ends. Training would not.
+            if self.source.is_training:
+                raise TraceError(message)
+            warnings.warn(message, stacklevel=6)
 
 
 class Snapshot(NamedTuple):
@@ -121,11 +128,11 @@ class Session:
     def __init__(self, entries: Sequence[Entry], mirror: Mirror, choices: Choices) -> None:
         self._entries, self._mirror, self._choices = entries, mirror, choices
         self._lock, self._programs = threading.RLock(), list[Program]()
-        self._loaded: list[Program] = []
+        self._loaded: Program | None = None
         self._total_bytes: int | None = None
         _native.refuse_fork()
         # The script keeps its weights, and the device's memory is free at once.
-        weakref.finalize(self, close, mirror, self._loaded).atexit = False
+        weakref.finalize(self, close, mirror).atexit = False
         with HOST:
             traces = {entry: entry.source.trace(entry.dims.largest) for entry in entries}
             self._load(self._compile(traces)[entries[0]])
@@ -141,17 +148,20 @@ class Session:
         types = entry.dims.admit({name: type_of(array) for name, array in arrays.items()})
         inputs = [(name, pack(array)) for name, array in arrays.items()]
         outputs: dict[str, Packed] = {}
-        with self._lock:
+        with self._lock, contextlib.ExitStack() as until_the_end:
             with HOST:
                 entry.source.take(outline)
                 route = self._route(entry, types)
                 trace, runner = route.trace, route.program.runner
-                trace.delivery.check(arrays)
+                trace.admit(arrays)
+                signals = until_the_end.enter_context(signals_deferred())
                 self._load(route)
                 inputs += trace.before_run()
             unwanted = [name for name in trace.result_outputs if name != only] if only else []
             try:
+                signals.allows_ctrl_c = not entry.source.is_training
                 runner.run(inputs, route.plans, unwanted, outputs)
+                signals.allows_ctrl_c = False
             finally:
                 with HOST:
                     trace.after_run(outputs)
@@ -196,7 +206,7 @@ class Session:
         return route
 
     def _by_preference(self, entry: Entry) -> list[Route]:
-        return sorted(entry.routes, key=lambda route: route.program not in self._loaded)
+        return sorted(entry.routes, key=lambda route: route.program is not self._loaded)
 
     def _first_route(self, entry: Entry) -> Route | None:
         return next((it for it in self._by_preference(entry) if it.is_first and not it.trace.objection()), None)
@@ -211,7 +221,15 @@ class Session:
         if entry.serves(first, types):
             return first
         trace = entry.source.trace(types)
-        return self._keep(entry, Route(trace, first.program, [first.program.add(trace)], is_first=False))
+        try:
+            with signals_deferred():
+                position = first.program.add(trace)
+                if first.program is self._loaded:
+                    self._mirror.add(trace)
+        except TraceError:
+            # It trains other weights than the program has room for, or a tensor of one name has another shape.
+            return self._new_program(entry, trace)
+        return self._keep(entry, Route(trace, first.program, [position], is_first=False))
 
     def _follow_change(self, entry: Entry, types: Types) -> Route:
         try:
@@ -221,9 +239,12 @@ class Session:
             if types == entry.dims.largest:
                 raise
             trace = entry.source.trace(types)
-        for program in self._loaded + self._programs:
+        for program in sorted(self._programs, key=lambda it: it is not self._loaded):
             if (position := program.position_of(trace)) is not None:
                 return self._keep(entry, Route(trace, program, [position], is_first=True))
+        return self._new_program(entry, trace)
+
+    def _new_program(self, entry: Entry, trace: Trace) -> Route:
         traces = {it: trace if it is entry else self._companion(it) for it in self._entries}
         return self._compile({it: trace for it, trace in traces.items() if trace})[entry]
 
@@ -264,23 +285,19 @@ class Session:
 
     def _load(self, route: Route) -> None:
         program = route.program
-        if program not in self._loaded:
-            self._unload()
-            self._mirror.load(program.runner, [*program.traces.values(), route.trace])
-            self._loaded.append(program)
-            self._programs = [program, *(it for it in self._programs if it is not program)]
+        if program is not self._loaded:
+            with signals_deferred():
+                self._unload()
+                self._mirror.load(program.runner, [*program.traces.values(), route.trace])
+                self._loaded, self._programs = program, [program, *(it for it in self._programs if it is not program)]
 
     def _unload(self) -> None:
-        unload(self._mirror, self._loaded)
+        with signals_deferred():
+            self._mirror.unload()
+            self._loaded = None
 
 
-def unload(mirror: Mirror, loaded: list[Program]) -> None:
-    mirror.unload()
-    while loaded:
-        loaded.pop().runner.unload()
-
-
-def close(mirror: Mirror, loaded: list[Program]) -> None:
+def close(mirror: Mirror) -> None:
     # Where the device is lost, or is the parent's, a look at what it had is what raises.
-    with HOST, contextlib.suppress(DeviceError):
-        unload(mirror, loaded)
+    with HOST, contextlib.suppress(DeviceError), signals_deferred():
+        mirror.unload()

@@ -49,6 +49,10 @@ class Trace:
         """What has changed so that tracing now could give another graph, if anything has."""
         return None
 
+    def admit(self, arrays: Mapping[str, Any]) -> None:
+        """Refuses a call that would lose something, before it runs."""
+        self.delivery.check(arrays)
+
     def before_run(self) -> Values:
         """Brings the device up to date, and gives the inputs that are not the caller's."""
         return []
@@ -87,13 +91,23 @@ class Source:
 class Mirror:
     """Keeps the tensors of a script and those of the program on the device alike."""
 
+    # The program that is on the device.
+    runner: _native.Runner | None = None
+
     def values(self, traces: Sequence[Trace]) -> Values:
         """The present values of all that the traces read."""
         return []
 
     def load(self, runner: _native.Runner, traces: Sequence[Trace]) -> None:
         """Puts the program of these traces on the device."""
-        runner.write([])
+        runner.write(self.values(traces))
+        self.runner = runner
+
+    def add(self, trace: Trace) -> None:
+        """The program has gained a plan, and no run can go without its tensors."""
 
     def unload(self) -> None:
-        """Saves what only the device has, before the program leaves it."""
+        """Saves what only the device has, and frees the device's memory."""
+        if self.runner:
+            self.runner.unload()
+        self.runner = None

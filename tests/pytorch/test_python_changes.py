@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import math
+import multiprocessing
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ import numpy as np
 import pytest
 import tenure
 import torch
+import torchvision
 import transformers
 from harness import of
 from small_jobs import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
@@ -122,6 +124,36 @@ def in_flag_tensor(_):
     return lambda x: x * 2 if flag else x, flag.logical_not_
 
 
+def in_shared_memory(_):
+    own = multiprocessing.Value("d", 1.0)
+    return lambda x: x * own.value, lambda: setattr(own, "value", 3.0)
+
+
+def on_a_tensor(_):
+    scales = torch.ones(4)
+    return lambda x: x * scales * getattr(scales, "mask", 1), lambda: setattr(scales, "mask", torch.arange(4.0))
+
+
+def replaced_class(_):
+    layer = nn.Tanh()
+    return layer, lambda: setattr(layer, "__class__", nn.Sigmoid)
+
+
+def reloaded_code(_):
+    def function(x):
+        return x.sin()
+
+    return function, lambda: setattr(function, "__code__", (lambda x: x.cos()).__code__)
+
+
+def patched_layer(monkeypatch):
+    return nn.Tanh(), lambda: monkeypatch.setattr(nn.Tanh, "forward", lambda _, x: x.cos())
+
+
+def patched_function(monkeypatch):
+    return nn.ReLU(), lambda: monkeypatch.setattr(F, "relu", lambda x, inplace: x.cos())
+
+
 def replaced_layer(_):
     layers = nn.Sequential(nn.Tanh())
     return layers, lambda: layers.__setitem__(0, nn.Sigmoid())
@@ -157,7 +189,8 @@ def parametrized(_):
     [
         *(in_global, in_another_module, in_closure, in_nested_containers, in_class, in_slot, under_a_computed_name),
         *(absent_at_first, spread_as_keywords, in_partial, behind_a_weak_reference, in_array, in_set, in_environment),
-        *(in_float_tensor, in_integer_tensor, in_flag_tensor),
+        *(in_float_tensor, in_integer_tensor, in_flag_tensor, in_shared_memory, on_a_tensor),
+        *(replaced_class, reloaded_code, patched_layer, patched_function),
         *(replaced_layer, replaced_method, added_hook, tied_later, pruned, parametrized),
     ],
 )
@@ -173,6 +206,58 @@ def test_a_change_counts_from_the_next_call(case, monkeypatch, traces):
     assert not traces
 
 
+def test_a_function_that_torch_wraps_while_tracing_has_not_changed(traces):
+    trainer = trainer_of(mlp(torchvision.ops.StochasticDepth(0.1, "row")))
+    traces.clear(), trainer.step(*batch()), trainer.predict(batch()[0])
+    assert not traces
+
+
+def test_a_model_runs_as_under_no_grad():
+    x = batch()[0]
+    close(tenure.compile(of(lambda x: -x if torch.is_grad_enabled() else x), x)(x), x)
+
+
+def test_a_number_that_turns_into_a_float_keeps_its_fraction():
+    own, x = argparse.Namespace(halvings=1), batch()[0]
+    model = tenure.compile(of(lambda x: x * torch.tensor(2**-own.halvings)), x)
+    for own.halvings in (0, 1, 2):
+        close(model(x), x / 2**own.halvings)
+
+
+def test_a_table_that_forward_makes_anew_for_each_length():
+    class Cached(nn.Module):
+        table = None
+
+        def forward(self, x):
+            if self.table is None or len(self.table) != x.shape[1]:
+                self.table = torch.arange(x.shape[1]).cos()
+            return x * self.table
+
+    model = tenure.compile(Cached(), torch.ones(2, 8), dims={"seq": (1, 8)})
+    for length in (8, 6, 6, 4, 4, 8):
+        close(model(torch.ones(2, length)), Cached()(torch.ones(2, length)))
+
+
+def test_a_layer_that_only_another_batch_trains():
+    class Choosing(nn.ModuleList):
+        def forward(self, x):
+            return self[len(x) % 2](x)
+
+    module, eager = (Choosing([mlp(), mlp()]) for _ in range(2))
+    trainer = trainer_of(module)
+    for rows in (4, 3, 4, 3):
+        close(trainer.step(*batch(rows)), eager_step(eager, sgd(eager), *batch(rows)))
+    same_weights(module.state_dict(), eager)
+
+
+def test_a_refused_call_with_a_new_shape_leaves_the_model_usable():
+    scales, x = torch.ones(4), batch()[0].numpy()
+    model = tenure.compile(of(lambda x: x.mul_(scales) if len(x) == 3 else -x), x)
+    with pytest.raises(tenure.InputError, match="read-only"):
+        model(np.broadcast_to(x[0], [3, 4]))
+    close(model(x), -x)
+
+
 def test_what_no_code_reads_costs_no_trace(traces):
     module = mlp()
     module.history, trainer = [], trainer_of(module)
@@ -184,7 +269,7 @@ def test_what_no_code_reads_costs_no_trace(traces):
 
 USES = {
     "arithmetic": lambda y, it: (it * y + (1 - it) * y.square() - y / (it + 1) + 2**it).abs() ** it,
-    "math": lambda y, it: y * (math.exp(-it) + cos(it) + np.sqrt(it) + float(it) + min(it, 1.0)),
+    "math": lambda y, it: y * (math.exp(-it) + cos(it) + np.sqrt(np.clip(it, 0.2, 0.8)) + float(it) + min(it, 1.0)),
     "bounds": lambda y, it: y.clamp(-0.4, it) + torch.where(y > it, it, y) + y.masked_fill(y < 0, it),
     "literals": lambda y, it: y * torch.tensor([it, 1 - it]) + torch.full_like(y, it) + y.add(y, alpha=it),
     "layers": lambda y, it: F.leaky_relu(y, it) + F.cross_entropy(y, (y[:, 0] > 0).long(), label_smoothing=it),
@@ -248,9 +333,23 @@ def test_a_step_that_would_be_traced_for_ever_is_refused(monkeypatch):
     monkeypatch.setattr(tenure._session, "PATIENCE", 2)
     module = mlp(nn.LayerNorm(8))
     trainer = trainer_of(module)
-    with pytest.raises(tenure.TraceError, match="needed a new trace, because `1.eps` has changed.*\n.*in a tensor"):
+    with pytest.raises(tenure.TraceError, match="needed a new trace, because `1.eps` has changed.*\n.*leave it out"):
         for module[1].eps in np.linspace(0.1, 0.9, 6).tolist():
             trainer.step(*batch())
+    eager = copy.deepcopy(module)
+    close(trainer.step(*batch()), eager_step(eager, sgd(eager), *batch()))
+
+
+def test_a_model_that_is_traced_at_every_call_says_why(monkeypatch):
+    monkeypatch.setattr(tenure._session, "PATIENCE", 2)
+    own, x = argparse.Namespace(name="sin"), batch()[0]
+    model = tenure.compile(of(lambda x: getattr(torch, own.name)(x)), x)
+    for own.name in ("cos", "exp"):
+        model(x)
+    own.name = "neg"
+    with pytest.warns(match=rf"own.name` has changed\n  at {__file__}:\d+: model = ") as warned:
+        close(model(x), -x)
+    assert warned[-1].filename == __file__
 
 
 def test_going_back_to_a_setting_needs_no_trace_and_no_more_memory(traces):

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import itertools
 import logging
 import pickle
@@ -29,6 +30,34 @@ def test_hooks_collect_real_features_at_each_call(traces):
         expected = F.linear(x, module[0].weight, module[0].bias).detach()
         torch.testing.assert_close([listed[-1], named["pair"]], [expected, (expected, expected.tanh())])
         assert len(listed) == count and (count < 4 or not traces)
+
+
+@pytest.mark.parametrize("make", [lambda: collections.defaultdict(list), lambda: [[], []]])
+def test_lists_in_a_container_are_appended_to_without_a_trace(make, traces):
+    module, log, x = mlp(), make(), batch()[0]
+    for key in (0, 1):
+        module[key].register_forward_hook(lambda _, __, y, key=key: log[key].append(y))
+    model = tenure.compile(module, x)
+    model(x), model(x), traces.clear(), model(x), module(x)
+    torch.testing.assert_close([log[0][:3], log[1][:3]], [log[0][3:] * 3, log[1][3:] * 3])
+    assert not traces
+
+
+def test_a_list_in_a_dict_is_followed_where_it_is_read_too():
+    def function(x):
+        log["sums"].append(x.sum())
+        return x * len(same["sums"])
+
+    log = same = {"sums": []}
+    model = tenure.compile(of(function), torch.ones(1))
+    assert [model(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_functions_cache_keeps_no_tensor_of_the_trace():
+    triangle = functools.cache(lambda size: torch.ones(size, size).tril())
+    module, x = of(lambda x: x @ triangle(4)), batch()[0]
+    close(tenure.compile(module, x)(x), x @ torch.ones(4, 4).tril())
+    assert type(module(x)) is torch.Tensor
 
 
 def test_a_loss_reads_what_a_hook_has_collected(traces):
@@ -184,6 +213,7 @@ UNFOLLOWED = {
     "next": lambda y: y * next(COUNTER),
     "manual_seed": lambda y: (torch.manual_seed(0), F.dropout(y))[1],
     "generator=": lambda y: y + torch.randn(4, 2, generator=torch.default_generator),
+    "autograd.grad": lambda y: torch.autograd.grad(y.sum(), y, create_graph=True)[0],
     "register_hook": lambda y: (y.register_hook(torch.neg), y)[1],
 }
 
@@ -212,6 +242,29 @@ def test_a_gradient_hook_is_refused_for_as_long_as_it_is_there(add):
         trainer.step(*batch())
     handle.remove()
     close(trainer.step(*batch()), eager_step(eager, sgd(eager), *batch()))
+
+
+def test_a_weight_of_the_optimisers_that_is_used_before_the_step_is_refused():
+    module, (x, y) = mlp(), batch()
+    module.gate = torch.ones(2)
+    trainer = trainer_of(module, loss=lambda output, target: F.mse_loss(output * module.gate, target))
+    with pytest.raises(tenure.TraceError, match=rf"`x` comes from a weight.*\n  at {__file__}.*\n.*detach it"):
+        trainer.step(x @ module[0].weight[:4], y)
+    module.gate = module[2].bias.sigmoid()
+    with pytest.raises(tenure.TraceError, match="`gate` comes from a weight"):
+        trainer.step(x, y)
+
+
+@pytest.mark.parametrize("where", ["before the step", "in the loss"])
+def test_another_optimiser_is_refused_only_where_it_would_miss_the_steps_gradients(where):
+    other, (x, y) = nn.Linear(2, 2), batch()
+    optimizer, is_before = sgd(other), where == "before the step"
+    trainer = trainer_of(mlp(), loss=F.mse_loss if is_before else lambda it, target: F.mse_loss(other(it), target))
+    trainer.step(x, other(y) if is_before else y)
+    eager_step(other, optimizer, y, y)
+    optimizer.zero_grad(), trainer.step(x, other(y) if is_before else y)
+    with pytest.raises(tenure.TraceError, match=rf"has no gradients.*\n  at {__file__}:\d+: optimizer.step"):
+        optimizer.step()
 
 
 def test_a_resumed_run_with_dropout_is_the_unbroken_one():

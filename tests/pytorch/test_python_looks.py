@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import pickle
+import signal
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +25,18 @@ def saved(value):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
+def becomes_data(tensor):
+    other = nn.Parameter(torch.empty(0))
+    other.data = tensor
+    return other.data
+
+
 LOOKS = {
     "data": lambda it: it[0].weight.data,
     "tensor": lambda it: torch.tensor(it[0].weight),
     "as_tensor": lambda it: torch.as_tensor(it[0].weight, dtype=torch.float64).float(),
     "parameter": lambda it: nn.Parameter(it[0].weight),
+    "becomes data": lambda it: becomes_data(it[0].weight),
     "list": lambda it: torch.tensor(it[0].weight.tolist()),
     "keyword": lambda it: torch.cat(tensors=[it[0].weight]),
     "deepcopy": lambda it: copy.deepcopy(it)[0].weight,
@@ -85,12 +94,6 @@ def from_numpy(layer):
     return array
 
 
-def aliased(layer):
-    other = nn.Parameter(torch.empty(0))
-    other.data = layer.weight
-    return other.data
-
-
 @pytest.mark.parametrize(
     "hold",
     [
@@ -98,7 +101,8 @@ def aliased(layer):
         lambda it: it.weight.detach().numpy(),
         lambda it: it.weight.detach()[2:],
         from_numpy,
-        aliased,
+        lambda it: becomes_data(it.weight),
+        lambda it: torch.from_dlpack(torch.utils.dlpack.to_dlpack(it.weight)),
     ],
 )
 def test_another_holder_of_the_memory_is_kept_in_step(hold):
@@ -163,6 +167,27 @@ def test_a_trainer_that_is_dropped_leaves_ordinary_trained_tensors():
     del module, optimizer
     gc.collect()
     assert weight() is None
+
+
+def test_a_model_that_is_dropped_is_freed_whatever_its_code_can_reach():
+    class Experiment(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * len(LOOKS)
+
+        def loss(self, output, target):
+            return F.mse_loss(output, target)
+
+    def made():
+        experiment = Experiment(4, 2)
+        experiment.trainer = trainer_of(experiment, loss=experiment.loss)
+        experiment.trainer.step(*batch(3))
+        return experiment
+
+    globals()["unnamed"] = made()
+    gone, later = weakref.ref(globals()["unnamed"].trainer), made()
+    del globals()["unnamed"]
+    gc.collect()
+    assert gone() is None and later.trainer
 
 
 def test_a_trainers_state_dict_is_a_copy():
@@ -246,6 +271,50 @@ def test_a_thread_that_reads_the_weights_meanwhile_changes_nothing():
             is_done.set()
         reading.result()
     same_weights(module.state_dict(), eager)
+
+
+@pytest.mark.parametrize("place", ["changed_on", "count_step", "_swap_with", "_stop"])
+def test_ctrl_c_in_the_middle_of_the_bookkeeping_loses_nothing(place, request):
+    request.addfinalizer(lambda: sys.setprofile(None))
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name == place and event == "return":
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    module, eager = mlp(), mlp()
+    optimizer, expected = (torch.optim.Adam(it.parameters(), 0.01) for it in (module, eager))
+    trainer = trainer_of(module, optimizer)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    module.state_dict(), sys.setprofile(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.step(*batch()), module.state_dict()
+    trainer.step(*batch())
+    for _ in range(2):
+        eager_step(eager, expected, *batch())
+    same_weights(module.state_dict(), eager)
+    torch.testing.assert_close(optimizer.state_dict()["state"], expected.state_dict()["state"])
+
+
+def test_a_signals_handler_can_save_a_checkpoint_and_never_hangs():
+    script("""
+import copy, faulthandler, signal, pytest, torch, tenure
+faulthandler.dump_traceback_later(200, exit=True)
+module, x, saved = torch.nn.Linear(1, 1), torch.ones(1, 1), []
+trainer = tenure.Trainer(module, (x, None), loss=torch.sum, optimizer=torch.optim.SGD(module.parameters()))
+trainer.predict(x.expand(2, 1))
+
+def predict_through(number, timer):
+    trainer.step(x)
+    signal.signal(number, lambda *_: saved.append(copy.deepcopy(module.weight)))
+    signal.setitimer(timer, 0.05)
+    trainer.predict(x.expand(5000, 1))
+
+predict_through(signal.SIGALRM, signal.ITIMER_REAL)
+assert saved == [module.weight]
+with pytest.raises(tenure.DeviceError, match="set a flag"):
+    predict_through(signal.SIGPROF, signal.ITIMER_PROF)
+""")
 
 
 def test_a_forked_child_is_refused_whatever_needs_the_device():

@@ -25,14 +25,14 @@ slow = pytest.mark.slow
         pytest.param(lambda: timm.create_model("vit_tiny_patch16_224"), id="vit_tiny", marks=slow),
     ],
 )
-def test_vision_models(build):
+def test_vision_models(build, traces):
     module, x = load(Workload(build)), torch.randn(2, 3, 224, 224)
     with torch.no_grad():
         expected = module(x)
     assert relative_error(expected[0], expected[1]) > 1e-2
     error = relative_error(tenure.compile(module, x)(x), expected)
     print(f"error {error:.1e}")
-    assert error < 1e-4
+    assert error < 1e-4 and len(traces) == 1
 
 
 def test_bert_with_keywords_at_several_lengths():

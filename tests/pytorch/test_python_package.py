@@ -177,7 +177,7 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_a_call():
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt) as stop:
         model(x.expand(100_000, 1))
-    assert "runner.run" in str(stop.traceback[-1].statement)
+    assert any("runner.run" in str(it.statement) for it in stop.traceback)
     assert relative_error(model(x), module(x).detach()) < 1e-4
 
 

@@ -165,6 +165,7 @@ class Source(_trace.Source):
             raise source.untraceable(error) from error
         lowered = lower(exported, types, stored, list(recording.outputs), self.is_training)
         capture.changed.update(lowered.graph.changed())
+        recording.reach.settle(recording.observer.lines)
         return Trace(types, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
 
     def _refuse_unless_repeatable(self, job: Job, recording: Recording) -> None:
@@ -294,7 +295,8 @@ class Step(Source):
         for node in (it for it in recording.reach.nodes if is_a(it.first, nn.Module)):
             name = f"`{node.name}`" if node.name else "the module"
             gradients.refuse_hooks(name, node.first._backward_hooks, node.first._backward_pre_hooks)
-        gradients.refuse_custom_functions(recording.outputs[self._loss_name])
+        gradients.refuse_custom_functions(loss := recording.outputs[self._loss_name])
+        recording.differentiated = recording.stand_ins.originals(gradients.leaves(loss.grad_fn))
         # Later the script may replace a layer, whose weights PyTorch then leaves in the optimiser.
         if self._is_first:
             assert self.optimizer

@@ -11,7 +11,7 @@ import torch
 
 from .._arrays import Packed, unpack
 from ..errors import TraceError
-from .holders import SEQUENCES, holders_of, is_a, is_atom, refill, snapshot
+from .holders import SEQUENCES, copy_of, holders_of, is_a, is_atom, refill, snapshot
 from .numbers import Number, Tape
 from .reach import Reach, Scope, Seen
 
@@ -79,7 +79,7 @@ class Effects:
         """Takes what has changed in the reach so far, unless that is not to be kept."""
         self.templates = Templates(reach, tape, "(kept) ")
         self.changes = [change for scope in reach.scopes if is_kept and (change := change_of(reach, scope))]
-        self._data = [(node, node.first.copy()) for node in reach.changed_data()]
+        self._data = [(node, copy_of(node.first)) for node in reach.changed_data()]
         for scope, values, _ in self.changes:
             for key, value in values.items():
                 try:

@@ -35,6 +35,8 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
         is_assigned, has_no_grad = field is torch.Tensor.data, not torch.is_grad_enabled()
         if is_assigned:
             func = assign_data
+        if func in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+            raise source.refusal("a backward pass inside `forward` or the loss cannot be traced\n  run it in PyTorch")
         if not self._is_training:
             return func(*args, **kwargs)
         if name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad"):
@@ -120,19 +122,28 @@ def is_written(node: torch.fx.Node) -> bool:
     return False
 
 
+def history(last: Any) -> set[Any]:
+    """The nodes of autograd's graph, from a `grad_fn` back."""
+    seen, pending = set(), [last]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending.extend(earlier for earlier, _ in node.next_functions)
+    return seen
+
+
+def leaves(last: Any) -> list[torch.Tensor]:
+    return [node.variable for node in history(last) if node.name() == "torch::autograd::AccumulateGrad"]
+
+
 def refuse_custom_functions(loss: torch.Tensor) -> None:
     """Only the forward half of a `torch.autograd.Function` is traced, so its gradient could be another."""
-    seen, pending = set(), [loss.grad_fn]
-    while pending:
-        node = pending.pop()
+    for node in history(loss.grad_fn):
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             raise TraceError(
                 f"`{type(node).__name__.removesuffix('Backward')}` is an autograd.Function, whose own backward cannot "
                 "be traced\n  write it with tensor operations and detach(); in place of checkpointing, give a budget"
             )
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending.extend(earlier for earlier, _ in node.next_functions)
 
 
 def refuse_hooks(name: str, *hooks: Mapping[int, Any] | None) -> None:

@@ -7,6 +7,7 @@ by its structure, so that a script may replace a tensor, a list or a closure by 
 from __future__ import annotations
 
 import operator
+import types
 from itertools import chain
 
 import torch
@@ -83,7 +84,7 @@ class Guards:
         self._nodes = [it for it in self._all if not is_constant(it.scope.entries)]
         self._places = _native.Places(
             [(it.entries, len(it.entries)) for it in scopes if not is_constant(it.entries)],
-            [(it.scope.entries, it.key, it.value) for it in self._nodes],
+            [(it.scope.entries, it.key, it.value, it.kind) for it in self._nodes],
         )
         self._data = [it for it in self._all if it.copy is not MISSING]
         # Every module has a set, so these are compared at once.
@@ -114,7 +115,7 @@ class Guards:
         if scope.is_named and (odd := set(now) ^ set(then)):
             self._objections.append(f"`{scope.name_of(min(odd))}` was set or deleted")
         elif not scope.is_named and not (len(now) == len(then) and all(map(is_same_key, now, then))):
-            self._objections.append(f"`{scope.name}` has other items")
+            self._objections.append(f"`{scope.name}` has other items{scope.line}")
             return
         for key, node in scope.children.items():
             if node.is_guarded:
@@ -127,22 +128,24 @@ class Guards:
             for scope in node.scopes:
                 self._match_scope(scope)
             return
-        self._objections.append(f"`{node.name}` has changed")
+        self._objections.append(f"`{node.name}` has changed{node.line}")
         if is_number(node.first) and is_number(new):
             self._loose.add(node.name)
 
     def _accepts(self, node: Seen, new: object) -> bool:
+        if node.kind and type(new) is not node.kind:
+            return False
         if new is node.value or node.twin:
             return True
         if is_atom(node.first):
-            return type(new) is type(node.first) if node.is_loose else are_equal(node.first, new)
+            return node.is_loose or are_equal(node.first, new)
         if node.copy is not MISSING:
             return is_same_data(node.copy, new)
         if is_a(node.first, torch.Tensor):
             self.replacements += 1
             # What a tensor's own attributes were is lost with it.
             is_bare = not any(it.children for it in node.scopes)
-            if is_bare:
+            if is_bare and self._reach.attributes.isdisjoint(getattr(new, "__dict__", ())):
                 node.scopes, self._has_new_holders = [], self._has_new_holders or bool(node.scopes)
                 return is_a(new, torch.Tensor)
         holders = holders_of(new)
@@ -159,7 +162,7 @@ class Guards:
         """Places that had one object must have one, and those that had two must have two."""
         found: dict[int, Seen] = {}
         for node in self._all:
-            if not is_atom(node.first) and not is_a(node.first, tuple):
+            if not (is_atom(node.first) or is_a(node.first, (tuple, types.CodeType)) or node.was_wrapped):
                 own = node.twin or node
                 if node.value is not own.value or found.setdefault(id(node.value), own) is not own:
                     self._objections.append(f"`{node.name}` has changed")

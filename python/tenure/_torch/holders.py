@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import contextvars
+import ctypes
 import enum
 import functools
 import inspect
@@ -16,6 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from . import source
+
 
 class Missing(enum.Enum):
     MISSING = enum.auto()
@@ -25,6 +29,8 @@ MISSING = Missing.MISSING
 NUMBERS = (int, float, np.integer, np.floating)
 ATOMS = (*NUMBERS, type(None), complex, str, bytes, range, np.generic, torch.dtype, torch.device, frozenset, Missing)
 SEQUENCES = (list, collections.deque, tuple)
+# Such as the memory behind a `multiprocessing.Value`.
+BUFFERS = (array.array, ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
 # A longer list or dict of atoms is data, and is compared with a copy.
 MOST_ITEMS = 1000
 
@@ -110,12 +116,14 @@ def holders_of(value: Any) -> list[Holder]:
         found.append(Holder(Referent(value, ["referent"]), False))
     elif is_a(value, types.FunctionType):
         cells = dict(zip(value.__code__.co_freevars, value.__closure__ or ()))
-        defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(value, name)]
-        found += [Holder(entries, False) for entries in (Cells(cells), Fields(value, defaults)) if entries]
+        names = [name for name in ("__defaults__", "__kwdefaults__") if getattr(value, name)]
+        # A notebook that reloads a file gives its functions new code.
+        names += ["__code__"] if source.is_users(value.__code__.co_filename) else []
+        found += [Holder(entries, False) for entries in (Cells(cells), Fields(value, names)) if entries]
     elif slots := slots_of(type(value)):  # type: ignore[arg-type]
         found.append(Holder(Fields(value, slots), True))
     attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ or is_proxy(value) else None
-    # Functions and tensors are many, and have attributes only from the start.
+    # Functions and tensors are many, and seldom have attributes. `getattr` finds those that come later.
     is_bare = is_a(value, (types.FunctionType, torch.Tensor)) and not attributes
     if is_a(attributes, dict) and attributes is not value and not is_bare:
         found.append(Holder(attributes, True))
@@ -174,14 +182,18 @@ def is_data(value: Any) -> bool:
     if type(value) in (list, dict, tuple) and len(value) > MOST_ITEMS:
         items = value.values() if type(value) is dict else value
         return all(is_atom(it) or type(it) is tuple and all(map(is_atom, it)) for it in items)
-    return is_a(value, (np.ndarray, set, bytearray))
+    return is_a(value, (np.ndarray, set, bytearray, *BUFFERS))
 
 
 def copy_of(data: Any) -> Any:
+    if is_a(data, BUFFERS):
+        return bytes(data)
     return data if type(data) is tuple else data.copy()
 
 
 def is_same_data(copy: Any, value: Any) -> bool:
+    if is_a(value, BUFFERS):
+        return type(copy) is bytes and copy == bytes(value)
     if type(copy) is not type(value):
         return False
     if is_a(copy, np.ndarray):
@@ -195,6 +207,8 @@ def is_same_data(copy: Any, value: Any) -> bool:
 def refill(container: Any, items: Any) -> None:
     if is_a(container, np.ndarray):
         container[...] = items
+    elif is_a(container, BUFFERS):
+        memoryview(container).cast("B")[:] = items
     else:
         container.clear()
         (container.update if is_a(container, (set, dict)) else container.extend)(items)

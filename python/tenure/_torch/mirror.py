@@ -11,10 +11,11 @@ import torch
 from .. import _native, _trace
 from .._arrays import Type, is_float, pack, type_of
 from .._trace import HOST, Values
-from .watch import HolderCounts, Watch, plain_torch, present, unwatched
+from .watch import Watch, plain_torch, present, unwatched
 
 # Before the name of a tensor that a trace has only looked at, so that it is watched but not sent.
 NOT_SENT = "(not sent) "
+count_users = torch.Tensor._use_count
 
 
 class Copy:
@@ -36,13 +37,12 @@ class Copy:
 
 class Mirror(_trace.Mirror):
     def __init__(self) -> None:
-        self.runner: _native.Runner | None = None
         self._copies: dict[str, Copy] = {}
         # The names of those that the script may have changed, and of those that runs have changed.
         self.doubted: set[str] = set()
         self.newer: set[str] = set()
         self._last_bound: Mapping[str, torch.Tensor] = {}
-        self._counts = HolderCounts([])
+        self._tensors: list[torch.Tensor] = []
 
     def values(self, traces: Sequence[Any]) -> Values:
         """A trace that no longer holds may have lost its tensors. It does not run, so zeros do for those."""
@@ -52,18 +52,21 @@ class Mirror(_trace.Mirror):
         return sent + [(name, zeros(ty)) for name, ty in types.items() if name not in tensors]
 
     def load(self, runner: _native.Runner, traces: Sequence[Any]) -> None:
-        runner.write(self.values(traces))
-        self.runner = runner
+        super().load(runner, traces)
         self._bind(self._gathered(traces)[0])
         self._start(list(self.doubted))
         for trace in traces:
             self.mark_trained(trace.trained)
 
+    def add(self, trace: Any) -> None:
+        self.send(trace.tensors, [])
+
     def unload(self) -> None:
         self.fetch_all()
         while self._copies:
             self._drop(next(iter(self._copies)))
-        self.runner, self._last_bound, self._counts = None, {}, HolderCounts([])
+        self._last_bound, self._tensors = {}, []
+        super().unload()
 
     def fetch_all(self) -> None:
         with HOST:
@@ -75,10 +78,7 @@ class Mirror(_trace.Mirror):
         assert self.runner
         if tensors is not self._last_bound:
             self._bind(tensors)
-        if self._counts.made_at != Watch.looks:
-            self._counts = HolderCounts(copy.watch for copy in self._copies.values())
-        for watch in self._counts.risen():
-            watch.look()
+        self._notice_new_holders()
         doubted = [name for name in self.doubted if name in tensors]
         if doubted or others:
             with plain_torch():
@@ -100,6 +100,13 @@ class Mirror(_trace.Mirror):
             for copy in map(self._copies.__getitem__, fresh):
                 copy.watch.changed_on(copy)
 
+    def _notice_new_holders(self) -> None:
+        """C++ can take a tensor without a word, as `to_dlpack` does, and is then counted among its users."""
+        if sum(map(count_users, self._tensors)) > len(self._tensors):
+            for watch in [copy.watch for copy in self._copies.values() if copy.watch.is_on_alias]:
+                if count_users(watch.tensor) > 1:
+                    watch.look()
+
     def _gathered(self, traces: Sequence[Any]) -> tuple[dict[str, torch.Tensor], dict[str, Type]]:
         tensors = {name: tensor for trace in traces for name, tensor in trace.tensors.items()}
         types = {name: ty for trace in traces for name, ty in trace.parameters.items()}
@@ -113,7 +120,7 @@ class Mirror(_trace.Mirror):
                 self._drop(name)
             if name not in self._copies:
                 self._copies[name] = Copy(self, name, tensor)
-        self._last_bound = tensors
+        self._last_bound, self._tensors = tensors, [copy.watch.tensor for copy in self._copies.values()]
 
     def _drop(self, name: str) -> None:
         self._copies[name].watch.drop(self._copies[name])

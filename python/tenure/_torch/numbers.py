@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     operands: tuple[Any, ...]
     # The places that it is computed from.
     sources: frozenset[Seen]
+    # It decides the type of the graph's input.
+    kind: type
 
 
 class Tape:
@@ -35,12 +37,12 @@ class Tape:
         self.values: list[Any] = []
 
     def read(self, place: Seen) -> Number:
-        return self._add(Entry(None, (place,), frozenset([place])), place.first)
+        return self._add(Entry(None, (place,), frozenset([place]), type(place.first)), place.first)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Number:
         value = function(*map(value_of, operands))
         sources = (self.entries[it.position].sources for it in operands if type(it) is Number)
-        return self._add(Entry(function, operands, frozenset().union(*sources)), value)
+        return self._add(Entry(function, operands, frozenset().union(*sources), type(value)), value)
 
     def fix(self, number: Number) -> Any:
         """Its value, for which alone the trace then holds."""
@@ -49,15 +51,16 @@ class Tape:
     def objection(self) -> str | None:
         """Plays the tape."""
         values = self.values = []
-        for position, (function, operands, sources) in enumerate(self.entries):
+        for position, (function, operands, sources, kind) in enumerate(self.entries):
             arguments = (values[it.position] if type(it) is Number else it for it in operands)
             try:
                 values.append(function(*arguments) if function else operands[0].value)
                 holds = position not in self.conditions or are_equal(values[-1], self.conditions[position])
             except (ArithmeticError, ValueError):
                 holds = False
-            if not holds or type(values[-1]) is complex:
-                return f"`{min(it.name for it in sources)}` has changed, and the code needs it as a plain number"
+            if not holds or type(values[-1]) is not kind:
+                place = min(sources, key=lambda it: it.name)
+                return f"`{place.name}` has changed, and the code needs it as a plain number{place.line}"
         return None
 
     def _add(self, entry: Entry, value: Any) -> Number:
@@ -93,6 +96,9 @@ class Number:
             return followed(ufunc)(*operands)
         return getattr(ufunc, method)(*map(fixed, operands), **options)
 
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        return followed(function)(*args, **kwargs)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(fixed(self), dtype)
 
@@ -127,7 +133,7 @@ def followed(function: Callable[..., Any]) -> Callable[..., Any]:
         numbers = [it for it in operands if type(it) is Number]
         are_numbers = all(type(it) is Number or is_a(it, (int, float, np.number)) for it in operands)
         if options or not (numbers and are_numbers):
-            return function(*map(fixed, operands), **options)
+            return function(*map_numbers(fixed, operands), **map_numbers(fixed, options))
         result = numbers[0].tape.apply(function, *operands)
         return result if is_number(result.value) else fixed(result)
 

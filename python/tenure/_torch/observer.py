@@ -51,6 +51,8 @@ class Names(NamedTuple):
     imports: set[str]
     # All that it loads, unless only to append to it.
     read: set[str]
+    # Those of which it only takes an item to append to.
+    indexed: set[str]
     # The variables and attributes whose `__dict__` it takes.
     opened: set[str]
     by_line: dict[int, set[str]]
@@ -58,10 +60,10 @@ class Names(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> Names:
-    names, line = Names(set(), set(), set(), set(), set(), defaultdict(set)), code.co_firstlineno
+    names, line = Names(set(), set(), set(), set(), set(), set(), defaultdict(set)), code.co_firstlineno
     lines = dict(dis.findlinestarts(code))
     steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG" or it.offset in lines]
-    for step, following in pairwise(steps):
+    for at, (step, following) in enumerate(pairwise(steps)):
         line = lines.get(step.offset) or line
         words = {it for it in (step.argval if type(step.argval) is tuple else [step.argval]) if type(it) is str}
         names.by_line[line] |= words
@@ -72,12 +74,24 @@ def names_in(code: types.CodeType) -> Names:
             names.imports.update(words)
         elif step.opname.endswith(("_GLOBAL", "_NAME")):
             names.globals.update(words)
-        is_appended_to = following.opname.startswith("LOAD") and following.argval in ("append", "extend")
-        if not step.opname.startswith(("STORE", "DELETE")) and "_FAST" not in step.opname and not is_appended_to:
-            names.read.update(words)
+        is_loaded = not step.opname.startswith(("STORE", "DELETE")) and "_FAST" not in step.opname
+        if is_loaded and not is_append(following):
+            (names.indexed if append_to_item(steps[at + 1 : at + 4]) else names.read).update(words)
         if following.opname == "LOAD_ATTR" and following.argval == "__dict__":
             names.opened.update(words)
     return names
+
+
+def is_append(step: dis.Instruction) -> bool:
+    return step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in ("append", "extend")
+
+
+def append_to_item(steps: list[dis.Instruction]) -> bool:
+    """Whether they are `[key].append`, on what was loaded before them."""
+    if len(steps) < 3 or not is_append(steps[2]):
+        return False
+    is_key = steps[0].opname.startswith(("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_SMALL_INT"))
+    return is_key and (steps[1].opname == "BINARY_SUBSCR" or steps[1].argrepr == "[]")
 
 
 @functools.cache
@@ -97,6 +111,19 @@ def is_aside(file: str) -> bool:
     is_reporting = path.parent.name == "logging" or path.name in ("warnings.py", "_py_warnings.py")
     is_symbolic = path.name in ("sym_node.py", "symbolic_shapes.py")
     return file.startswith("<frozen importlib") or (is_reporting or is_symbolic) and not source.is_users(file)
+
+
+class Hooked(contextlib.AbstractContextManager[None]):
+    """Makes this Python's trace function for a while. `contextmanager` would run code that is observed."""
+
+    def __init__(self, hook: Any) -> None:
+        self._hook, self._earlier = hook, sys.gettrace()
+
+    def __enter__(self) -> None:
+        sys.settrace(self._hook)
+
+    def __exit__(self, *_: object) -> None:
+        sys.settrace(self._earlier)
 
 
 class Observer:
@@ -119,7 +146,7 @@ class Observer:
     def observing(self) -> Iterator[None]:
         self._reach.name_globals(vars(nn.modules.module), HOOKS_OF_ALL_MODULES)
         try:
-            with self.hooked(self._on_call):
+            with Hooked(self._on_call):
                 yield
         finally:
             for namespace, name in self._shadowed:
@@ -129,19 +156,10 @@ class Observer:
                 raise self._refusal
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
-        return self.hooked(None)
+        return Hooked(None)
 
     def resumed(self) -> contextlib.AbstractContextManager[None]:
-        return self.hooked(self._on_call)
-
-    @contextlib.contextmanager
-    def hooked(self, hook: Any) -> Iterator[None]:
-        earlier = sys.gettrace()
-        sys.settrace(hook)
-        try:
-            yield
-        finally:
-            sys.settrace(earlier)
+        return Hooked(self._on_call)
 
     def _on_call(self, frame: types.FrameType, _event: str, _argument: Any) -> Any:
         code = frame.f_code
@@ -174,7 +192,7 @@ class Observer:
         standing_in |= {"vars": self._vars} | self._stand_ins(names)
         shadowed = {name for place, name in self._shadowed if place is namespace}
         new = (standing_in.keys() & names.globals) - namespace.keys()
-        reach.name_attributes(names.attributes | {frame.f_code.co_name}, names.read)
+        reach.name_attributes(names.attributes | {frame.f_code.co_name}, names.read, names.indexed)
         if is_users:
             reach.name_globals(namespace, names.globals - shadowed - new)
             for word in names.opened:
@@ -193,8 +211,9 @@ class Observer:
         """For a name that is computed, as in `getattr(self, f"layer{i}")`."""
 
         def call(owner: Any, name: Any, *rest: Any) -> Any:
-            if self._is_observed() and type(name) is str and name not in self._reach.read:
+            if self._is_observed() and type(name) is str:
                 with self.paused():
+                    self._reach.add_bare_attributes(owner)
                     self._reach.name_attributes([name], [name] if builtin in ("getattr", "hasattr") else [])
             return getattr(builtins, builtin)(owner, name, *rest)
 

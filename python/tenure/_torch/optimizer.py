@@ -15,6 +15,7 @@ from .._arrays import Type
 from .._trace import Values
 from ..errors import TraceError
 from . import source
+from .missing_gradients import refuse_step_without_gradients as OWN_HOOK
 from .watch import plain_torch, unwatched
 
 # The device's slot for each entry of torch's state.
@@ -165,7 +166,7 @@ def refuse_unknown(optimizer: torch.optim.Optimizer, known: Collection[int]) -> 
 def refuse_hooks(optimizer: torch.optim.Optimizer) -> None:
     own: Any = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
     of_all = (all_optimizers._global_optimizer_pre_hooks, all_optimizers._global_optimizer_post_hooks)
-    for hook in (it for hooks in (*own, *of_all) for it in hooks.values()):
+    for hook in (it for hooks in (*own, *of_all) for it in hooks.values() if it is not OWN_HOOK):
         raise TraceError(
             "the optimiser has a hook, and no Python runs between a step's gradients and its update"
             f"{source.line_of(hook)}\n  remove the hook, and do its work after `step`"

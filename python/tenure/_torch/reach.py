@@ -7,11 +7,14 @@ names as it is entered. So a value is always seen before the code can touch it.
 from __future__ import annotations
 
 import collections
+import functools
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import nn
+from torch.nn import functional as F
 
 from . import source
 from .holders import (
@@ -33,6 +36,9 @@ from .holders import (
 
 # These say nothing in the name of a value.
 UNSPOKEN = ("_modules", "_parameters", "_buffers", "cell_contents", "__func__", "__self__", "referent")
+# Among the names that are read, `log[]` stands for the items of `log`, which `log[key].append` does not read.
+ITEMS = "[]"
+CONTAINERS = (dict, *SEQUENCES)
 
 
 class Seen:
@@ -42,6 +48,8 @@ class Seen:
         self.scope, self.key = scope, key
         # As the trace found it, and as it was last checked. The script may replace it by one that does as well.
         self.first = self.value = value
+        # A script may assign `__class__`. A tensor's is the watch's business.
+        self.kind = None if is_a(value, torch.Tensor) else type(value)
         self.scopes: list[Scope] = []
         # The earlier place of the same object.
         self.twin: Seen | None = None
@@ -49,7 +57,9 @@ class Seen:
         # A loose number is an input of the graph, and may change freely.
         self.is_loose = False
         self.is_guarded = self.is_replaceable = True
-        self.name = scope.name_of(key)
+        # Torch wraps some functions for as long as it traces.
+        self.was_wrapped = False
+        self.name, self.line = scope.name_of(key), ""
 
     @property
     def word(self) -> str | None:
@@ -57,6 +67,13 @@ class Seen:
         if self.scope.owner and is_a(self.scope.owner.first, types.CellType):
             return self.scope.owner.word
         return self.key if self.scope.is_named or is_a(self.scope.entries, Cells) else None
+
+    @property
+    def list_word(self) -> str | None:
+        """What code must read to see more of a list than its end."""
+        owner = self.scope.owner
+        is_item = owner and owner.word and is_a(owner.first, CONTAINERS)
+        return self.word or (f"{owner.word}{ITEMS}" if owner and is_item else None)
 
 
 class Scope:
@@ -74,6 +91,10 @@ class Scope:
         # For a module's globals, those that its own code names. Any attribute's name counts unless it is only those.
         self.globals: set[str] = set()
         self.has_attributes = True
+
+    @property
+    def line(self) -> str:
+        return self.owner.line if self.owner else ""
 
     def name_of(self, key: Any) -> str:
         if is_a(key, str) and key in UNSPOKEN:
@@ -105,6 +126,8 @@ class Reach:
         self._unnamed: dict[str, list[Scope]] = collections.defaultdict(list)
         self._unread: dict[str, list[Scope]] = collections.defaultdict(list)
         self._wholly_named: set[str] = set()
+        # Each cache of `functools`, with its statistics when it was reached.
+        self._caches: list[tuple[Any, Any]] = []
         self._pending: collections.deque[tuple[Scope, Any]] = collections.deque()
 
     def add_root(self, name: str, entries: dict[str, Any]) -> None:
@@ -118,11 +141,9 @@ class Reach:
         self._pending.extend((scope, name) for name in scope.globals if name in scope.before)
         self._grow()
 
-    def name_attributes(self, names: Iterable[str], read: Iterable[str]) -> None:
-        for name in set(read) - self.read:
-            self.read.add(name)
-            for scope in self._unread.pop(name, ()):
-                self._open(scope)
+    def name_attributes(self, names: Iterable[str], read: Iterable[str], indexed: Iterable[str] = ()) -> None:
+        self._read(read)
+        self._read_alone(indexed)
         self._name(names)
         self._grow()
 
@@ -135,6 +156,12 @@ class Reach:
     def name_attributes_of(self, value: Any) -> None:
         names = [name for holder in holders_of(value) if holder.is_named for name in holder.entries]
         self.name_attributes(names, names)
+
+    def add_bare_attributes(self, value: Any) -> None:
+        """Of a tensor that had none when it was reached."""
+        node = self.objects.get(id(value))
+        if node and not node.scopes and is_a(value, torch.Tensor):
+            node.scopes.append(self._add(Scope(node.name, Holder(vars(value), True), node), vars(value)))
 
     def counts(self, scope: Scope, key: Any) -> bool:
         return not scope.is_named or key in scope.globals or scope.has_attributes and key in self.attributes
@@ -165,6 +192,35 @@ class Reach:
                 refill(scope.entries, scope.before)
         for node in list(self.changed_data()):
             refill(node.first, node.copy)
+        for cache, statistics in self._caches:
+            # It may have gained a tensor of the trace.
+            if cache.cache_info().misses != statistics.misses:
+                cache.cache_clear()
+
+    def settle(self, lines: Mapping[str, str]) -> None:
+        """Once tracing is over. `lines` says where the code names each word."""
+        for node in self.nodes:
+            node.line, scope = lines.get(node.word or "", node.scope.line), node.scope
+            if scope.is_named and callable(node.first):
+                node.value = scope.entries.get(node.key, MISSING)
+                if node.value is not node.first:
+                    node.was_wrapped, node.kind = True, None
+                if node.value is MISSING:
+                    node.is_guarded = False
+                    del scope.before[node.key]
+        # They have what the code never named, such as the script's earlier models.
+        for scope in self.scopes:
+            scope.before, scope.shown = dict.fromkeys(scope.before), {}
+        self._show = lambda node: node.first
+
+    def _read(self, names: Iterable[str]) -> None:
+        self._read_alone(f"{name}{suffix}" for name in names for suffix in ("", ITEMS))
+
+    def _read_alone(self, names: Iterable[str]) -> None:
+        for name in set(names) - self.read:
+            self.read.add(name)
+            for scope in self._unread.pop(name, ()):
+                self._open(scope)
 
     def _name(self, names: Iterable[str]) -> None:
         for name in set(names) - self.attributes:
@@ -174,14 +230,17 @@ class Reach:
     def _add(self, scope: Scope, identity: Any) -> Scope:
         self.scopes.append(scope)
         self._by_entries[id(identity)] = scope
-        self._open_once_read(scope, scope.owner.word if scope.owner else None)
+        self._open_once_read(scope, scope.owner.list_word if scope.owner else None)
         return scope
 
     def _open_once_read(self, scope: Scope, word: str | None) -> None:
-        if type(scope.entries) is list and word and word not in self.read:
+        if word and self._is_only_appended_to(scope.entries, word):
             self._unread[word].append(scope)
         else:
             self._open(scope)
+
+    def _is_only_appended_to(self, value: Any, word: str | None) -> bool:
+        return type(value) is list and word is not None and word not in self.read
 
     def _open(self, scope: Scope) -> None:
         scope.is_open = True
@@ -217,25 +276,31 @@ class Reach:
             node.is_loose = self._replace(node, shown) and is_atom(value)
         if node.word in self._wholly_named:
             names = [name for holder in holders_of(value) if holder.is_named for name in holder.entries]
-            self.read.update(names)
+            self._read(names)
             self._name(names)
         if node.twin:
             for own in (it for it in node.twin.scopes if not it.is_open):
-                self._open_once_read(own, node.word)
-        elif is_data(value) and not (type(value) is list and node.word and node.word not in self.read):
+                self._open_once_read(own, node.list_word)
+            if is_a(value, CONTAINERS) and node.twin.word not in (None, node.word):
+                self._read_alone([f"{node.twin.word}{ITEMS}"])
+        elif is_data(value) and not self._is_only_appended_to(value, node.list_word):
             node.copy = copy_of(value)
         elif not is_atom(value):
             self._enter(node)
 
     def _enter(self, node: Seen) -> None:
         value = node.first
-        if is_a(value, types.ModuleType) and source.is_users_module(vars(value).get("__name__")):
+        if is_a(value, functools._lru_cache_wrapper):
+            self._caches.append((value, value.cache_info()))
+        if is_a(value, types.ModuleType) and (value is F or source.is_users_module(vars(value).get("__name__"))):
             scope = self._namespace(vars(value))
             if not scope.has_attributes:
                 scope.has_attributes = True
                 self._open(scope)
         for cls in (value if is_a(value, type) else type(value)).__mro__:
-            if id(cls) not in self._by_entries and source.is_users_module(cls.__module__):
+            if id(cls) not in self._by_entries and (
+                issubclass(cls, nn.Module) or source.is_users_module(cls.__module__)
+            ):
                 self.roots.append(self._add(Scope(cls.__qualname__, Holder(vars(cls), True), of_class=cls), cls))
         for holder in holders_of(value):
             earlier = None if is_a(holder.entries, (Fields, tuple)) else self._by_entries.get(id(holder.entries))
@@ -247,7 +312,7 @@ class Reach:
             if earlier.owner:
                 earlier.owner.is_replaceable = False
             if not holder.is_named:
-                self.read.update(earlier.before)
+                self._read(earlier.before)
                 self._name(earlier.before)
 
     def _replace(self, node: Seen, shown: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest.mock import patch
@@ -43,12 +44,13 @@ class Job:
     arguments: Outline
     # Of the arrays among the arguments.
     examples: dict[str, torch.Tensor]
-    # The script's tensors that are known so far, and the `id` of those that `set_up` changes.
+    # The script's tensors that are known so far.
     tensors: list[torch.Tensor]
     layers: Mapping[int, str]
     loose: set[str]
     # Whether each call writes into the script's objects what the code writes.
     keeps_effects: bool
+    # The `id` of each tensor that `set_up` changes.
     scratch: set[int] = dataclasses.field(default_factory=set)
 
 
@@ -74,6 +76,8 @@ class Recording:
         # By name: the tensors that the graph gives, and those of the results that `objects` makes.
         self.outputs: dict[str, Any] = {}
         self.composed: dict[str, Any] = {}
+        # The `id` of each of the script's tensors that has a gradient of the loss.
+        self.differentiated: set[int] = set()
 
     def export(self, is_rehearsal: bool) -> ExportedProgram | None:
         job = self._job
@@ -83,7 +87,7 @@ class Recording:
         sizes = [{0: batch} if name in self._symbolic_batch else None for name in job.examples] + [None] * len(stored)
         function = Flat(functools.partial(self._run, is_rehearsal))
         try:
-            with patched_torch(job.is_training), torch.inference_mode(False), torch.enable_grad():
+            with patched_torch(job.is_training), torch.inference_mode(False), torch.set_grad_enabled(job.is_training):
                 dynamic = (tuple(sizes),) if self._symbolic_batch else None
                 return torch.export.export(
                     function, (*job.examples.values(), *stored), None, dynamic_shapes=dynamic, strict=False
@@ -105,6 +109,7 @@ class Recording:
         try:
             reach.add_root("", job.roots)
             reach.add_root("(argument)", job.constants)
+            reach.add_root("F", {"": nn.functional})
             with torch.fx.traceback.preserve_node_meta(), source.NoteOrigins(job.layers), showing, self.stand_ins:
                 arguments = Arguments(with_constants(job.arguments, job.constants), self.inputs)
                 with self.observer.observing():
@@ -209,6 +214,8 @@ def patched_torch(is_training: bool) -> Iterator[None]:
     with (
         # Torch's transformers read a mask's values only to choose a faster kernel.
         patch.object(nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, *__: bool(hint)),
+        # The error that it logs is raised too.
+        patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         patch.object(nn.DataParallel, "forward", unwrapped),
         patch.object(DistributedDataParallel, "forward", unwrapped),
     ):

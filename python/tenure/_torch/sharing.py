@@ -11,8 +11,6 @@ import torch
 
 from ..errors import TraceError
 
-storage_users = torch._C._storage_Use_Count
-
 
 def has_other_holder(tensor: torch.Tensor) -> bool:
     """Such as an earlier `state_dict()`, `.data`, a view or a NumPy array."""
@@ -25,7 +23,7 @@ def has_other_holder(tensor: torch.Tensor) -> bool:
 def holders(tensor: torch.Tensor) -> tuple[int, ...]:
     storage, base = tensor.untyped_storage(), tensor._base
     of_base = () if base is None else (sys.getrefcount(base), base._use_count())
-    return (storage_users(storage._cdata), sys.getrefcount(storage), *of_base)
+    return (torch._C._storage_Use_Count(storage._cdata), sys.getrefcount(storage), *of_base)
 
 
 @functools.cache

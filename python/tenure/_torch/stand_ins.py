@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,11 @@ class StandIns(torch.overrides.TorchFunctionMode):
     def changed(self) -> set[int]:
         with plain_torch():
             return {identity for identity, it in self._stand_ins.items() if it._version != self._versions[identity]}
+
+    def originals(self, stand_ins: Iterable[torch.Tensor]) -> set[int]:
+        """The `id` of each tensor that one of these stands for."""
+        wanted = set(map(id, stand_ins))
+        return {identity for identity, it in self._stand_ins.items() if id(it) in wanted}
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with self._observer.paused():

@@ -13,7 +13,7 @@ from .._arrays import LONG_NAMES, Packed
 from .._dims import Types
 from .._trace import Values
 from ..errors import TraceError
-from . import gradients
+from . import gradients, missing_gradients, source
 from .guards import Guards
 from .holders import are_equal, is_number
 from .lower import Lowered
@@ -51,6 +51,11 @@ class Trace(_trace.Trace):
         self._places, self._mirror, self._loose = places, mirror, loose
         self._tape, self._effects = recording.tape, recording.effects
         self._objects, self.composed = recording.objects, recording.composed
+        self._differentiated = [name for name, it in places.items() if id(it.first) in recording.differentiated]
+        # The tensors that a step gives no gradient although PyTorch would: of those, and behind the arguments.
+        self._left_out: list[torch.Tensor] = []
+        self._behind_arguments: list[torch.Tensor] = []
+        self._optimizer = optimizer
         self._guards = Guards(recording.reach, recording.effects, loose)
         self._updates, self.trained = None, list[str]()
         self._own = self._present_tensors()
@@ -113,6 +118,12 @@ class Trace(_trace.Trace):
         self._join_tensors()
         return None
 
+    def admit(self, arrays: Mapping[str, Any]) -> None:
+        super().admit(arrays)
+        if self._optimizer:
+            given = {name: it for name, it in arrays.items() if isinstance(it, torch.Tensor) and it.requires_grad}
+            self._behind_arguments = self._weights_behind(given)
+
     def before_run(self) -> Values:
         key = [(RANDOM_KEY, (np.array(drawn_key()), "i32"))] if self._draws else []
         if self._was_looked_at and self._updates:
@@ -131,6 +142,8 @@ class Trace(_trace.Trace):
         self._mirror.note_changes(self._changed)
         if outputs and self._updates:
             self._updates.count_step()
+        if outputs and self._optimizer:
+            missing_gradients.note_step(self._optimizer, self._left_out + self._behind_arguments)
         if outputs:
             self._effects.apply(outputs)
 
@@ -184,6 +197,23 @@ class Trace(_trace.Trace):
                     gradients.refuse_hooks(f"`{name}`", tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
             if self._changed:
                 refuse_overlaps({name: unwatched(it) for name, it in tensors.items()}, self._changed)
+        untrained = set(self._differentiated) - set(self.trained)
+        self._left_out = self._weights_behind({name: tensors[name] for name in untrained})
+
+    def _weights_behind(self, tensors: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        """Those that PyTorch's backward would reach through these tensors, and that a step does not."""
+        groups = self._optimizer.param_groups if self._optimizer and tensors else []
+        own, found = {id(it) for group in groups for it in group["params"]}, []
+        for name, tensor in tensors.items():
+            with plain_torch():
+                history = unwatched(tensor).grad_fn
+            found += (weights := gradients.leaves(history) if history else [tensor])
+            if not own.isdisjoint(map(id, weights)):
+                raise source.refusal(
+                    f"`{name}` comes from a weight of the optimiser's, and a step's gradients do not leave the step\n"
+                    "  compute it in `forward` or in the loss, or detach it"
+                )
+        return found
 
 
 def drawn_key() -> int:

@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from itertools import compress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar, Protocol
@@ -21,10 +19,11 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .._signals import signals_deferred
 from .._trace import HOST
 from ..errors import DeviceLostError
 from . import source
-from .sharing import has_other_holder, storage_users
+from .sharing import has_other_holder
 
 T: Any = torch.Tensor
 FIELDS = "shape dtype device layout ndim requires_grad is_cpu is_cuda is_meta is_sparse is_nested is_quantized"
@@ -32,6 +31,7 @@ METHODS = "size dim numel nelement element_size stride is_contiguous is_floating
 # These neither read elements nor hand them out.
 READS = {getattr(T, it).__get__ for it in FIELDS.split()} | {getattr(T, it) for it in METHODS.split()}
 SETTINGS = {T.requires_grad.__set__, T.requires_grad_, T.grad.__set__}
+CAN_BECOME_DATA = torch.ops.aten._has_compatible_shallow_copy_type.default
 
 
 class Copy(Protocol):
@@ -45,7 +45,7 @@ class Copy(Protocol):
 
 
 class Watch:
-    # Rises whenever any tensor or watch may have changed. While it stands still, nothing about them needs checking.
+    # Rises whenever any tensor may have changed. While it stands still, nothing about them needs checking.
     looks = 0
     _all: ClassVar[dict[int, Watch]] = {}
 
@@ -58,12 +58,9 @@ class Watch:
         self.is_shared = True
         # The object that has the tensor's own state, while the tensor stands on the alias.
         self._spare: torch.Tensor | None = None
-        # While it does, the storage's address and how many use it.
-        self.storage = self.users = 0
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Watch:
-        cls.looks += 1
         return cls._all.get(id(tensor)) or cls._all.setdefault(id(tensor), cls(tensor))
 
     def drop(self, copy: Copy) -> None:
@@ -81,10 +78,11 @@ class Watch:
             self.is_shared = has_other_holder(self.tensor)
             if not self.is_shared:
                 self._swap_with(self.tensor.as_subclass(watched))
-                self.storage = self.real.untyped_storage()._cdata
-                self.users = storage_users(self.storage)
-                Watch.looks += 1
             self.tensor.__class__ = watched
+
+    @property
+    def is_on_alias(self) -> bool:
+        return self._spare is not None
 
     @property
     def real(self) -> torch.Tensor:
@@ -93,9 +91,9 @@ class Watch:
 
     def fetch(self) -> None:
         if self.newest:
-            with plain_torch(), torch.inference_mode(self.real.is_inference()), torch.no_grad():
+            with signals_deferred(), plain_torch(), torch.inference_mode(self.real.is_inference()), torch.no_grad():
                 self.newest.fetch(self.real)
-            self.newest = None
+                self.newest = None
 
     def changed_on(self, newest: Copy) -> None:
         self.newest = newest
@@ -107,7 +105,7 @@ class Watch:
             self.fetch()
 
     def look(self) -> None:
-        with HOST:
+        with HOST, signals_deferred():
             self.fetch()
             self._stop()
             for copy in self.copies:
@@ -118,25 +116,13 @@ class Watch:
         if self._spare is not None:
             spare = self._spare
             torch._C._swap_tensor_impl(self.tensor, spare)
-            spare.__class__, self._spare, self.storage = type(self.tensor), None, 0
+            spare.__class__, self._spare = type(self.tensor), None
         if type(self.tensor) is not self._class:
             self.tensor.__class__ = self._class
 
     def _swap_with(self, alias: torch.Tensor) -> None:
         torch._C._swap_tensor_impl(self.tensor, alias)
         alias.__class__, self._spare = self._class, alias
-
-
-class HolderCounts:
-    """`other.data = tensor` and DLPack take a tensor's memory without a word, so each call counts its holders."""
-
-    def __init__(self, watches: Iterable[Watch]) -> None:
-        # The addresses are good only for as long as this is `Watch.looks`.
-        self.made_at, self._watches = Watch.looks, [it for it in watches if it.storage]
-        self._storages, self._users = [it.storage for it in self._watches], [it.users for it in self._watches]
-
-    def risen(self) -> list[Watch]:
-        return list(compress(self._watches, map(operator.gt, map(storage_users, self._storages), self._users)))
 
 
 @contextlib.contextmanager
@@ -228,6 +214,18 @@ def on_operator(_: type, func: Callable[..., Any], types: Any, args: Any = (), k
         watch.look()
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunctionSubclass():
         return func(*args, **(kwargs or {}))
+
+
+def on_becoming_data(target: torch.Tensor, tensor: torch.Tensor) -> Any:
+    """`target.data = tensor` asks this first, and tells the tensor's class nothing."""
+    for watch in list(watches_in(tensor)):
+        watch.look()
+    return CAN_BECOME_DATA.decompose(target, tensor)
+
+
+# Only operands with hooks in Python have this key.
+LIBRARY = torch.library.Library("aten", "IMPL")
+LIBRARY.impl(CAN_BECOME_DATA, on_becoming_data, "PythonTLSSnapshot")
 
 
 def watches_in(value: Any) -> Iterator[Watch]:
