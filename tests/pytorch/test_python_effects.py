@@ -248,7 +248,7 @@ def test_a_weight_of_the_optimisers_that_is_used_before_the_step_is_refused():
     module, (x, y) = mlp(), batch()
     module.gate = torch.ones(2)
     trainer = trainer_of(module, loss=lambda output, target: F.mse_loss(output * module.gate, target))
-    with pytest.raises(tenure.TraceError, match=rf"`x` comes from a weight.*\n  at {__file__}.*\n.*detach it"):
+    with pytest.raises(tenure.TraceError, match=rf"`input` comes from a weight.*\n  at {__file__}.*\n.*detach it"):
         trainer.step(x @ module[0].weight[:4], y)
     module.gate = module[2].bias.sigmoid()
     with pytest.raises(tenure.TraceError, match="`gate` comes from a weight"):

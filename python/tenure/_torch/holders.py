@@ -31,6 +31,8 @@ ATOMS = (*NUMBERS, type(None), complex, str, bytes, range, np.generic, torch.dty
 SEQUENCES = (list, collections.deque, tuple)
 # Such as the memory behind a `multiprocessing.Value`.
 BUFFERS = (array.array, ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
+# Classes and modules are roots of their own. Torch's tracer is reached through what it wraps while it works.
+CLOSED = (type, types.ModuleType, torch.fx.Tracer)
 # A longer list or dict of atoms is data, and is compared with a copy.
 MOST_ITEMS = 1000
 
@@ -107,7 +109,7 @@ def are_equal(a: Any, b: Any) -> bool:
 
 def holders_of(value: Any) -> list[Holder]:
     is_tenures = str(type(value).__module__).startswith("tenure._") and not is_a(value, torch.Tensor)
-    if is_atom(value) or is_a(value, (type, types.ModuleType)) or is_tenures:
+    if is_atom(value) or is_a(value, CLOSED) or is_tenures:
         return []
     found = [Holder(value, False)] if is_a(value, (dict, types.MappingProxyType, *SEQUENCES)) else []
     if fields := next((names for kind, names in FIELDS.items() if is_a(value, kind)), None):
