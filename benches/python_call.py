@@ -43,8 +43,11 @@ def compare_with_rust() -> None:
     print(f"a call takes {python:.2f} ms from Python and {rust:.2f} ms from Rust: {python - rust:.2f} ms more")
 
 
-def around_the_run(name: str, call: Callable[[], Any]) -> float:
-    """The time of all that a call does outside the executor's run, whose own time varies by more than that."""
+def around_the_runs(calls: dict[str, Callable[[], Any]]) -> list[float]:
+    """The time of all that each call does outside the executor's run, whose own time varies by more than that.
+
+    The calls take turns, so that a busy machine slows them alike.
+    """
     runs: list[float] = []
     moved: list[str] = []
     run, read, write = Runner.run, Runner.read, Runner.write
@@ -60,11 +63,19 @@ def around_the_run(name: str, call: Callable[[], Any]) -> float:
         moved.extend(tensor for tensor, _ in values)
         write(runner, values)
 
+    def measure(call: Callable[[], Any]) -> tuple[float, float, int]:
+        moved.clear()
+        whole = milliseconds(call)
+        return whole - runs[-1], runs[-1], len(moved)
+
     with patch.multiple(Runner, run=timed_run, read=counted_read, write=counted_write):
-        calls = [milliseconds(call) for _ in range(RESNET_RUNS)]
-    around = statistics.median(whole - inner for whole, inner in zip(calls, runs, strict=True))
-    print(f"{name}: {around:.2f} ms around a run of {statistics.median(runs):.0f} ms; {len(moved)} tensors moved")
-    return around
+        rounds = [[measure(call) for call in calls.values()] for _ in range(RESNET_RUNS)]
+    medians = []
+    for name, measures in zip(calls, zip(*rounds)):
+        around, inner, counts = zip(*measures)
+        medians.append(statistics.median(around))
+        print(f"{name}: {medians[-1]:.2f} ms around a run of {statistics.median(inner):.0f} ms; {sum(counts)} moved")
+    return medians
 
 
 def main() -> None:
@@ -73,12 +84,13 @@ def main() -> None:
     model = tenure.compile(module, x)
     # An artifact has no module to check.
     loaded = pickle.loads(pickle.dumps(model))
-    unchecked = around_the_run("ResNet-50 from an artifact", lambda: loaded(x))
-    checked = around_the_run("ResNet-50 from its module", lambda: model(x))
+    unchecked, checked = around_the_runs(
+        {"ResNet-50 from an artifact": lambda: loaded(x), "ResNet-50 from its module": lambda: model(x)}
+    )
     print(f"the checks add {checked - unchecked:.2f} ms")
     optimizer = torch.optim.AdamW(module.parameters())
     trainer = tenure.Trainer(module, (x, labels), loss=torch.nn.CrossEntropyLoss(), optimizer=optimizer)
-    around_the_run("its step with AdamW", lambda: trainer.step(x, labels))
+    around_the_runs({"its step with AdamW": lambda: trainer.step(x, labels)})
 
 
 if __name__ == "__main__":

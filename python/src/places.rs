@@ -6,31 +6,36 @@ use pyo3::{PyTraverseError, PyVisit};
 /// Places in Python's containers, and the very objects that they hold.
 #[pyclass]
 pub struct Places {
+    classes: Vec<(Py<PyAny>, Py<PyAny>)>,
     sizes: Vec<(Py<PyAny>, usize)>,
     places: Vec<Place>,
 }
 
-/// A container, a key, the value under it, and that value's class where it counts.
-type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>, Option<Py<PyAny>>);
+/// A container, a key, and the value under it.
+type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
 
 #[pymethods]
 impl Places {
     #[new]
-    fn new(sizes: Vec<(Py<PyAny>, usize)>, places: Vec<Place>) -> Self {
-        Self { sizes, places }
+    fn new(classes: Vec<(Py<PyAny>, Py<PyAny>)>, sizes: Vec<(Py<PyAny>, usize)>, places: Vec<Place>) -> Self {
+        Self { classes, sizes, places }
     }
 
-    /// The positions of the places that hold another object. None where a container has gained or lost entries.
+    /// The positions of the places that hold another object. None where an object has another class, or a container
+    /// has gained or lost entries.
     fn changed(&self, py: Python<'_>) -> Option<Vec<usize>> {
+        // A run leaves the caches cold. In so short a loop many loads overlap, and the others then find their objects.
+        if self.classes.iter().any(|(value, class)| value.bind(py).get_type_ptr().cast() != class.as_ptr()) {
+            return None;
+        }
         for (container, size) in &self.sizes {
             if container.bind(py).len().ok()? != *size {
                 return None;
             }
         }
         let mut changed = Vec::new();
-        for (position, (container, key, value, class)) in self.places.iter().enumerate() {
-            let found = container.bind(py).get_item(key).ok()?;
-            if !found.is(value) || class.as_ref().is_some_and(|class| found.get_type_ptr().cast() != class.as_ptr()) {
+        for (position, (container, key, value)) in self.places.iter().enumerate() {
+            if !container.bind(py).get_item(key).ok()?.is(value) {
                 changed.push(position);
             }
         }
@@ -44,10 +49,9 @@ impl Places {
 
     /// A script may keep its trainer in one of the containers, and only Python's collector frees such a circle.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let in_places = self
-            .places
-            .iter()
-            .flat_map(|(container, key, value, class)| [container, key, value].into_iter().chain(class));
-        self.sizes.iter().map(|(container, _)| container).chain(in_places).try_for_each(|it| visit.call(it))
+        let in_classes = self.classes.iter().flat_map(|(value, class)| [value, class]);
+        let in_sizes = self.sizes.iter().map(|(container, _)| container);
+        let in_places = self.places.iter().flat_map(|(container, key, value)| [container, key, value]);
+        in_classes.chain(in_sizes).chain(in_places).try_for_each(|it| visit.call(it))
     }
 }

@@ -88,7 +88,10 @@ class Plan:
 @final
 class Places:
     def __new__(
-        cls, sizes: Sequence[tuple[Any, int]], places: Sequence[tuple[Any, Any, Any, type | None]]
+        cls,
+        classes: Sequence[tuple[Any, type]],
+        sizes: Sequence[tuple[Any, int]],
+        places: Sequence[tuple[Any, Any, Any]],
     ) -> Places: ...
     def changed(self) -> list[int] | None: ...
     def expect(self, position: int, value: Any) -> None: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import signal
 import threading
@@ -33,13 +34,14 @@ def signals_deferred() -> Iterator[Deferral]:
     """The handlers run when the block ends."""
     # Only the main thread runs handlers.
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else []
-    deferral = Deferral({number: it for number in numbers if callable(it := signal.getsignal(number))})
+    # `signal`'s own functions try to make an enum of each handler, which takes most of their time.
+    deferral = Deferral({number: it for number in numbers if callable(it := _signal.getsignal(number))})
     try:
         for number in deferral.handlers:
-            signal.signal(number, deferral)
+            _signal.signal(number, deferral)
         yield deferral
     finally:
         for number, handler in deferral.handlers.items():
-            signal.signal(number, handler)
+            _signal.signal(number, handler)
         for number, frame in deferral.pending.items():
             deferral.handlers[number](number, frame)

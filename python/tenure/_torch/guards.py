@@ -18,6 +18,7 @@ from .holders import (
     MISSING,
     SEQUENCES,
     are_equal,
+    has_fixed_size,
     holders_of,
     is_a,
     is_atom,
@@ -83,8 +84,9 @@ class Guards:
             pending += [inner for it in children for inner in it.scopes if inner.is_open]
         self._nodes = [it for it in self._all if not is_constant(it.scope.entries)]
         self._places = _native.Places(
-            [(it.entries, len(it.entries)) for it in scopes if not is_constant(it.entries)],
-            [(it.scope.entries, it.key, it.value, it.kind) for it in self._nodes],
+            [(it.value, it.kind) for it in self._all if it.kind],
+            [(it.entries, len(it.entries)) for it in scopes if not has_fixed_size(it.entries)],
+            [(it.scope.entries, it.key, it.value) for it in self._nodes],
         )
         self._data = [it for it in self._all if it.copy is not MISSING]
         # Every module has a set, so these are compared at once.

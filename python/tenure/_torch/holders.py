@@ -150,6 +150,10 @@ def is_constant(entries: Any) -> bool:
     return is_a(entries, (tuple, Cells))
 
 
+def has_fixed_size(entries: Any) -> bool:
+    return is_constant(entries) or is_a(entries, Fields)
+
+
 def is_replaceable(old: Any, new: Any) -> bool:
     """Whether `new` can do all that `old` did, if its holders have the same values."""
     if type(old) is not type(new):
