@@ -277,7 +277,8 @@ class Step(Source):
     def _run(self, given: dict[str, Any]) -> Any:
         target = given.pop(self._target_name)
         output = self._capture.call(given)
-        loss = self._loss_of(output, target)
+        with source.in_part(LOSS_PREFIX):
+            loss = self._loss_of(output, target)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
             found = f"of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
             raise TraceError(f"the loss must be a tensor of one float, not {found}; give a `loss` that takes a mean")

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -75,8 +76,14 @@ class NoteOrigins(torch.overrides.TorchFunctionMode):
             return func(*args, **(kwargs or {}))
 
 
+def in_part(name: str) -> AbstractContextManager[None]:
+    """Gives a name to the nodes that are traced outside all layers."""
+    return torch.fx.traceback.annotate({"part": name})
+
+
 def layer_of(node: torch.fx.Node) -> str:
-    return str(node.meta.get("custom", {}).get("layer", ""))
+    notes = node.meta.get("custom", {})
+    return str(notes.get("layer") or notes.get("part", ""))
 
 
 def of_node(node: torch.fx.Node) -> str:
