@@ -8,8 +8,12 @@ use pyo3::{PyTraverseError, PyVisit};
 pub struct Places {
     classes: Vec<(Py<PyAny>, Py<PyAny>)>,
     sizes: Vec<(Py<PyAny>, usize)>,
+    orders: Vec<Order>,
     places: Vec<Place>,
 }
+
+/// A dict, and its keys in their order.
+type Order = (Py<PyAny>, Vec<Py<PyAny>>);
 
 /// A container, a key, and the value under it.
 type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
@@ -17,12 +21,17 @@ type Place = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
 #[pymethods]
 impl Places {
     #[new]
-    fn new(classes: Vec<(Py<PyAny>, Py<PyAny>)>, sizes: Vec<(Py<PyAny>, usize)>, places: Vec<Place>) -> Self {
-        Self { classes, sizes, places }
+    fn new(
+        classes: Vec<(Py<PyAny>, Py<PyAny>)>,
+        sizes: Vec<(Py<PyAny>, usize)>,
+        orders: Vec<Order>,
+        places: Vec<Place>,
+    ) -> Self {
+        Self { classes, sizes, orders, places }
     }
 
     /// The positions of the places that hold another object. None where an object has another class, or a container
-    /// has gained or lost entries.
+    /// has gained, lost or reordered entries.
     fn changed(&self, py: Python<'_>) -> Option<Vec<usize>> {
         // A run leaves the caches cold. In so short a loop many loads overlap, and the others then find their objects.
         if self.classes.iter().any(|(value, class)| value.bind(py).get_type_ptr().cast() != class.as_ptr()) {
@@ -39,6 +48,13 @@ impl Places {
                 changed.push(position);
             }
         }
+        for (container, keys) in &self.orders {
+            for (key, expected) in container.bind(py).try_iter().ok()?.zip(keys) {
+                if !key.ok()?.is(expected) {
+                    return None;
+                }
+            }
+        }
         Some(changed)
     }
 
@@ -51,7 +67,8 @@ impl Places {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let in_classes = self.classes.iter().flat_map(|(value, class)| [value, class]);
         let in_sizes = self.sizes.iter().map(|(container, _)| container);
+        let in_orders = self.orders.iter().flat_map(|(container, keys)| keys.iter().chain([container]));
         let in_places = self.places.iter().flat_map(|(container, key, value)| [container, key, value]);
-        in_classes.chain(in_sizes).chain(in_places).try_for_each(|it| visit.call(it))
+        in_classes.chain(in_sizes).chain(in_orders).chain(in_places).try_for_each(|it| visit.call(it))
     }
 }

@@ -91,6 +91,7 @@ class Places:
         cls,
         classes: Sequence[tuple[Any, type]],
         sizes: Sequence[tuple[Any, int]],
+        orders: Sequence[tuple[Any, Sequence[Any]]],
         places: Sequence[tuple[Any, Any, Any]],
     ) -> Places: ...
     def changed(self) -> list[int] | None: ...

@@ -1,6 +1,7 @@
 """Whatever Python value a trace has read may change between calls, and a number may do so at every step."""
 
 import argparse
+import collections
 import copy
 import dataclasses
 import functools
@@ -105,6 +106,16 @@ def in_set(_):
     return lambda x: x * len(active), lambda: active.add("b")
 
 
+def in_the_order_of_a_dict(_):
+    scales = {"a": 1.0, "b": 3.0}
+    return lambda x: x * next(iter(scales.values())), lambda: scales.update(a=scales.pop("a"))
+
+
+def in_the_order_of_an_ordered_dict(_):
+    scales = collections.OrderedDict(a=1.0, b=3.0)
+    return lambda x: x * next(iter(scales.values())), lambda: scales.move_to_end("a")
+
+
 def in_environment(monkeypatch):
     return lambda x: x * float(os.environ.get("TEST_SCALE", "1")), lambda: monkeypatch.setenv("TEST_SCALE", "3")
 
@@ -189,6 +200,7 @@ def parametrized(_):
     [
         *(in_global, in_another_module, in_closure, in_nested_containers, in_class, in_slot, under_a_computed_name),
         *(absent_at_first, spread_as_keywords, in_partial, behind_a_weak_reference, in_array, in_set, in_environment),
+        *(in_the_order_of_a_dict, in_the_order_of_an_ordered_dict),
         *(in_float_tensor, in_integer_tensor, in_flag_tensor, in_shared_memory, on_a_tensor),
         *(replaced_class, reloaded_code, patched_layer, patched_function),
         *(replaced_layer, replaced_method, added_hook, tied_later, pruned, parametrized),
@@ -204,6 +216,17 @@ def test_a_change_counts_from_the_next_call(case, monkeypatch, traces):
     assert not torch.allclose(model(x), before) and model.plan.total_bytes == planned
     traces.clear(), model(x)
     assert not traces
+
+
+def test_a_set_that_replaced_an_equal_one_is_followed(traces):
+    own, x = argparse.Namespace(active={"a"}), batch()[0]
+    model = tenure.compile(of(lambda x: x * len(own.active)), x)
+    model(x), traces.clear()
+    own.active = {"a"}
+    close(model(x), x)
+    assert not traces
+    own.active.add("b")
+    close(model(x), 2 * x)
 
 
 def test_a_function_that_torch_wraps_while_tracing_has_not_changed(traces):

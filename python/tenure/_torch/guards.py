@@ -6,9 +6,8 @@ by its structure, so that a script may replace a tensor, a list or a closure by 
 
 from __future__ import annotations
 
-import operator
 import types
-from itertools import chain
+from typing import TypeVar
 
 import torch
 
@@ -29,6 +28,8 @@ from .holders import (
 )
 from .reach import Reach, Scope, Seen
 
+Fact = TypeVar("Fact")
+
 
 class Guards:
     def __init__(self, reach: Reach, effects: Effects, loose: set[str]) -> None:
@@ -47,11 +48,12 @@ class Guards:
         # Rises whenever a tensor has been replaced.
         self.replacements = 0
         self._objections: list[str] = []
+        self._set_values: list[object] = []
         self._is_settled = self._has_new_holders = False
         self._index()
 
     def objection(self) -> str | None:
-        changed = self._changed_places() if self._is_settled else None
+        changed = self._places.changed() if self._is_settled else None
         if changed == []:
             return self._changed_data()
         self._objections, replacements = [], self.replacements
@@ -71,6 +73,7 @@ class Guards:
         self._is_settled = not self._objections
         if self._is_settled and self._has_new_holders:
             self._index()
+        self._set_values = [it.value for it in self._sets]
         return self._objections[0] if self._objections else self._changed_data()
 
     def _index(self) -> None:
@@ -83,9 +86,15 @@ class Guards:
             self._all += children
             pending += [inner for it in children for inner in it.scopes if inner.is_open]
         self._nodes = [it for it in self._all if not is_constant(it.scope.entries)]
+        resizable = [it for it in scopes if not has_fixed_size(it.entries)]
+        whole_dicts = [it.entries for it in resizable if not it.is_named and is_a(it.entries, dict)]
+        classes = [(it.value, it.kind) for it in self._all if it.kind]
+        # The pass over classes is the quickest way to bring the dicts of attributes into the processor's cache.
+        classes += [(it.entries, type(it.entries)) for it in resizable if it.is_named]
         self._places = _native.Places(
-            [(it.value, it.kind) for it in self._all if it.kind],
-            [(it.entries, len(it.entries)) for it in scopes if not has_fixed_size(it.entries)],
+            by_address(classes),
+            by_address([(it.entries, len(it.entries)) for it in resizable]),
+            [(it, list(it)) for it in whole_dicts if len(it) > 1],
             [(it.scope.entries, it.key, it.value) for it in self._nodes],
         )
         self._data = [it for it in self._all if it.copy is not MISSING]
@@ -93,17 +102,9 @@ class Guards:
         self._sets = [it for it in self._data if type(it.copy) is set]
         self._set_copies = [it.copy for it in self._sets]
         self._other_data = [it for it in self._data if type(it.copy) is not set]
-        whole_dicts = (it.entries for it in scopes if not it.is_named and is_a(it.entries, dict))
-        self._ordered = [it for it in whole_dicts if len(it) > 1 and not is_constant(it)]
-        self._orders = list(chain.from_iterable(self._ordered))
-
-    def _changed_places(self) -> list[int] | None:
-        """None where a holder has gained, lost or reordered entries."""
-        is_reordered = any(map(operator.is_not, chain.from_iterable(self._ordered), self._orders))
-        return None if is_reordered else self._places.changed()
 
     def _changed_data(self) -> str | None:
-        suspects = self._other_data if [it.value for it in self._sets] == self._set_copies else self._data
+        suspects = self._other_data if self._set_values == self._set_copies else self._data
         return next((f"`{it.name}` has changed" for it in suspects if not is_same_data(it.copy, it.value)), None)
 
     def _match_scope(self, scope: Scope) -> None:
@@ -168,6 +169,12 @@ class Guards:
                 own = node.twin or node
                 if node.value is not own.value or found.setdefault(id(node.value), own) is not own:
                     self._objections.append(f"`{node.name}` has changed")
+
+
+def by_address(facts: list[tuple[object, Fact]]) -> list[tuple[object, Fact]]:
+    """Each fact about an object once, in the order that memory is quickest to read."""
+    unique = {(id(subject), id(fact)): (subject, fact) for subject, fact in facts}
+    return [unique[key] for key in sorted(unique)]
 
 
 def is_same_key(a: object, b: object) -> bool:
