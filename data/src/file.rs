@@ -47,6 +47,9 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
         // Created as any other file is, since a temporary one would be private to its owner.
         let file =
             tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |path| std::fs::File::create_new(path))?;
+        if let Ok(earlier) = path.metadata() {
+            file.as_file().set_permissions(earlier.permissions())?;
+        }
         let mut writer = BufWriter::new(file.as_file());
         write(&mut writer)?;
         writer.into_inner()?.sync_all()?;

@@ -89,11 +89,21 @@ pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<(), FileError> {
     let code = format!("{}{code}", if dtype.size() == 1 { '|' } else { '<' });
     let shape: Vec<u64> = array.shape().iter().map(|&size| size as u64).collect();
     write_atomically(path.as_ref(), |file| {
-        let descriptor = npyz::DType::Plain(code.parse().map_err(std::io::Error::other)?);
-        let file =
-            npyz::WriteOptions::new_header_only().dtype(descriptor).shape(&shape).writer(file).write_header_only()?;
+        file.write_all(&header(npyz::DType::Plain(code.parse().map_err(std::io::Error::other)?), &shape)?)?;
         file.write_all(&array.cast(dtype).to_le_bytes())
     })
+}
+
+/// Whether [`write`] made the file that starts so. NumPy spells and pads its headers differently.
+#[doc(hidden)]
+pub fn is_own(start: &[u8]) -> bool {
+    let rewritten = |stored: npyz::NpyHeader| header(stored.dtype(), stored.shape());
+    has_shallow_header(start)
+        && npyz::NpyHeader::from_reader(start).and_then(rewritten).is_ok_and(|it| start.starts_with(&it))
+}
+
+fn header(descriptor: npyz::DType, shape: &[u64]) -> std::io::Result<Vec<u8>> {
+    npyz::WriteOptions::new_header_only().dtype(descriptor).shape(shape).writer(Vec::new()).write_header_only()
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
 
+use rayon::prelude::*;
 use tenure_compiler::Array;
+use twox_hash::XxHash64;
 use walkdir::WalkDir;
 
 use crate::file::{read_with, refuse_file};
@@ -27,6 +29,9 @@ pub struct Unusable {
 
 /// A photo's name is its path relative to the folder, with `/`.
 pub type Found = Result<String, Unusable>;
+
+/// A photo's [`fingerprint`], and what a model is given for it.
+pub type Prepared = Result<(u64, Array), FileError>;
 
 /// The photos in `folder` and below it, in order. Links are followed; hidden files and those that are no images are
 /// left out.
@@ -64,12 +69,31 @@ pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
         let mut paths = [Path::new(spelling)].into_iter().chain(stripped).filter_map(plain);
         paths.find(|path| folder.join(path).symlink_metadata().is_ok())
     };
-    let examined = |line: &str| match inside(line).or_else(|| inside(&line.trim().replace('\\', "/"))) {
-        Some(path) => examine(folder, &path),
-        None => Some(Err(unusable(Path::new(line), format!("there is no such file in `{}`", folder.display())))),
+    let find = |line: &str| {
+        let found = inside(line).or_else(|| inside(&line.trim().replace('\\', "/")));
+        found.ok_or_else(|| unusable(Path::new(line), format!("there is no such file in `{}`", folder.display())))
     };
     let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
-    Ok(Vec::from_iter(BTreeSet::from_iter(lines.filter_map(examined))))
+    let listed = BTreeSet::from_iter(lines.map(find));
+    // `find` prints each folder before its files.
+    let parents = BTreeSet::from_iter(listed.iter().flatten().flat_map(|path| path.ancestors().skip(1)));
+    let examined = |entry: &Result<PathBuf, Unusable>| match entry {
+        Err(missing) => Some(Err(missing.clone())),
+        Ok(path) if parents.contains(path.as_path()) => None,
+        Ok(path) if folder.join(path).is_dir() => Some(Err(unusable(path, "it is a folder; list the files in it"))),
+        Ok(path) => examine(folder, path).or_else(|| Some(Err(unusable(path, OTHER_FORMAT)))),
+    };
+    Ok(Vec::from_iter(BTreeSet::from_iter(listed.iter().filter_map(examined))))
+}
+
+/// The XXH64 of a file's bytes, which tells whether a photo is still the same wherever it has been copied.
+pub fn fingerprint(path: &Path) -> Result<u64, FileError> {
+    read_with(path, |bytes| Ok(XxHash64::oneshot(0, &bytes)))
+}
+
+/// The [`fingerprint`] of each file, read on all cores.
+pub fn fingerprints(folder: &Path, names: &[impl AsRef<Path> + Sync]) -> Vec<Result<u64, FileError>> {
+    names.par_iter().map(|name| fingerprint(&folder.join(name))).collect()
 }
 
 /// What notebooks and macOS leave behind too.
@@ -89,7 +113,6 @@ fn examine(folder: &Path, relative: &Path) -> Option<Found> {
     let is_among = |extensions: &[&str]| extensions.iter().any(|known| extension.eq_ignore_ascii_case(known));
     let refused = |cause: &dyn ToString| Some(Err(unusable(relative, cause.to_string())));
     match path.metadata() {
-        _ if relative.iter().any(is_hidden) => None,
         Err(error) if is_among(&EXTENSIONS) => refused(&error),
         Ok(file) if file.is_file() && (is_among(&EXTENSIONS) || matches!(format_of(&path), Ok(Some(_)))) => {
             relative.to_str().map_or_else(|| refused(&"its name is not UTF-8; rename it"), |_| Some(Ok(name(relative))))
@@ -114,13 +137,15 @@ impl Preprocess {
         folder: &Path,
         names: &'a [String],
         ahead: usize,
-        consume: impl FnOnce(&mut dyn Iterator<Item = (&'a str, Result<Array, FileError>)>) -> T,
+        consume: impl FnOnce(&mut dyn Iterator<Item = (&'a str, Prepared)>) -> T,
     ) -> T {
         let (next, (sender, receiver)) = (AtomicUsize::new(0), sync_channel(ahead));
+        // The fingerprint comes first, so a photo that changes meanwhile counts as changed the next time.
+        let prepare = |path: PathBuf| Ok((fingerprint(&path)?, self.load(&path)?));
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, std::thread::available_parallelism().map_or(1, usize::from)) {
                 let mut unclaimed = std::iter::from_fn(|| names.get(next.fetch_add(1, Ordering::Relaxed)));
-                scope.spawn(move || unclaimed.all(|name| sender.send((&**name, self.load(folder.join(name)))).is_ok()));
+                scope.spawn(move || unclaimed.all(|name| sender.send((&**name, prepare(folder.join(name)))).is_ok()));
             }
             consume(&mut receiver.into_iter())
         })

@@ -19,7 +19,7 @@ const LONGEST_SIDE: usize = 16_384;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Preprocess {
     pub resize: Resize,
-    /// The centre that is kept of the resized image; none keeps all of it.
+    /// The centre that is kept of the resized image, padded with black if that is smaller; none keeps all of it.
     pub crop: Option<[usize; 2]>,
     pub interpolation: Interpolation,
     /// Per channel, of values from 0 to 1.
@@ -32,6 +32,25 @@ pub struct Preprocess {
 pub enum Resize {
     ShorterSide(usize),
     Exact([usize; 2]),
+    /// The largest size within this one that has the photo's proportions. The crop is filled up with the mean.
+    Within([usize; 2]),
+    /// The smallest size around this one that has the photo's proportions.
+    Around([usize; 2]),
+}
+
+impl Resize {
+    fn of(self, own: [usize; 2]) -> [usize; 2] {
+        let proportional = |size: [usize; 2], choose: fn(f64, f64) -> f64| {
+            let ratio = choose(own[0] as f64 / size[0] as f64, own[1] as f64 / size[1] as f64);
+            own.map(|length| ((length as f64 / ratio).round_ties_even() as usize).max(1))
+        };
+        match self {
+            Self::ShorterSide(side) => own.map(|length| side.saturating_mul(length) / own[0].min(own[1]).max(1)),
+            Self::Exact(size) => size,
+            Self::Within(size) => proportional(size, f64::max),
+            Self::Around(size) => proportional(size, f64::min),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,12 +92,15 @@ impl Preprocess {
             let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
             let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
                 config.map_err(|error| advice(error.to_string()))?;
-            let centred = Self { mean, std, ..Self::imagenet([height, width], Some(crop_pct), interpolation) };
-            match (crop_mode.as_deref().unwrap_or("center"), centred.resize) {
-                ("center", Resize::ShorterSide(_)) | ("squash", Resize::Exact(_)) => Ok(centred),
-                ("squash", Resize::ShorterSide(side)) => Ok(Self { resize: Resize::Exact([side; 2]), ..centred }),
-                (mode, _) => Err(advice(format!("the crop mode `{mode}` is not supported at {height}x{width}"))),
-            }
+            let scaled = [height, width].map(|side| (side as f64 / crop_pct) as usize);
+            let resize = match crop_mode.as_deref().unwrap_or("center") {
+                "center" if scaled[0] == scaled[1] => Resize::ShorterSide(scaled[0]),
+                "center" => Resize::Around(scaled),
+                "squash" => Resize::Exact(scaled),
+                "border" => Resize::Within(scaled),
+                mode => return Err(advice(format!("the crop mode `{mode}` is not supported"))),
+            };
+            Ok(Self { resize, crop: Some([height, width]), interpolation, mean, std })
         })
     }
 
@@ -101,23 +123,37 @@ impl Preprocess {
     }
 
     pub(crate) fn apply(&self, image: &RgbImage) -> Result<Array, String> {
-        let own = [image.height() as usize, image.width() as usize];
-        let resized = match self.resize {
-            Resize::ShorterSide(side) => own.map(|length| side.saturating_mul(length) / own[0].min(own[1]).max(1)),
-            Resize::Exact(size) => size,
-        };
-        let [height, width] = self.crop.unwrap_or(resized);
-        if !(1..=resized[0].min(LONGEST_SIDE)).contains(&height) || !(1..=resized[1].min(LONGEST_SIDE)).contains(&width)
-        {
+        let resized = self.resize.of([image.height() as usize, image.width() as usize]);
+        let size @ [height, width] = self.crop.unwrap_or(resized);
+        if resized.contains(&0) || !size.iter().all(|side| (1..=LONGEST_SIDE).contains(side)) {
             return Err(format!(
-                "cannot take {height}x{width} from the resized {}x{}; a crop must fit, with sides from 1 to {LONGEST_SIDE}",
+                "cannot take {height}x{width} from the resized {}x{}; give sides from 1 to {LONGEST_SIDE}",
                 resized[0], resized[1]
             ));
         }
         if self.std.iter().any(|std| !std.is_normal()) || self.mean.iter().any(|mean| !mean.is_finite()) {
             return Err("the mean and the standard deviation must be finite, and the latter not zero".into());
         }
-        // Only the crop is computed, so a panorama costs no more than a square.
+        let kept = [0, 1].map(|axis| size[axis].min(resized[axis]));
+        let mut prepared = self.centre(image, resized, kept)?;
+        if kept != size {
+            let is_bordered = matches!(self.resize, Resize::Within(_));
+            let fill = self.mean.map(|mean| if is_bordered { (255.0 * mean).round_ties_even() as u8 } else { 0 });
+            let mut padded = RgbImage::from_pixel(width as u32, height as u32, fill.into());
+            let [top, left] = [0, 1].map(|axis| (size[axis] - kept[axis]) as i64 / 2);
+            image::imageops::replace(&mut padded, &prepared, left, top);
+            prepared = padded;
+        }
+        let plane = |channel: usize| {
+            let samples = prepared.as_raw()[channel..].iter().step_by(3);
+            samples.map(move |&sample| (f32::from(sample) / 255.0 - self.mean[channel]) / self.std[channel])
+        };
+        Array::new([1, 3, height, width], (0..3).flat_map(plane).collect()).map_err(|error| error.to_string())
+    }
+
+    /// The centre of the image at the size `resized`. Only that is computed, so a panorama costs no more than a square.
+    fn centre(&self, image: &RgbImage, resized: [usize; 2], [height, width]: [usize; 2]) -> Result<RgbImage, String> {
+        let own = [image.height() as usize, image.width() as usize];
         let window = |axis: usize, kept: usize| {
             let (start, scale) =
                 (((resized[axis] - kept) as f64 / 2.0).round_ties_even(), own[axis] as f64 / resized[axis] as f64);
@@ -134,11 +170,7 @@ impl Preprocess {
         let mut target = Image::new(width as u32, height as u32, PixelType::U8x3);
         let options = ResizeOptions::new().resize_alg(algorithm).crop(left, top, columns, rows);
         Resizer::new().resize(&source, &mut target, &options).map_err(|error| error.to_string())?;
-        let plane = |channel: usize| {
-            let samples = target.buffer()[channel..].iter().step_by(3);
-            samples.map(move |&sample| (f32::from(sample) / 255.0 - self.mean[channel]) / self.std[channel])
-        };
-        Array::new([1, 3, height, width], (0..3).flat_map(plane).collect()).map_err(|error| error.to_string())
+        Ok(RgbImage::from_raw(width as u32, height as u32, target.into_vec()).expect("the sizes agree"))
     }
 }
 
@@ -148,6 +180,8 @@ impl fmt::Display for Preprocess {
         match self.resize {
             Resize::ShorterSide(side) => write!(f, "--resize {side}"),
             Resize::Exact([height, width]) => write!(f, "--resize {height}x{width}"),
+            Resize::Within([height, width]) => write!(f, "--resize within:{height}x{width}"),
+            Resize::Around([height, width]) => write!(f, "--resize around:{height}x{width}"),
         }?;
         self.crop.iter().try_for_each(|[height, width]| write!(f, " --crop {height}x{width}"))?;
         let [mean, std] = [self.mean, self.std].map(|values| tenure_compiler::shape::join(values, ","));

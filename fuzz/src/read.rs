@@ -12,7 +12,7 @@ use tenure_models::Checkpoint;
 /// Imports a model, compiles it forward and backward, and folds its weights.
 pub fn onnx(bytes: &[u8]) -> Option<Artifact> {
     let model = Model::from_bytes(bytes.to_vec()).ok()?;
-    _ = (model.unsupported(), model.rewritten_weight(), model.has_doubles());
+    _ = (model.unsupported(), model.structure(), model.has_doubles());
     let sized =
         |shapes: Shapes, dim: &Dim| if let Dim::Named { name, .. } = dim { shapes.dim(name, 4) } else { shapes };
     let shapes = model.inputs().iter().flat_map(|input| &input.dims).fold(Shapes::default(), sized);

@@ -1,4 +1,4 @@
-//! Weights in a safetensors file, read and written one tensor at a time.
+//! Weights in a safetensors file or its shards, read and written one tensor at a time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
@@ -12,8 +12,10 @@ use tenure_compiler::foreign::{explain, start_of};
 use tenure_compiler::ir::Parameter;
 use tenure_compiler::{Array, DType, Type, WeightError, Weights};
 
-/// What `DataParallel` and `torch.compile` put before every name.
-const WRAPPERS: [&str; 2] = ["module.", "_orig_mod."];
+/// The parts of a name that `DataParallel`, `AveragedModel`, `torch.compile`, checkpointing and FSDP add.
+const WRAPPERS: [&str; 4] = ["module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"];
+/// The counts that a batch norm and an `AveragedModel` keep, on which no result depends.
+const COUNTS: [&str; 2] = ["num_batches_tracked", "n_averaged"];
 const LARGEST_HEADER: u64 = 100_000_000;
 const DTYPES: [(Dtype, DType); 13] = [
     (Dtype::BOOL, DType::Bool),
@@ -33,26 +35,73 @@ const DTYPES: [(Dtype, DType); 13] = [
 
 pub struct Checkpoint {
     path: PathBuf,
-    /// Stays open, so that it is still the same file after a newer one takes its name.
-    file: Mutex<File>,
-    data_start: u64,
-    tensors: BTreeMap<String, TensorInfo>,
+    shards: Vec<Shard>,
+    tensors: BTreeMap<String, Stored>,
+    /// The full names, by what is left of them without wrappers. None where two have the same.
+    unwrapped: HashMap<String, Option<String>>,
     notes: HashMap<String, String>,
 }
 
+struct Shard {
+    /// Stays open, so that it is still the same file after a newer one takes its name.
+    file: Mutex<File>,
+    data_start: u64,
+}
+
+struct Stored {
+    shard: usize,
+    info: TensorInfo,
+}
+
 impl Checkpoint {
+    /// What the Hub's libraries call the weights, and the list of their shards.
+    #[doc(hidden)]
+    pub const WHOLE: &str = "model.safetensors";
+    #[doc(hidden)]
+    pub const INDEX: &str = "model.safetensors.index.json";
+
+    /// Takes a safetensors file, the `.json` index of several, or a folder with either under its usual name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, WeightError> {
-        let path = path.as_ref();
-        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
-        let (data_start, metadata) = header(&file).map_err(|cause| unreadable(path, cause))?;
-        let tensors = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-        Ok(Self {
-            path: path.into(),
-            file: file.into(),
-            data_start,
-            tensors,
-            notes: metadata.metadata().clone().unwrap_or_default(),
-        })
+        let mut path = path.as_ref().to_owned();
+        if path.is_dir() {
+            let is_sharded = path.join(Self::INDEX).exists() && !path.join(Self::WHOLE).exists();
+            path.push(if is_sharded { Self::INDEX } else { Self::WHOLE });
+        }
+        let files = match path.extension().is_some_and(|extension| extension == "json") {
+            true => Self::shards(&path)?.iter().map(|name| path.with_file_name(name)).collect(),
+            false => vec![path.clone()],
+        };
+        let (mut shards, mut tensors, mut notes) = (Vec::new(), BTreeMap::new(), HashMap::new());
+        for (shard, path) in files.iter().enumerate() {
+            let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+            let (data_start, metadata) = header(&file).map_err(|cause| unreadable(path, cause))?;
+            for (name, info) in metadata.tensors() {
+                if tensors.insert(name.clone(), Stored { shard, info: info.clone() }).is_some() {
+                    let cause = format!("another shard has `{name}` too; are they all of one model?");
+                    return Err(unreadable(path, io::Error::other(cause)));
+                }
+            }
+            notes.extend(metadata.metadata().clone().unwrap_or_default());
+            shards.push(Shard { file: file.into(), data_start });
+        }
+        Ok(Self { path, shards, unwrapped: unwrapped_names(&tensors), tensors, notes })
+    }
+
+    /// The files that an index lists, which lie beside it.
+    #[doc(hidden)]
+    pub fn shards(index: &Path) -> Result<BTreeSet<String>, WeightError> {
+        let read = || {
+            let bytes = std::fs::read(index)?;
+            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+            let json: serde_json::Value = serde_json::from_slice(text).unwrap_or_default();
+            let beside = |name: &serde_json::Value| {
+                name.as_str().filter(|name| Path::new(name).file_name().is_some_and(|it| it == *name)).map(String::from)
+            };
+            let names = json["weight_map"].as_object().and_then(|map| map.values().map(beside).collect());
+            let advice = format!("give {}, with its shards beside it", Self::INDEX);
+            names.ok_or_else(|| io::Error::other(explain(&bytes, "index of shards", &advice)))
+        };
+        read().map_err(|cause| unreadable(index, cause))
     }
 
     /// Writes a safetensors file of these tensors and notes. `value` is asked for one tensor at a time.
@@ -93,37 +142,34 @@ impl Checkpoint {
     }
 
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.tensors.get(name).map(|info| &info.shape[..])
+        self.find(name).map(|stored| &stored.info.shape[..])
     }
 
     pub fn read(&self, name: &str) -> Result<Array, WeightError> {
         let missing = || WeightError::Missing { name: name.into(), origin: self.origin() };
-        let info = self.tensors.get(name).ok_or_else(missing)?;
+        let Stored { shard, info } = self.find(name).ok_or_else(missing)?;
+        let shard = &self.shards[*shard];
         let read = || {
             let ty = Type::new(dtype(info.dtype)?, &*info.shape);
             let (mut file, mut bytes) = (
-                self.file.lock().unwrap_or_else(PoisonError::into_inner),
+                shard.file.lock().unwrap_or_else(PoisonError::into_inner),
                 vec![0; info.data_offsets.1 - info.data_offsets.0],
             );
-            file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64))?;
+            file.seek(SeekFrom::Start(shard.data_start + info.data_offsets.0 as u64))?;
             file.read_exact(&mut bytes)?;
             Array::from_le_bytes(ty, &bytes).map_err(io::Error::other)
         };
         read().map_err(|cause| unreadable(&self.path, cause))
     }
 
-    /// Drops the prefixes of PyTorch's wrappers, and gives each name that starts with the first of a pair the second.
+    /// Drops what PyTorch's wrappers add to names, and gives each that starts with the first of a pair the second.
     pub fn renamed(mut self, prefixes: &[(&str, &str)]) -> Self {
-        while let Some(wrapper) = WRAPPERS.iter().find(|&it| self.names().all(|name| name.starts_with(it))) {
-            if self.tensors.is_empty() {
-                break;
-            }
-            self.tensors = self.tensors.into_iter().map(|(name, info)| (name[wrapper.len()..].into(), info)).collect();
-        }
         let rename = |name: String| {
+            let name = Some(unwrapped(&name)).filter(|plain| self.unwrapped[plain].is_some()).unwrap_or(name);
             prefixes.iter().find_map(|(old, new)| Some(format!("{new}{}", name.strip_prefix(old)?))).unwrap_or(name)
         };
-        Self { tensors: self.tensors.into_iter().map(|(name, info)| (rename(name), info)).collect(), ..self }
+        self.tensors = self.tensors.into_iter().map(|(name, stored)| (rename(name), stored)).collect();
+        Self { unwrapped: unwrapped_names(&self.tensors), ..self }
     }
 
     /// Refuses tensors that have none of these names. A deeper network's weights would otherwise load without a word.
@@ -133,11 +179,21 @@ impl Checkpoint {
             let advice = "it is a training checkpoint, for --resume; its weights are in model.safetensors beside it";
             return Err(unreadable(&self.path, io::Error::other(advice)));
         }
-        let known = BTreeSet::from_iter(names);
-        match self.names().find(|name| !known.contains(name) && !name.ends_with("num_batches_tracked")) {
+        let used = BTreeSet::from_iter(names.into_iter().filter_map(|name| self.full_name(name)));
+        let is_count = |name: &str| COUNTS.iter().any(|count| name.rsplit('.').next() == Some(count));
+        match self.names().find(|name| !used.contains(name) && !is_count(name)) {
             Some(name) => Err(WeightError::Unused { name: name.into(), origin: self.origin() }),
             None => Ok(()),
         }
+    }
+
+    /// The model or the weights may have been inside a wrapper, and the other not.
+    fn full_name<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        if self.tensors.contains_key(name) { Some(name) } else { self.unwrapped.get(&unwrapped(name))?.as_deref() }
+    }
+
+    fn find(&self, name: &str) -> Option<&Stored> {
+        self.tensors.get(self.full_name(name)?)
     }
 
     fn origin(&self) -> String {
@@ -154,6 +210,18 @@ impl Weights for Checkpoint {
             _ => array,
         })
     }
+}
+
+fn unwrapped(name: &str) -> String {
+    Vec::from_iter(name.split('.').filter(|part| !WRAPPERS.contains(part))).join(".")
+}
+
+fn unwrapped_names(tensors: &BTreeMap<String, Stored>) -> HashMap<String, Option<String>> {
+    let mut names = HashMap::new();
+    for name in tensors.keys() {
+        names.entry(unwrapped(name)).and_modify(|shared| *shared = None).or_insert(Some(name.clone()));
+    }
+    names
 }
 
 fn unreadable(path: &Path, cause: io::Error) -> WeightError {

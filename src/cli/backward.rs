@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::model::{Model, Network};
 use crate::cli::report::Usage;
+use crate::cli::results::RUN_NOTE;
 
 pub const GRADIENTS: &str = "gradients.safetensors";
 
@@ -112,20 +113,13 @@ impl BackwardArgs {
         if self.loss == Some(LossKind::InfoNce) { 2 } else { 1 }
     }
 
-    /// Says where the gradients of an ONNX file may not be those of the model that it was exported from.
-    pub fn warn_about(&self, model: &Model) -> Result<()> {
-        let (Network::Onnx(onnx), Some(_)) = (&model.network, self.request()?) else { return Ok(()) };
+    pub fn check_suits(&self, model: &Model) -> Result<()> {
+        let has_batch_statistics = matches!(&model.network, Network::Onnx(onnx) if onnx.has_batch_statistics());
         ensure!(
-            self.optimizer.is_none() || !onnx.has_batch_statistics(),
+            self.optimizer.is_none() || !has_batch_statistics,
             "the file's batch norm is in training mode, and ONNX cannot update its running statistics; \
              export it after model.eval(), which keeps them as they are"
         );
-        if let Some(name) = onnx.rewritten_weight().filter(|_| self.wrt.is_empty()) {
-            eprintln!(
-                "warning: the exporter seems to have folded or merged weights, such as `{name}`, so these are the \
-                 gradients of another model\n  export it with torch.onnx.export(..., optimize=False)"
-            );
-        }
         Ok(())
     }
 
@@ -154,7 +148,8 @@ pub fn apart(results: impl IntoIterator<Item = (String, Array)>) -> (Arrays, Arr
 pub fn write_gradients(path: &Path, gradients: &[(String, Array)]) -> Result<()> {
     let types = Vec::from_iter(gradients.iter().map(|(name, array)| (name.clone(), array.ty().clone())));
     let value = |name: &str| Ok(gradients.iter().find(|it| it.0 == name).expect("the name is listed").1.clone());
-    Ok(crate::data::write_atomically(path, |file| crate::Checkpoint::write(file, &[], &types, value))?)
+    let notes = [(RUN_NOTE, "gradients".into())];
+    Ok(crate::data::write_atomically(path, |file| crate::Checkpoint::write(file, &notes, &types, value))?)
 }
 
 fn non_negative(text: &str) -> Result<f32, &'static str> {

@@ -22,7 +22,7 @@ impl<'a> Compiled<'a> {
         if let (Network::Artifact(artifact), None) = (&model.network, backward.request()?) {
             return Self::of_artifact(artifact, goal);
         }
-        backward.warn_about(model)?;
+        backward.check_suits(model)?;
         Self::of_graphs(&backward.graphs(model, variants)?, &model.weights, goal)
     }
 

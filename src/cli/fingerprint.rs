@@ -21,7 +21,10 @@ pub fn fingerprint(model: &Model, graph: Option<&Graph>) -> Result<String> {
     let mut parameters = graph.map_or(Vec::new(), Graph::used_parameters);
     parameters.sort_by_key(|parameter| &parameter.name);
     for parameter in parameters {
-        hasher.write(&parameter.load(&model.weights)?.to_le_bytes());
+        let values = parameter.load(&model.weights)?;
+        if parameter.own_scalar() != Some(&values) {
+            hasher.write(&values.to_le_bytes());
+        }
     }
     Ok(format!("{:016x}", hasher.finish()))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::data::{Interpolation, Preprocess, Resize};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::model::Model;
@@ -13,7 +13,7 @@ use crate::cli::shapes::sizes;
 #[derive(Args)]
 #[command(next_help_heading = "Photos (a built-in brings its own settings; an ONNX model must be told)")]
 pub struct ImageArgs {
-    /// Resize the shorter side to N, or the whole photo to HxW
+    /// Resize the shorter side to N, or the whole photo to HxW; within:HxW and around:HxW keep its proportions
     #[arg(long, value_name = "N|HxW", value_parser = resize)]
     resize: Option<Resize>,
     /// Keep this centre of the resized photo [default with --resize: a square of N, or all of HxW]
@@ -64,10 +64,11 @@ impl ImageArgs {
         };
         let crop = match resize {
             Some(Resize::ShorterSide(side)) => Some([side; 2]),
+            Some(Resize::Within(size) | Resize::Around(size)) => Some(size),
             Some(Resize::Exact(_)) => None,
             None => base.and_then(|base| base.crop),
         };
-        Ok(Preprocess {
+        let preprocess = Preprocess {
             resize: resize.or(base.map(|base| base.resize)).ok_or_else(untold)?,
             crop: self.crop.or(crop),
             interpolation: self
@@ -76,23 +77,39 @@ impl ImageArgs {
                 .unwrap_or(Interpolation::Bilinear),
             mean: self.mean.or(base.map(|base| base.mean)).ok_or_else(untold)?,
             std: self.std.or(base.map(|base| base.std)).ok_or_else(untold)?,
-        })
+        };
+        self.crop.iter().try_for_each(|&crop| check_fits(crop, preprocess.resize))?;
+        Ok(preprocess)
     }
 }
 
+/// Only a config or `within:` pads, since a larger `--crop` is likelier a slip.
+fn check_fits([height, width]: [usize; 2], resize: Resize) -> Result<()> {
+    let least = match resize {
+        Resize::ShorterSide(side) => [side; 2],
+        Resize::Exact(size) | Resize::Around(size) => size,
+        Resize::Within(_) => return Ok(()),
+    };
+    let [rows, columns] = least;
+    ensure!(height <= rows && width <= columns, "cannot take {height}x{width} from {rows}x{columns}; a crop must fit");
+    Ok(())
+}
+
 fn resize(text: &str) -> Result<Resize, String> {
-    match sizes(text)?[..] {
-        [side] => Ok(Resize::ShorterSide(side)),
-        [height, width] => Ok(Resize::Exact([height, width])),
-        _ => Err("write it as 224 or 224x224".into()),
+    match text.split_once(':') {
+        Some(("within", size)) => crop(size).map(Resize::Within),
+        Some(("around", size)) => crop(size).map(Resize::Around),
+        _ if text.contains(['x', ',']) => crop(text).map(Resize::Exact),
+        _ => crop(text).map(|[side, _]| Resize::ShorterSide(side)),
     }
 }
 
 fn crop(text: &str) -> Result<[usize; 2], String> {
-    Ok(match resize(text)? {
-        Resize::ShorterSide(side) => [side; 2],
-        Resize::Exact(size) => size,
-    })
+    match sizes(text)?[..] {
+        [side] => Ok([side; 2]),
+        [height, width] => Ok([height, width]),
+        _ => Err("write it as 224 or 224x224".into()),
+    }
 }
 
 fn interpolation(text: &str) -> Result<Interpolation, serde_json::Error> {

@@ -53,6 +53,10 @@ impl Inputs {
         Ok(inputs)
     }
 
+    pub fn paths(arguments: &[PathBuf]) -> Vec<PathBuf> {
+        arguments.iter().map(|argument| split(argument).1.into()).collect()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.arrays.iter().any(|given| given.0 == name) || self.photos.as_ref().is_some_and(|given| given.0 == name)
     }

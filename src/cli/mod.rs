@@ -12,6 +12,7 @@ mod inputs;
 mod model;
 mod predictions;
 mod report;
+mod results;
 mod shapes;
 mod terminal;
 mod training;

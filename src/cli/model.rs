@@ -1,8 +1,7 @@
 //! The `MODEL` argument: a built-in name, an ONNX file or an artifact.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::data::hub::HubError;
 use crate::data::{Interpolation, Preprocess};
 use crate::foreign::{PHOTO, SAFETENSORS};
 use crate::{Artifact, ArtifactError, BUILTINS, Builtin, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
@@ -12,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::cli::inputs::format_of;
 use crate::cli::report::Usage;
-use crate::cli::weights::{ChosenWeights, WeightArgs, WeightUse, fetch};
+use crate::cli::weights::{ChosenWeights, WeightArgs, WeightUse};
 
 /// The notes in which trained weights and artifacts keep, as JSON, how photos are prepared and what the classes are
 /// called; and in which an artifact keeps the names of its dimensions, whether it may be a classifier, and the
@@ -39,7 +38,9 @@ pub struct Model {
     pub name: String,
     pub network: Network,
     pub weights: ChosenWeights,
-    outputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Whether an ONNX file's tensors are trained as they are, even if they are not its source model's.
+    is_taken_as_it_is: bool,
 }
 
 pub enum Network {
@@ -54,16 +55,18 @@ impl ModelArgs {
             Some(builtin) => (Network::Builtin(builtin), self.weights.for_builtin(builtin, weight_use)?),
             None => self.open_file(Path::new(&self.model))?,
         };
-        Ok(Model { name: self.model.clone(), network, weights, outputs: self.outputs.clone() })
+        Ok(Model {
+            name: self.model.clone(),
+            network,
+            weights,
+            outputs: self.outputs.clone(),
+            is_taken_as_it_is: false,
+        })
     }
 
-    /// Refuses to write a result over the model or its weights.
-    pub fn check_apart_from(&self, result: &Path) -> Result<()> {
-        let Ok(real) = result.canonicalize() else { return Ok(()) };
-        let mut sources = self.weights.weights.iter().chain([&self.model]).flat_map(std::fs::canonicalize);
-        let refusal = Usage(format!("`{}` is read here, and would be replaced; give another name", result.display()));
-        ensure!(sources.all(|source| source != real), refusal);
-        Ok(())
+    /// What may name the files of the model and its weights.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        self.weights.weights.iter().chain([&self.model]).map(PathBuf::from).collect()
     }
 
     fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {
@@ -108,6 +111,11 @@ impl Model {
         self
     }
 
+    /// For a command that gives no gradient to anyone, or continues a run that has begun so.
+    pub fn taken_as_it_is(self) -> Self {
+        Self { is_taken_as_it_is: true, ..self }
+    }
+
     pub fn inputs(&self) -> Vec<InputSpec> {
         match &self.network {
             Network::Builtin(builtin) => vec![builtin.input()],
@@ -126,7 +134,10 @@ impl Model {
                 let graph = graph.with_context(|| format!("{} cannot take an input of this size", builtin.name))?;
                 Ok(if self.outputs.is_empty() { graph } else { graph.select_outputs(&self.outputs)? })
             }
-            Network::Onnx(model) => Ok(model.import(shapes, &self.output_names())?),
+            Network::Onnx(model) => {
+                let graph = model.import(shapes, &self.output_names())?;
+                Ok(if self.is_taken_as_it_is { graph.without_doubts() } else { graph })
+            }
             Network::Artifact(_) => {
                 bail!(Usage("an artifact is compiled already, so it cannot be compiled again, trained, or given --backward or --batch max; give the model that it was made from".into()))
             }
@@ -144,14 +155,13 @@ impl Model {
     pub fn preprocess(&self) -> Result<Option<Preprocess>> {
         let noted = self.note(PREPROCESS_NOTE);
         let (Network::Builtin(builtin), None) = (&self.network, &noted) else { return Ok(noted) };
-        let other_recipe = self.weights.repository.as_deref().filter(|&it| Some(it) != builtin.pretrained);
-        match other_recipe.map(|repository| fetch(repository, "config.json")) {
-            None | Some(Err(HubError::Refused { status: 404, .. })) => {
+        match self.weights.timm_config(builtin)? {
+            None => {
                 let interpolation =
                     if builtin.wants_bicubic() { Interpolation::Bicubic } else { Interpolation::Bilinear };
                 Ok(Some(Preprocess::imagenet(builtin.image, builtin.crop_share(), interpolation)))
             }
-            Some(config) => Ok(Some(Preprocess::from_timm_config(config?)?)),
+            Some(config) => Ok(Some(Preprocess::from_timm_config(config)?)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::data::hub::{Hub, HubError};
+use crate::data::hub::{Hub, HubError, Repository};
 use crate::ir::Parameter;
 use crate::{Array, Builtin, Checkpoint, RandomWeights, WeightError, Weights, onnx};
 use anyhow::{Result, bail, ensure};
@@ -13,7 +13,7 @@ use crate::cli::terminal;
 
 #[derive(Args)]
 pub struct WeightArgs {
-    /// FILE.safetensors, or for a built-in also hf:OWNER/REPO or random
+    /// FILE.safetensors or the index or folder of its shards, or for a built-in also hf:OWNER/REPO or random
     #[arg(long, value_name = "SOURCE")]
     pub weights: Option<String>,
     /// The width of a built-in's last layer [default: that of the weights]
@@ -38,7 +38,7 @@ pub enum WeightUse {
 #[derive(Default)]
 pub struct ChosenWeights {
     pub checkpoint: Option<Checkpoint>,
-    pub repository: Option<String>,
+    repository: Option<String>,
     /// The width of a built-in's last layer, and whether only the data's labels say so.
     pub classes: usize,
     pub are_classes_guessed: bool,
@@ -59,6 +59,23 @@ impl Weights for ChosenWeights {
     }
 }
 
+impl ChosenWeights {
+    /// The file that says how photos are prepared for weights from the Hub, unless the built-in knows that.
+    pub fn timm_config(&self, builtin: &Builtin) -> Result<Option<PathBuf>> {
+        let Some(name) = self.repository.as_deref().filter(|&it| Some(it) != builtin.pretrained) else {
+            return Ok(None);
+        };
+        let hub = Hub::from_env();
+        let mut repository = hub.repository(name)?;
+        // They are cached by now, and fix the commit.
+        fetch_weights(&mut repository)?;
+        match fetch(&mut repository, "config.json") {
+            Err(HubError::Refused { status: 404, .. }) => Ok(None),
+            other => Ok(Some(other?)),
+        }
+    }
+}
+
 impl WeightArgs {
     pub fn is_any_given(&self) -> bool {
         self.weights.is_some() || self.classes.is_some()
@@ -70,11 +87,7 @@ impl WeightArgs {
             is_file && self.classes.is_none(),
             Usage("an ONNX model takes no --classes, and only a file as --weights".into())
         );
-        // A model that was exported inside its wrapper has the prefix too.
-        let unwrapped =
-            |file: Checkpoint| if file.check_all_among(model.weights()).is_ok() { file } else { file.renamed(&[]) };
-        let checkpoint =
-            self.weights.as_deref().map(existing).transpose()?.map(Checkpoint::open).transpose()?.map(unwrapped);
+        let checkpoint = self.weights.as_deref().map(existing).transpose()?.map(Checkpoint::open).transpose()?;
         checkpoint.iter().try_for_each(|file| file.check_all_among(model.weights()))?;
         Ok(ChosenWeights { checkpoint, ..ChosenWeights::default() })
     }
@@ -92,7 +105,7 @@ impl WeightArgs {
             (Some(_), _) if weight_use == WeightUse::Unused => None,
             (Some(repository), _) => {
                 eprintln!("weights: hf:{repository}");
-                Some(fetch(repository, "model.safetensors")?)
+                Some(fetch_weights(&mut Hub::from_env().repository(repository)?)?)
             }
             (None, file) => file.filter(|&file| file != "random").map(existing).transpose()?,
         };
@@ -126,13 +139,30 @@ impl WeightArgs {
 }
 
 fn existing(file: &str) -> Result<PathBuf> {
-    ensure!(Path::new(file).is_file(), "`{file}` is no file; give --weights FILE.safetensors, or hf:OWNER/REPO");
+    ensure!(Path::new(file).exists(), "`{file}` is no file; give --weights FILE.safetensors, or hf:OWNER/REPO");
     Ok(file.into())
 }
 
-pub fn fetch(repository: &str, file: &str) -> Result<PathBuf, HubError> {
+/// The file of the weights or, after all of their shards, their index.
+fn fetch_weights(repository: &mut Repository<'_>) -> Result<PathBuf> {
+    let (whole, index) = (Checkpoint::WHOLE, Checkpoint::INDEX);
+    let path = match repository.cached(index).filter(|_| repository.cached(whole).is_none()) {
+        Some(_) => fetch(repository, index)?,
+        None => match fetch(repository, whole) {
+            Err(missing @ HubError::Refused { status: 404, .. }) => match fetch(repository, index) {
+                Err(HubError::Refused { status: 404, .. }) => bail!(missing),
+                other => other?,
+            },
+            other => return Ok(other?),
+        },
+    };
+    Checkpoint::shards(&path)?.iter().try_for_each(|shard| fetch(repository, shard).map(drop))?;
+    Ok(path)
+}
+
+fn fetch(repository: &mut Repository<'_>, file: &str) -> Result<PathBuf, HubError> {
     let bar = terminal::download(&format!("fetching {file}"));
-    Hub::from_env().fetch(repository, file, |done, total| {
+    repository.fetch(file, |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     })

@@ -28,6 +28,14 @@ def picture(page):
     return page.evaluate("document.getElementById('map').toDataURL()")
 
 
+def search(page, text):
+    page.click("#search")
+    page.keyboard.press("ControlOrMeta+A")
+    page.keyboard.press("Backspace")
+    page.keyboard.type(text)
+    assert page.input_value("#search") == text
+
+
 def test_search_click_zoom_and_sort_on_a_training_step(show):
     page, plan = show("resnet101", "--batch", 32, "--loss", "cross-entropy", "--optimizer", "sgd", "--momentum", 0.9)
     tensor = next(tensor for tensor in plan["tensors"] if tensor["name"] == "conv1")
@@ -43,7 +51,7 @@ def test_search_click_zoom_and_sort_on_a_training_step(show):
     )
 
     before = picture(page)
-    page.fill("#search", "LAYER3.22.conv2")
+    search(page, "LAYER3.22.conv2")
     names = page.locator("#details .name").all_inner_texts()
     assert names and picture(page) != before
     assert all(
@@ -51,8 +59,10 @@ def test_search_click_zoom_and_sort_on_a_training_step(show):
     )
     page.click("#details .row")
     assert page.inner_text("#details h2") == names[0]
+    page.keyboard.press("Escape")
+    assert page.inner_text("#details h2") != names[0]
 
-    page.fill("#search", "")
+    search(page, "")
     page.click("#zoom-all")
     whole = picture(page)
     page.hover("#map")
@@ -61,7 +71,8 @@ def test_search_click_zoom_and_sort_on_a_training_step(show):
     assert picture(page) != whole
     page.click("#zoom-all")
     assert picture(page) == whole
-    page.click("#theme")
+    page.focus("#theme")
+    page.keyboard.press("Enter")
     assert picture(page) != whole
 
     page.click("th button:text('Arena bytes written')")
@@ -75,7 +86,7 @@ def test_a_name_stays_text(show, tmp_path):
     model.graph.node[1].output[0] = model.graph.node[2].input[0] = HOSTILE
     onnx.save(model, tmp_path / "<b>.onnx")
     page, _ = show(tmp_path / "<b>.onnx", "--shape", "2x3x8x8")
-    page.fill("#search", "</script>")
+    search(page, "</script>")
     page.click("#details .row")
     assert page.inner_text("#details h2") == HOSTILE and page.inner_text("h1").endswith("<b>.onnx")
     assert page.title().endswith("memory plan") and page.locator("img, b").count() == 0

@@ -208,14 +208,79 @@ fn mistakes_are_named_before_any_work() {
 }
 
 #[test]
-fn a_version_1_store_is_read_and_added_to() {
+fn a_listed_file_is_embedded_or_reported() {
+    let (scene, list) = (Scene::new(1), tempfile::NamedTempFile::new().unwrap());
+    [".cache/a.bmp", "album/a.bmp"].iter().for_each(|name| scene.put(name, &bmp(9, [4, 4])));
+    scene.put("notes.txt", b"text");
+    fs::write(&list, ".\n./0.bmp\n./.cache\n./.cache/a.bmp\n./notes.txt\nalbum").unwrap();
+    let report = json_of(scene.embed("--files").arg(list.path()));
+    assert_eq!(Vec::from_iter(failures(&report).iter().map(|it| it.0)), ["album", "notes.txt"]);
+    assert_eq!(scene.checked_names(), [".cache/a.bmp", "0.bmp"].map(String::from).into());
+}
+
+#[test]
+fn a_changed_photo_gets_a_new_vector_in_its_own_row() {
+    let scene = Scene::new(9);
+    json_of(&mut scene.embed("--checkpoint-every 4"));
+    let (reader, files) = (FeatureStore::open(&scene.store).unwrap(), scene.store.read_dir().unwrap().count());
+    [1, 2, 8].iter().for_each(|number| scene.put(&format!("{number}.bmp"), &bmp(100 + number, [4, 4])));
+    assert_eq!(counts(&json_of(&mut scene.embed(""))), [3, 6]);
+    assert_eq!(counts(&json_of(&mut scene.embed(""))), [0, 9]);
+    assert_eq!((scene.checked_names().len(), scene.store.read_dir().unwrap().count()), (9, files));
+    let fresh = FeatureStore::open(&scene.store).unwrap();
+    assert!(fresh.names().all(|name| reader.get(name).unwrap() == fresh.get(name).unwrap()));
+
+    scene.put("1.bmp", b"BM\0");
+    assert!(failures(&json_of(&mut scene.embed("")))[0].1.contains("keeps its earlier vector"));
+}
+
+/// With the photos 0 and 1 in a store of this format version, which were then in another folder.
+fn stored(version: u32) -> Scene {
     let scene = Scene::new(3);
     fs::create_dir(&scene.store).unwrap();
-    let part = include_bytes!("../data/tiny/store_v1.parquet");
-    fs::write(scene.store.join("part-000000.parquet"), part).unwrap();
-    assert_eq!(scene.checked_names().len(), 2);
-    assert_eq!(json_of(&mut scene.embed(""))["embedded"], json!(1));
+    fs::copy(format!("tests/data/tiny/store_v{version}.parquet"), scene.store.join("part-000000.parquet")).unwrap();
+    scene
+}
 
-    fs::write(scene.store.join("part-000000.parquet"), &part[..part.len() / 2]).unwrap();
-    assert_fails(&mut scene.embed(""), 1, "part-000000.parquet");
+#[test]
+fn a_store_of_each_version_is_read_and_follows_its_moved_folder() {
+    for scene in [1, 2].map(stored) {
+        assert_eq!(scene.checked_names().len(), 2);
+        let before = FeatureStore::open(&scene.store).unwrap().get("0.bmp").unwrap();
+        assert_eq!(counts(&json_of(&mut scene.embed(""))), [1, 2]);
+        assert_eq!(json_of(&mut scene.embed(""))["planned_bytes"], json!(0));
+        assert_eq!(FeatureStore::open(&scene.store).unwrap().get("0.bmp").unwrap(), before);
+
+        let part = scene.store.join("part-000000.parquet");
+        fs::write(&part, &fs::read(&part).unwrap()[..500]).unwrap();
+        assert_fails(&mut scene.embed(""), 1, "part-000000.parquet");
+    }
+}
+
+#[test]
+fn a_store_of_each_version_tells_a_changed_photo_from_a_second_folder() {
+    for version in [1, 2] {
+        let (changed, second) = (stored(version), stored(version));
+        changed.put("1.bmp", &bmp(100, [4, 4]));
+        assert_eq!(counts(&json_of(&mut changed.embed(""))), [2, 1]);
+        assert_eq!(changed.checked_names().len(), 3);
+
+        (0..2).for_each(|number| second.put(&format!("{number}.bmp"), &bmp(100 + number, [4, 4])));
+        assert_fails(&mut second.embed(""), 1, "give this folder a store of its own");
+        let part = fs::read(second.store.join("part-000000.parquet")).unwrap();
+        assert!(part == fs::read(format!("tests/data/tiny/store_v{version}.parquet")).unwrap());
+    }
+}
+
+#[test]
+fn a_copy_resumes_but_does_not_replace_the_vectors_of_the_original() {
+    let first = Scene::new(5);
+    json_of(&mut first.embed(""));
+    let copy = Scene { store: first.store.clone(), ..Scene::new(6) };
+    assert_eq!(counts(&json_of(&mut copy.embed(""))), [1, 5]);
+    copy.put("3.bmp", &bmp(100, [4, 4]));
+    assert_fails(&mut copy.embed(""), 1, "its `3.bmp` is of the photo in");
+    fs::remove_dir_all(&first.photos).unwrap();
+    assert_eq!(counts(&json_of(&mut copy.embed(""))), [1, 5]);
+    assert_eq!(copy.checked_names().len(), 6);
 }

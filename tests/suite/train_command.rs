@@ -77,7 +77,7 @@ fn a_run_learns_and_writes_its_files() {
 
 #[test]
 fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
-    let [whole, parts, stored] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let [whole, parts] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let run = |folder: &Path, steps: usize| {
         let report = json_of(&mut train(folder, &format!("--augment crop,flip --resume --steps {steps}")));
         (report["losses"].clone(), std::fs::read(folder.join("model.safetensors")).unwrap())
@@ -89,12 +89,16 @@ fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
     assert!(run(parts.path(), 8) == expected && run(parts.path(), 8) == expected);
     assert!(!leftover.exists());
 
-    // This file of format version 1 holds the first four steps, from another machine.
-    std::fs::copy("tests/data/tiny/checkpoint_v1.safetensors", stored.path().join("checkpoint.safetensors")).unwrap();
-    run(stored.path(), 8);
-    let weight =
-        |folder: &Path| Checkpoint::open(folder.join("model.safetensors")).unwrap().read("conv.weight").unwrap();
-    assert_close(&weight(stored.path()), &weight(whole.path()), 1e-3);
+    // A file of each format version holds the first four steps, from another machine.
+    for version in [1, 2] {
+        let stored = tempfile::tempdir().unwrap();
+        let file = format!("tests/data/tiny/checkpoint_v{version}.safetensors");
+        std::fs::copy(file, stored.path().join("checkpoint.safetensors")).unwrap();
+        run(stored.path(), 8);
+        let weight =
+            |folder: &Path| Checkpoint::open(folder.join("model.safetensors")).unwrap().read("conv.weight").unwrap();
+        assert_close(&weight(stored.path()), &weight(whole.path()), 1e-3);
+    }
 }
 
 #[test]
@@ -134,6 +138,47 @@ fn class_folders_are_checked_before_the_first_step() {
     );
     place("val/tea/b.jpg", "photos/coffee.jpg");
     assert_fails(&mut train("other", ""), 1, "tea`: the training data has no such class");
+}
+
+#[test]
+fn the_parts_of_a_data_set_are_never_taken_for_its_classes() {
+    let classes = |photos: &[&str]| {
+        let folder = tempfile::tempdir().unwrap();
+        for photo in photos.iter().map(|photo| folder.path().join(photo).join("a.jpg")) {
+            std::fs::create_dir_all(photo.parent().unwrap()).and_then(|()| std::fs::write(photo, "")).unwrap();
+        }
+        let data = tenure::data::dataset::Dataset::open(folder.path()).map_err(|error| error.cause)?;
+        Ok::<_, String>((data.class_names.join(" "), data.test.is_some()))
+    };
+    for [train, test] in [["Train", "TEST"], ["training", "Validation"], ["seg_train", "seg_test"], ["train", "dev"]] {
+        let photos = [format!("{train}/cat"), format!("{train}/dog"), format!("{test}/dog")];
+        assert_eq!(classes(&photos.each_ref().map(String::as_str)), Ok(("cat dog".into(), true)));
+    }
+    assert_eq!(classes(&["Train/cat", "Train/dog"]), Ok(("cat dog".into(), false)));
+    assert_eq!(classes(&["plane", "train", "train/2024"]), Ok(("plane train".into(), false)));
+    assert_eq!(classes(&["bullet_train/2024", "plane/2024"]), Ok(("bullet_train plane".into(), false)));
+    assert!(classes(&["Train", "Test"]).unwrap_err().contains("parts of the data, not classes"));
+    assert!(classes(&["train_a/cat", "train_b/cat", "test/cat"]).unwrap_err().contains("call one `train`"));
+}
+
+#[test]
+fn a_resumed_run_refuses_a_changed_photo_but_not_a_moved_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, source) in [("a/1", "cat"), ("a/2", "cat"), ("b/1", "coffee")] {
+        let path = folder.path().join(format!("first/{name}.jpg"));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::copy(format!("photos/{source}.jpg"), path).unwrap();
+    }
+    let train = |data: &str| {
+        let mut command = command(&format!("train {MODEL} --resize 8 --mean 0.5 --std 0.5 --resume --data"));
+        command.arg(folder.path().join(data)).arg("-o").arg(folder.path().join("out"));
+        command
+    };
+    json_of(&mut train("first"));
+    std::fs::rename(folder.path().join("first"), folder.path().join("moved")).unwrap();
+    assert_eq!(json_of(train("moved").args(["--steps", "2"]))["losses"].as_array().unwrap().len(), 2);
+    std::fs::copy("photos/coffee.jpg", folder.path().join("moved/a/2.jpg")).unwrap();
+    assert_fails(&mut train("moved"), 1, "made with data fingerprint");
 }
 
 #[test]

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use super::{Dataset, Inputs, Samples};
 use crate::{FileError, photos};
 
-pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
-    // "train" may also be one class among others, beside "plane" and "ship".
-    let is_split = entries(&root.join("train")).is_ok_and(|entries| entries.iter().any(|path| path.is_dir()));
-    let train = if is_split { root.join("train") } else { root.into() };
-    let test =
-        ["val", "valid", "validation", "test"].map(|name| root.join(name)).into_iter().find(|path| path.is_dir());
+const TRAIN: [&str; 2] = ["train", "training"];
+/// The first of these that is there is evaluated on.
+const TEST: [&str; 8] = ["val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"];
 
+pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
+    let (train, test) = split(root)?.unwrap_or((root.into(), None));
     let class_names = Vec::from_iter(class_folders(&train)?.iter().map(|folder| name(folder)));
     if class_names.is_empty() {
         let cause = "it holds neither a folder for each class nor CIFAR-10's files";
@@ -19,7 +18,7 @@ pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
     }
     let dataset = Dataset {
         train: samples(&train, &class_names)?,
-        test: test.filter(|_| is_split).map(|folder| samples(&folder, &class_names)).transpose()?,
+        test: test.map(|folder| samples(&folder, &class_names)).transpose()?,
         class_names,
     };
     match dataset.empty_class() {
@@ -29,6 +28,52 @@ pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
         }
         None => Ok(dataset),
     }
+}
+
+/// The folders for training and for testing, unless the folders in `root` are classes.
+fn split(root: &Path) -> Result<Option<(PathBuf, Option<PathBuf>)>, FileError> {
+    let folders = class_folders(root)?;
+    let (trains, tests) = (called(&folders, &TRAIN), called(&folders, &TEST));
+    let has_classes = |folder: &Path| class_folders(folder).is_ok_and(|classes| !classes.is_empty());
+    match (&trains[..], tests.first()) {
+        (&[train], Some(&test)) if train != test && has_classes(train) => Ok(Some((train.clone(), Some(test.clone())))),
+        // "train" may also be one class among others, beside "plane" and "ship", and then it holds photos itself.
+        (&[train], None) if is_called(train, &TRAIN) && has_classes(train) && !is_class(train, folders.len())? => {
+            Ok(Some((train.clone(), None)))
+        }
+        ([train, other, ..], _) if has_classes(train) && has_classes(other) && !tests.is_empty() => {
+            let cause =
+                format!("both `{}` and `{}` may be the training data; call one `train`", name(train), name(other));
+            Err(FileError::new("use", root, cause))
+        }
+        _ if folders.len() > 1 && folders.iter().all(|it| has_word(it, &TRAIN) || has_word(it, &TEST)) => {
+            let names = Vec::from_iter(folders.iter().map(|folder| name(folder))).join(", ");
+            let cause =
+                format!("{names} seem to be parts of the data, not classes; put a folder for each class into `train`");
+            Err(FileError::new("use", root, cause))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Those with one of the names in any case or, if there is none, those with one as a word, such as `seg_train`.
+fn called<'a>(folders: &'a [PathBuf], names: &[&str]) -> Vec<&'a PathBuf> {
+    let by = |test: fn(&Path, &[&str]) -> bool| {
+        Vec::from_iter(names.iter().flat_map(|name| folders.iter().filter(move |folder| test(folder, &[name]))))
+    };
+    Some(by(is_called)).filter(|found| !found.is_empty()).unwrap_or_else(|| by(has_word))
+}
+
+fn is_called(folder: &Path, names: &[&str]) -> bool {
+    names.contains(&name(folder).to_lowercase().as_str())
+}
+
+fn has_word(folder: &Path, words: &[&str]) -> bool {
+    name(folder).to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+}
+
+fn is_class(folder: &Path, siblings: usize) -> Result<bool, FileError> {
+    Ok(siblings > 1 && photos::in_folder(folder)?.iter().flatten().any(|name| !name.contains('/')))
 }
 
 fn samples(root: &Path, class_names: &[String]) -> Result<Samples, FileError> {

@@ -6,13 +6,15 @@ mod folders;
 mod npz;
 mod pickle;
 
+use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
 pub use augment::Augment;
 use tenure_compiler::Array;
+use twox_hash::XxHash64;
 
 use crate::image::RgbImage;
-use crate::{FileError, Preprocess};
+use crate::{FileError, Preprocess, photos};
 
 pub struct Dataset {
     pub train: Samples,
@@ -127,6 +129,24 @@ impl Samples {
             (_, None) => Err("its images need preprocessing".into()),
         };
         input.map_err(|cause| FileError::new("prepare", &self.origin, cause))
+    }
+
+    /// The XXH64 of all inputs and targets. It reads every photo.
+    pub fn fingerprint(&self) -> Result<u64, FileError> {
+        let mut hasher = XxHash64::with_seed(0);
+        match &self.inputs {
+            Inputs::Rows(rows) => (0..self.len())
+                .filter_map(|position| rows.row(position))
+                .for_each(|row| hasher.write(&row.to_le_bytes())),
+            Inputs::Pixels(_, pixels) => hasher.write(pixels),
+            Inputs::Photos(files) => {
+                for fingerprint in photos::fingerprints(Path::new(""), files) {
+                    hasher.write(&fingerprint?.to_le_bytes());
+                }
+            }
+        }
+        hasher.write(&self.targets.to_le_bytes());
+        Ok(hasher.finish())
     }
 
     fn name_of(&self, position: usize) -> String {

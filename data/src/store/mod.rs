@@ -9,12 +9,14 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tenure_compiler::Array;
 #[doc(hidden)]
-pub use writer::StoreWriter;
+pub use writer::{Added, Origin, StoreWriter};
 
 use self::part::Part;
+#[doc(hidden)]
+pub use self::part::Row;
 use crate::FileError;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// What decides a store's vectors. Each of its files holds this as JSON, so its names are a file format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Report> {
     let start = Instant::now();
-    let model = args.model.open(WeightUse::RandomByDefault)?;
+    let model = args.model.open(WeightUse::RandomByDefault)?.taken_as_it_is();
     let mut given = Inputs::read(&args.files, &args.backward.input_names(&model))?;
     ensure!(given.photos.is_none(), Usage("bench takes .npy files, or none".into()));
     given.arrays.extend(args.backward.learning_rate());

@@ -1,9 +1,9 @@
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::data::write_atomically;
 use crate::limits::MAX_ELEMENTS;
-use crate::{Artifact, Bytes, Rows};
+use crate::{Artifact, Bytes, Manifest, Rows};
 use anyhow::Result;
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use crate::cli::fingerprint::fingerprint;
 use crate::cli::images::ImageArgs;
 use crate::cli::model::{CLASSIFIER_NOTE, FINGERPRINT_NOTE, INPUTS_NOTE, LABELS_NOTE, ModelArgs, PREPROCESS_NOTE};
 use crate::cli::report::Report;
+use crate::cli::results::{Kind, check_replaceable};
 use crate::cli::shapes::ShapeArgs;
 use crate::cli::terminal;
 use crate::cli::view::text;
@@ -35,7 +36,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Report> {
-    args.model.check_apart_from(&args.out)?;
+    check_replaceable(&args.out, Kind::Artifact, &args.model.sources())?;
     let model = args.model.open(WeightUse::PretrainedByDefault)?;
     let preprocess =
         if args.images.is_any_given() { Some(args.images.preprocess(&model)?) } else { model.preprocess()? };
@@ -57,16 +58,14 @@ pub fn execute(args: Args) -> Result<Report> {
         (FINGERPRINT_NOTE, json!(fingerprint(&model, Some(&graphs[0]))?)),
     ];
     let notes = notes.map(|(key, value)| (key, value.to_string()));
+    let manifest = program.manifest();
+    let shaders = args.emit_wgsl.as_ref().map_or(Vec::new(), |folder| shader_files(manifest, folder));
+    shaders.iter().try_for_each(|(path, _)| check_replaceable(path, Kind::Shader, &[]))?;
     write_atomically(&args.out, |file| {
         Artifact::write(file, &program, &model.weights, &notes).map_err(io::Error::other)
     })?;
-    let manifest = program.manifest();
-    for (folder, (number, plan)) in
-        args.emit_wgsl.iter().flat_map(|it| std::iter::repeat(it).zip(manifest.plans.iter().enumerate()))
-    {
-        for (shader, wgsl) in plan.shaders.iter().enumerate() {
-            write_atomically(&folder.join(format!("{number}-{shader}.wgsl")), |file| file.write_all(wgsl.as_bytes()))?;
-        }
+    for (path, wgsl) in shaders {
+        write_atomically(&path, |file| file.write_all(wgsl.as_bytes()))?;
     }
 
     let (size, planned) = (Bytes(args.out.metadata()?.len()), program.plan().total_bytes());
@@ -78,4 +77,13 @@ pub fn execute(args: Args) -> Result<Report> {
         "any_batch": matches!(manifest.rows, Rows::Independent { .. }),
     });
     Ok(Report::new([text::served(manifest), lines.into()].concat(), json))
+}
+
+fn shader_files<'a>(manifest: &'a Manifest, folder: &Path) -> Vec<(PathBuf, &'a String)> {
+    let mut files = Vec::new();
+    for (number, plan) in manifest.plans.iter().enumerate() {
+        let file = |(shader, wgsl)| (folder.join(format!("{number}-{shader}.wgsl")), wgsl);
+        files.extend(plan.shaders.iter().enumerate().map(file));
+    }
+    files
 }

@@ -10,6 +10,7 @@ use crate::cli::budget::{Batch, batch};
 use crate::cli::device::DeviceArgs;
 use crate::cli::embedding::encoder::Encoder;
 use crate::cli::embedding::job::Job;
+use crate::cli::embedding::moves::Source;
 use crate::cli::embedding::shard::Shard;
 use crate::cli::images::ImageArgs;
 use crate::cli::model::ModelArgs;
@@ -51,9 +52,10 @@ pub fn execute(args: Args) -> Result<Report> {
     eprintln!("photos: {preprocess}");
     let encoder = Encoder::new(&model, preprocess.checked_size().map_err(anyhow::Error::msg)?)?;
     let mut session = args.device.open()?;
+    let folder = args.folder.canonicalize()?;
     let recipe = Recipe {
         model: model.name.clone(),
-        folder: args.folder.canonicalize()?.display().to_string(),
+        folder: folder.display().to_string(),
         weights: encoder.fingerprint.clone(),
         output: encoder.output.clone(),
         shape: encoder.shape.clone(),
@@ -62,24 +64,18 @@ pub fn execute(args: Args) -> Result<Report> {
     let store = StoreWriter::open(&args.out, recipe)?;
 
     let mut job = Job { store, checkpoint_every: args.checkpoint_every, embedded: 0, skipped: 0, failed: Vec::new() };
-    let mut names = Vec::new();
-    for photo in found {
-        match photo {
-            Ok(name) if job.store.contains(&name) => job.skipped += 1,
-            Ok(name) => names.push(name),
-            Err(unusable) => job.failed.push(unusable),
-        }
-    }
-    if let Some(other) = job.store.other_source().filter(|_| job.skipped > 0) {
-        eprintln!(
-            "warning: the store has rows from `{other}`, and the {} names that it has are taken to mean the same photos",
-            job.skipped
-        );
+    let spinner = terminal::spinner("comparing the photos with the store");
+    let names = job.pending(&folder, found);
+    drop(spinner);
+    let unchecked = names.iter().filter(|name| job.store.origin(name).is_some_and(|it| it.fingerprint.is_none()));
+    if let count @ 1.. = unchecked.count() {
+        eprintln!("note: a store of version 1 cannot tell whether a photo has changed, so {count} run once more");
     }
     let (mut outcome, mut rate, mut planned) = (Ok(()), 0.0, 0);
     if !names.is_empty() {
         let mut loaded = encoder.load(&mut session, args.batch, names.len())?;
         eprintln!("planned memory: {}", loaded.executor.plan().total_bytes());
+        Source { folder: &folder, preprocess: &preprocess }.claim(&names, &mut job.store, &mut loaded)?;
         let (bar, start) = (terminal::photo_counter(names.len()), Instant::now());
         outcome =
             preprocess.load_each(&args.folder, &names, 2 * loaded.rows, |photos| job.run(&mut loaded, photos, &bar));

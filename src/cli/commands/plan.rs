@@ -12,6 +12,7 @@ use crate::cli::compiled::Compiled;
 use crate::cli::device::DeviceArgs;
 use crate::cli::model::ModelArgs;
 use crate::cli::report::{Detailed, Report};
+use crate::cli::results::{Kind, check_replaceable};
 use crate::cli::shapes::ShapeArgs;
 use crate::cli::view::{page, text};
 use crate::cli::weights::WeightUse;
@@ -35,8 +36,9 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Report> {
-    args.html.iter().try_for_each(|page| args.model.check_apart_from(page))?;
+    args.html.iter().try_for_each(|page| check_replaceable(page, Kind::Page, &args.model.sources()))?;
     let model = args.model.open(if args.device.tune { WeightUse::RandomByDefault } else { WeightUse::Unused })?;
+    let model = model.taken_as_it_is();
     let ((mut goal, target_name), specs) = (args.device.planning_goal()?, model.inputs());
     let graphs_for = |shapes: &ShapeArgs| args.backward.graphs(&model, &shapes.variants(&specs)?);
     let settled = args.shapes.settled(&mut goal, (args.backward.batch_step(), MAX_ELEMENTS), graphs_for);

@@ -1,7 +1,10 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::data::{Preprocess, npy};
 use crate::interp::concat;
+use crate::plan::Port;
+use crate::training::GRADIENT_PREFIX;
 use crate::{Array, Bytes, InputError};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
@@ -14,8 +17,10 @@ use crate::cli::inputs::Inputs;
 use crate::cli::model::{Model, ModelArgs};
 use crate::cli::predictions::{Prediction, likeliest};
 use crate::cli::report::Report;
+use crate::cli::results::{Kind, RUN_NOTE, check_replaceable};
 use crate::cli::shapes::ShapeArgs;
 use crate::cli::terminal::{self, table};
+use crate::cli::training::folder::MODEL;
 use crate::cli::training::state::State;
 use crate::cli::weights::WeightUse;
 
@@ -99,13 +104,14 @@ pub fn execute(args: Args) -> Result<Report> {
 fn run_arrays(args: &Args, model: &Model, arrays: Vec<(String, Array)>) -> Result<Results> {
     let (session, variants) = (args.device.open()?, args.shapes.variants_for(&model.inputs(), &arrays)?);
     let compiled = Compiled::of(model, &args.backward, &variants, &session.goal)?;
+    check_results(args, &compiled)?;
     let mut executor = compiled.load(&session)?;
     let _spinner = terminal::spinner("running");
     let outputs = executor.run(&compiled.taken(arrays))?;
-    let updated = args.backward.optimizer.and(args.out.as_ref()).map(|folder| folder.join(super::train::MODEL));
+    let updated = args.backward.optimizer.and(args.out.as_ref()).map(|folder| folder.join(MODEL));
     if let Some(path) = &updated {
         let mut state = State { executor: &mut executor, parameters: compiled.parameters(), weights: &model.weights };
-        state.write(path, false, &[], &state.advanced(&state.batch_counts(), 1))?;
+        state.write(path, false, &[(RUN_NOTE, "step".into())], &state.advanced(&state.batch_counts(), 1))?;
     }
     Ok(Results { outputs: outputs.into_iter().collect(), planned: executor.plan().total_bytes(), updated })
 }
@@ -126,6 +132,7 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
         };
         let first = arrays(&files[..size.min(files.len())])?;
         let compiled = Compiled::of(model, &args.backward, &shapes.variants_for(&specs, &first)?, &session.goal)?;
+        check_results(args, &compiled)?;
         let mut executor = compiled.load(&session)?;
         planned = planned.max(executor.plan().total_bytes());
         let bar = terminal::counter("running", files.len());
@@ -142,6 +149,19 @@ fn run_photos(args: &Args, model: &Model, inputs: &Inputs, name: &str, files: &[
         Ok((name.to_owned(), if parts.len() == 1 { first.clone() } else { concat(&parts, 0) }))
     };
     Ok(Results { outputs: groups[0].iter().map(joined).collect::<Result<_>>()?, planned, updated: None })
+}
+
+/// Before the run, so that none of its files is written unless all can be.
+fn check_results(args: &Args, compiled: &Compiled<'_>) -> Result<()> {
+    let Some(folder) = &args.out else { return Ok(()) };
+    let sources = [args.model.sources(), Inputs::paths(&args.files)].concat();
+    let file_of = |output: &Port| match output.name.starts_with(GRADIENT_PREFIX) {
+        true => (GRADIENTS.into(), Kind::RunTensors),
+        false => (file_name(&output.name), Kind::Output),
+    };
+    let weights = args.backward.optimizer.map(|_| (MODEL.into(), Kind::RunTensors));
+    let files = BTreeMap::from_iter(compiled.manifest().plans[0].outputs.iter().map(file_of).chain(weights));
+    files.into_iter().try_for_each(|(name, kind)| check_replaceable(&folder.join(name), kind, &sources))
 }
 
 fn batch_of(files: &[PathBuf], preprocess: &Preprocess) -> Result<Array> {

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use crate::data::{prepare_folder, write_atomically};
+use crate::data::write_atomically;
 use crate::training::LOSS;
 use crate::{Error, Weights};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
 use crate::cli::backward::{BackwardArgs, LossKind, OptimizerKind};
@@ -16,13 +16,11 @@ use crate::cli::report::Report;
 use crate::cli::shapes::size;
 use crate::cli::terminal;
 use crate::cli::training::evaluate::evaluate;
+use crate::cli::training::folder::{self, CHART, CHECKPOINT, METRICS, MODEL};
 use crate::cli::training::history::{Evaluation, History};
 use crate::cli::training::setup::Setup;
 use crate::cli::training::state::State;
 use crate::cli::training::{chart, checkpoint};
-
-const CHECKPOINT: &str = "checkpoint.safetensors";
-pub const MODEL: &str = "model.safetensors";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Augmentation {
@@ -80,22 +78,19 @@ pub fn execute(mut args: Args) -> Result<Report> {
     args.backward.optimizer.get_or_insert(OptimizerKind::Adam);
     args.backward.request()?;
     let checkpoint_path = args.out.join(CHECKPOINT);
-    let earlier = [CHECKPOINT, MODEL].into_iter().find(|name| args.out.join(name).exists());
-    ensure!(
-        earlier.is_none() || args.resume && earlier == Some(CHECKPOINT),
-        "`{}` exists; continue its run with --resume, or give another -o",
-        args.out.join(earlier.unwrap_or_default()).display()
-    );
+    let is_resumed = folder::has_run(&args.out, args.resume)?;
 
-    let mut setup = Setup::new(&args)?;
+    let mut setup = Setup::new(&args, is_resumed)?;
     let mut session = args.device.open()?;
     setup.choose_batch(&mut session.goal)?;
     let ((batches, steps), (test, evaluations)) = (setup.training()?, setup.evaluation()?);
     let (settings, parameters) = (setup.settings(&batches)?, steps[0].parameters().to_vec());
-    let resumed = earlier.map(|_| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
+    let _lock = folder::claim(&args.out)?;
+    // Another run may have come and gone while this one was set up.
+    let is_resumed = folder::has_run(&args.out, args.resume)?;
+    let resumed = is_resumed.then(|| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
     let (stored, mut history) = resumed.map_or((None, History::default()), |(file, history)| (Some(file), history));
     let weights = stored.as_ref().map_or(&setup.model.weights as &dyn Weights, |file| file);
-    prepare_folder(&args.out)?;
     setup.preprocess.iter().for_each(|preprocess| eprintln!("photos: {preprocess}"));
 
     let mut executor = Compiled::of_graphs(&[steps, evaluations].concat(), weights, &session.goal)?.load(&session)?;
@@ -116,8 +111,8 @@ pub fn execute(mut args: Args) -> Result<Report> {
         let counts = state.advanced(&first_counts, history.losses.len() - first);
         checkpoint::save(&checkpoint_path, state, counts.clone(), history, &settings)?;
         state.write(&args.out.join(MODEL), false, &notes, &counts)?;
-        write_atomically(&args.out.join("metrics.csv"), |file| history.write_csv(file, per_epoch))?;
-        Ok(write_atomically(&args.out.join("loss.svg"), |file| chart::write(file, history))?)
+        write_atomically(&args.out.join(METRICS), |file| history.write_csv(file, per_epoch))?;
+        Ok(write_atomically(&args.out.join(CHART), |file| chart::write(file, history))?)
     };
 
     let bar = terminal::counter("training", last).with_position(first as u64);
@@ -153,7 +148,7 @@ pub fn execute(mut args: Args) -> Result<Report> {
     let (evaluation, loss) = (history.evaluations.last(), history.losses.last().copied().unwrap_or(f32::NAN));
     let lines = vec![
         format!("{} steps: loss {loss:.4}{}", history.losses.len(), described(evaluation)),
-        format!("wrote {}, with {CHECKPOINT}, metrics.csv and loss.svg", args.out.join(MODEL).display()),
+        format!("wrote {}, with {CHECKPOINT}, {METRICS} and {CHART}", args.out.join(MODEL).display()),
         format!("planned memory: {planned}"),
     ];
     let json = json!({

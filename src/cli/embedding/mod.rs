@@ -2,4 +2,5 @@
 
 pub mod encoder;
 pub mod job;
+pub mod moves;
 pub mod shard;

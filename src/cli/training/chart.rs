@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use super::history::History;
 
+pub const OPENING: &str =
+    r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" font-family="sans-serif" font-size="12">"#;
 const LEFT: f64 = 64.0;
 const TOP: f64 = 36.0;
 const WIDTH: f64 = 632.0;
@@ -27,10 +29,7 @@ pub fn write(file: &mut dyn Write, history: &History) -> io::Result<()> {
     let x = |step: f64| LEFT + WIDTH * step / steps[steps.len() - 1];
     let y = |loss: f64| TOP + HEIGHT * (1.0 - loss / losses[losses.len() - 1]);
 
-    writeln!(
-        file,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" font-family="sans-serif" font-size="12">"#
-    )?;
+    writeln!(file, "{OPENING}")?;
     writeln!(file, r#"<rect width="720" height="400" fill="white"/>"#)?;
     for &loss in &losses {
         writeln!(file, r#"<path d="M{LEFT} {:.1}h{WIDTH}" stroke="gainsboro"/>"#, y(loss))?;

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+pub const COLUMNS: &str = "step,epoch,loss,test_loss,accuracy";
+
 #[derive(Clone, Copy)]
 pub struct Evaluation {
     /// The number of steps before it.
@@ -19,7 +21,7 @@ pub struct History {
 
 impl History {
     pub fn write_csv(&self, file: &mut dyn Write, steps_per_epoch: usize) -> io::Result<()> {
-        writeln!(file, "step,epoch,loss,test_loss,accuracy")?;
+        writeln!(file, "{COLUMNS}")?;
         let mut evaluations = self.evaluations.iter().peekable();
         for (step, loss) in (1usize..).zip(&self.losses) {
             let evaluation = evaluations.next_if(|evaluation| evaluation.step == step);

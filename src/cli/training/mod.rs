@@ -4,6 +4,7 @@ pub mod batches;
 pub mod chart;
 pub mod checkpoint;
 pub mod evaluate;
+pub mod folder;
 pub mod history;
 pub mod setup;
 pub mod state;

@@ -5,6 +5,7 @@ use crate::data::dataset::{Augment, Content, Dataset, Samples};
 use crate::{Graph, Loss, Mode, Optimizer, Shapes};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use twox_hash::XxHash64;
 
 use super::batches::Batches;
 use crate::cli::backward::LossKind;
@@ -12,6 +13,7 @@ use crate::cli::budget::Goal;
 use crate::cli::commands::train::{Args, Augmentation};
 use crate::cli::model::{Model, Network};
 use crate::cli::report::Usage;
+use crate::cli::terminal;
 use crate::cli::weights::WeightUse;
 
 const DEFAULT_BATCH: usize = 32;
@@ -26,7 +28,7 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(args: &'a Args) -> Result<Self> {
+    pub fn new(args: &'a Args, is_resumed: bool) -> Result<Self> {
         let data = Dataset::open(&args.data)?;
         let has_labels = !data.train.targets.dtype().is_float();
         match args.backward.loss {
@@ -40,7 +42,8 @@ impl<'a> Setup<'a> {
         }
         let width = args.backward.has_target().then(|| data.width());
         let model = args.model.open(WeightUse::Training { width, seed: args.seed })?;
-        args.backward.warn_about(&model)?;
+        let model = if is_resumed { model.taken_as_it_is() } else { model };
+        args.backward.check_suits(&model)?;
         let [input] = &model.inputs()[..] else { bail!("train needs a model with one input") };
         let preprocess = match data.train.content() {
             Content::Arrays if args.images.is_any_given() => {
@@ -111,9 +114,17 @@ impl<'a> Setup<'a> {
         let checksum =
             values.fold(0u32, |sum, value| sum.wrapping_mul(31).wrapping_add((value.to_f64() as f32).to_bits()));
         let numbers = |values: &[f32]| crate::shape::join(values, " ");
+        let network = match &self.model.network {
+            Network::Onnx(model) => format!("ONNX {:016x}", XxHash64::oneshot(0, &model.structure())),
+            _ => self.model.name.clone(),
+        };
+        let _spinner = terminal::spinner("reading the data");
         Ok(json!({
+            "network": network,
+            "outputs": self.model.outputs,
             "samples": batches.samples.len(),
             "data checksum": format!("{checksum:08x}"),
+            "data fingerprint": format!("{:016x}", samples.fingerprint()?),
             "input": ends[0].ty().to_string(),
             "preprocessing": self.preprocess.as_ref().map(Preprocess::to_string),
             "batch": batches.size,

@@ -8,7 +8,7 @@ use crate::ir::{Init, Kind, Parameter};
 use crate::{Array, Checkpoint, DType, Executor, Scalar, Type, Weights};
 use anyhow::Result;
 
-const COUNT: &str = "num_batches_tracked";
+pub const COUNT: &str = "num_batches_tracked";
 
 pub struct State<'a> {
     pub executor: &'a mut Executor,

@@ -264,7 +264,9 @@ function search() {
   select(null);
 }
 byId("search").oninput = search;
-document.onkeydown = (event) => event.key === "Escape" && select(null);
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") select(null);
+});
 
 // The table of layers.
 

@@ -4,6 +4,9 @@ use crate::Plan;
 use crate::plan::{Event, PlacedTensor, Role, Space};
 use serde_json::{Value, json};
 
+/// Part of every page.
+pub const MARK: &str = "<link rel=\"icon\" href=\"data:,\">\n<title>Memory plan</title>";
+
 pub fn render(plan: &Plan, title: &str, subtitle: &str) -> String {
     // With no `<` in it, no name can end the script element. The page shows names only as text.
     let data = data(plan, title, subtitle).to_string().replace('<', r"\u003c");

@@ -1,5 +1,8 @@
 //! Decoding photos as a viewer shows them.
 
+mod jpeg;
+mod orientation;
+
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -53,24 +56,11 @@ fn decode(bytes: &[u8], format: ImageFormat) -> Result<RgbImage, String> {
     if u64::from(width) * u64::from(height) > MOST_PIXELS {
         return Err(too_large());
     }
-    if format == ImageFormat::Jpeg && !reaches_end_marker(bytes) {
-        return Err("the image is cut short; copy it again".into());
-    }
-    let orientation = decoder.orientation().map_err(described)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(described)?;
+    let orientation = orientation::of(bytes, format, &mut decoder);
+    let mut image = match format {
+        ImageFormat::Jpeg => jpeg::decode(bytes)?,
+        _ => DynamicImage::from_decoder(decoder).map_err(described)?,
+    };
     image.apply_orientation(orientation);
     Ok(image.into_rgb8())
-}
-
-/// The decoder fills in what a cut JPEG lacks. Segments are skipped whole, since a thumbnail has an end of its own.
-fn reaches_end_marker(mut rest: &[u8]) -> bool {
-    loop {
-        let skipped = match *rest {
-            [] => return false,
-            [0xff, 0xd9, ..] => return true,
-            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
-            _ => 1,
-        };
-        rest = rest.get(skipped..).unwrap_or_default();
-    }
 }

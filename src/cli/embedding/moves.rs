@@ -1,0 +1,78 @@
+//! Tells a folder that was moved or copied from a second folder whose photos have the same names.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::data::Preprocess;
+use crate::data::photos::fingerprint;
+use crate::data::store::StoreWriter;
+use anyhow::{Result, bail};
+
+use super::encoder::Loaded;
+
+/// How many of a folder's photos are compared.
+const SAMPLE: usize = 32;
+/// Two vectors of one photo are this near, whatever the device and the precision.
+const SAME_PHOTO: f64 = 5e-3;
+
+pub struct Source<'a> {
+    /// Without links, as the store notes it.
+    pub folder: &'a Path,
+    pub preprocess: &'a Preprocess,
+}
+
+impl Source<'_> {
+    /// Lets the job renew these names, unless that would replace the vectors of another folder's photos.
+    pub fn claim(&self, names: &[String], store: &mut StoreWriter, encoder: &mut Loaded) -> Result<()> {
+        let mut by_folder = BTreeMap::<String, Vec<&str>>::new();
+        for name in names {
+            if let Some(origin) = store.origin(name).filter(|origin| Path::new(origin.folder) != self.folder) {
+                by_folder.entry(origin.folder.into()).or_default().push(name);
+            }
+        }
+        for (earlier, names) in by_folder {
+            if let Some(name) = names.into_iter().find(|name| self.has_rival(name, store)) {
+                bail!(store.clash(name));
+            }
+            self.check_mostly_same(&earlier, store, encoder)?;
+            store.moved_from(&earlier);
+        }
+        Ok(())
+    }
+
+    /// Whether the stored photo is still where it was, and is not this folder's.
+    fn has_rival(&self, name: &str, store: &StoreWriter) -> bool {
+        let Some(origin) = store.origin(name) else { return false };
+        match [Path::new(origin.folder), self.folder].map(|folder| fingerprint(&folder.join(name))) {
+            [Ok(there), Ok(here)] => there != here && origin.fingerprint.is_none_or(|stored| stored == there),
+            _ => false,
+        }
+    }
+
+    fn check_mostly_same(&self, earlier: &str, store: &StoreWriter, encoder: &mut Loaded) -> Result<()> {
+        let mut shared = store.names_from(earlier);
+        shared.retain(|name| self.folder.join(name).is_file());
+        let (mut same, mut others) = (0, Vec::new());
+        for name in shared.iter().step_by(shared.len().div_ceil(SAMPLE).max(1)) {
+            match self.is_same(name, store, encoder)? {
+                Some(true) => same += 1,
+                Some(false) => others.push(name),
+                None => {}
+            }
+        }
+        if others.len() > same {
+            bail!(store.clash(others[0]));
+        }
+        Ok(())
+    }
+
+    /// None for a photo that cannot be read. Version 1 has no fingerprints, so there the vector decides.
+    fn is_same(&self, name: &str, store: &StoreWriter, encoder: &mut Loaded) -> Result<Option<bool>> {
+        let path = self.folder.join(name);
+        if let Some(stored) = store.origin(name).and_then(|origin| origin.fingerprint) {
+            return Ok(fingerprint(&path).ok().map(|own| own == stored));
+        }
+        let Ok(photo) = self.preprocess.load(&path) else { return Ok(None) };
+        Ok(Some(store.distance(name, &encoder.encode(&[photo])?[0])? <= SAME_PHOTO))
+    }
+}
