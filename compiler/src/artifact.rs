@@ -12,7 +12,7 @@ use crate::plan::Location;
 use crate::{Manifest, Plan, Program, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -48,6 +48,10 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    /// What every artifact starts with.
+    #[doc(hidden)]
+    pub const MAGIC: &[u8] = MAGIC;
+
     /// Writes a program with its weights, one tensor at a time. `notes` are the application's, and come back as they are.
     pub fn write(
         file: &mut dyn Write,

@@ -19,6 +19,8 @@ pub(crate) struct Lowered {
     pub lifetimes: Lifetimes,
     pub measures: Vec<Measure>,
     pub recomputed_flops: u64,
+    /// Whether half precision was asked for.
+    pub has_halves: bool,
 }
 
 /// Limits below the target's own.
@@ -61,10 +63,11 @@ pub(crate) fn lower(
 
     let ports = Ports::new(&graph, largest_port);
     let mut kernels = fuse::fuse(&graph, &passes::choose_layouts(&graph, &ports), &ports, target)?;
-    if options.precision == Precision::F16 {
-        kernels.store_halves(&graph);
+    let has_halves = options.precision == Precision::F16;
+    if has_halves {
+        kernels.store_halves(&graph, target);
     }
     kernels.verify(target)?;
     let (kernels, lifetimes) = memory::schedule(kernels, options);
-    Ok(Lowered { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops: 0 })
+    Ok(Lowered { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops: 0, has_halves })
 }

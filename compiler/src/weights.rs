@@ -48,11 +48,18 @@ impl Weights for HashMap<String, Array> {
 }
 
 impl Parameter {
-    /// The parameter's values, in its own type. Any float type converts to any other. Training starts afresh
-    /// where the weights hold nothing of it.
+    /// The value of a scalar that the model's file holds. Stored weights and fingerprints may leave it out.
+    #[doc(hidden)]
+    pub fn own_scalar(&self) -> Option<&Array> {
+        if let (Init::Given(array), []) = (&self.init, &self.ty.shape[..]) { Some(array) } else { None }
+    }
+
+    /// The parameter's values, in its own type. Any float type converts to any other. Where the weights hold
+    /// nothing of it, training starts afresh, and a scalar is the model file's own.
     pub fn load(&self, weights: &dyn Weights) -> Result<Array, WeightError> {
+        let is_optional = self.kind == Kind::Training || self.own_scalar().is_some();
         let array = match weights.get(self) {
-            Err(WeightError::Missing { .. }) if self.kind == Kind::Training => OwnWeights.get(self)?,
+            Err(WeightError::Missing { .. }) if is_optional => OwnWeights.get(self)?,
             other => other?,
         };
         let is_convertible = array.dtype() == self.ty.dtype || array.dtype().is_float() && self.ty.dtype.is_float();

@@ -44,7 +44,9 @@ impl Tracer {
         Self::default()
     }
 
-    fn enter(&self, layer: &str) {
+    #[pyo3(signature = (layer, origin=None))]
+    fn enter(&self, layer: &str, origin: Option<String>) {
+        self.0.set_origin(origin);
         self.0.enter(layer.into());
     }
 
@@ -95,6 +97,16 @@ impl Tracer {
 
     fn detach(&self, x: usize) -> PyResult<Traced> {
         self.checked(self.tensor(x).detach())
+    }
+
+    fn with_slopes(&self, value: usize, slopes: Vec<(usize, usize)>) -> PyResult<Traced> {
+        let slopes = Vec::from_iter(slopes.into_iter().map(|(x, slope)| (self.tensor(x), self.tensor(slope))));
+        self.checked(self.tensor(value).with_slopes(&slopes))
+    }
+
+    fn require(&self, condition: usize, message: &str) -> PyResult<()> {
+        self.0.require(self.tensor(condition), message);
+        self.0.status().map_err(|error| TraceError::new_err(error.cause))
     }
 
     /// The elements, if they are the same in every run.

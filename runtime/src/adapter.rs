@@ -16,21 +16,14 @@ impl Adapter {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
         // Nothing is dispatched indirectly, and validating that would take pipelines and buffers of its own.
         descriptor.flags.remove(wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL);
+        // Beyond the memory that the system grants this process, a driver may page or crash instead of refusing.
+        descriptor.memory_budget_thresholds.for_resource_creation = Some(100);
         let backends = descriptor.backends;
         let mut adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
         adapters.retain(|adapter| {
             adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
         });
-        adapters.sort_by_cached_key(|adapter| {
-            let info = adapter.get_info();
-            let kind = match info.device_type {
-                DeviceType::DiscreteGpu => 3,
-                DeviceType::IntegratedGpu => 2,
-                DeviceType::VirtualGpu | DeviceType::Other => 1,
-                DeviceType::Cpu => 0,
-            };
-            Reverse((kind, info.backend != Backend::Gl))
-        });
+        adapters.sort_by_cached_key(|adapter| Reverse(merit(&adapter.get_info())));
         adapters.into_iter().map(Self).collect()
     }
 
@@ -88,12 +81,30 @@ impl fmt::Display for Adapter {
     }
 }
 
+fn merit(info: &AdapterInfo) -> (u8, u8) {
+    let kind = match info.device_type {
+        DeviceType::DiscreteGpu => 3,
+        DeviceType::IntegratedGpu => 2,
+        DeviceType::VirtualGpu | DeviceType::Other => 1,
+        DeviceType::Cpu => 0,
+    };
+    // Without dxcompiler.dll, DX12 translates shaders with FXC, which is very slow.
+    let api = match info.backend {
+        Backend::Gl => 0,
+        Backend::Dx12 => 1,
+        _ => 2,
+    };
+    (kind, api)
+}
+
 pub(crate) fn name(info: &AdapterInfo) -> String {
     format!("{} on {:?}", info.name, info.backend)
 }
 
 pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) -> Target {
-    let has_one_size = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+    // The greatest size that DX12 reports is not always the greatest that it uses.
+    let has_subgroups = features.contains(Features::SUBGROUP) && info.backend != Backend::Dx12;
+    let has_one_size = has_subgroups && info.subgroup_min_size == info.subgroup_max_size;
     let bindings = [
         limits.max_storage_buffers_per_shader_stage,
         limits.max_buffers_and_acceleration_structures_per_shader_stage,
@@ -116,4 +127,25 @@ pub(crate) fn target(info: &AdapterInfo, limits: &Limits, features: Features) ->
 
 fn mesa_release(driver_info: &str) -> Option<u32> {
     driver_info.strip_prefix("Mesa ")?.split('.').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn card(backend: Backend) -> AdapterInfo {
+        AdapterInfo {
+            subgroup_min_size: 32,
+            subgroup_max_size: 32,
+            ..AdapterInfo::new(DeviceType::DiscreteGpu, backend)
+        }
+    }
+
+    #[test]
+    fn dx12_comes_after_vulkan_and_gets_no_subgroup_kernels() {
+        let [vulkan, dx12, gl] = [Backend::Vulkan, Backend::Dx12, Backend::Gl].map(card);
+        assert!(merit(&vulkan) > merit(&dx12) && merit(&dx12) > merit(&gl));
+        let size = |info| target(info, &Limits::default(), Features::SUBGROUP).subgroup_size;
+        assert_eq!([size(&vulkan), size(&dx12)], [Some(32), None]);
+    }
 }

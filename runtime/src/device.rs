@@ -90,12 +90,6 @@ impl Device {
         let descriptor = wgpu::BufferDescriptor { label: Some(label), size: bytes.0, usage, mapped_at_creation: false };
         self.device.create_buffer(&descriptor)
     }
-
-    pub(crate) fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        record(&mut encoder);
-        self.queue.submit([encoder.finish()]);
-    }
 }
 
 impl fmt::Display for Device {

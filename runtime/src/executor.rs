@@ -9,7 +9,7 @@ use tenure_compiler::plan::{Location, Space, Staging};
 use tenure_compiler::{Array, Artifact, Bytes, InputError, Manifest, Plan, Program, Slot, Weights};
 
 use crate::kernels::Kernels;
-use crate::memory::Memory;
+use crate::memory::{Memory, OVERFLOW_FLAGS};
 use crate::pipelines::{self, Pipelines};
 use crate::route::{Part, route};
 use crate::{Device, Error, Outputs};
@@ -275,8 +275,12 @@ fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Erro
 fn download(memory: &Memory, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> Result<Outputs, Error> {
     let wanted = || plan.outputs.iter().filter(|port| is_wanted(&port.name));
     let tensors = plan.requirements.iter().chain(wanted()).map(|port| &plan[port.tensor]);
-    let transfers: Vec<_> = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes())).collect();
-    let mut results = memory.read(&transfers)?.into_iter();
+    let flags = (Location { buffer: OVERFLOW_FLAGS, offset: Bytes(0) }, plan.staging.overflow_flags);
+    let transfers = tensors.map(|tensor| (tensor.location, tensor.ty.device_bytes()));
+    let mut results = memory.read(&Vec::from_iter(transfers.chain([flags])))?;
+    // An overflow comes first, since its NaN fails other checks too.
+    refuse_overflow(plan, &results.pop().unwrap_or_default())?;
+    let mut results = results.into_iter();
     if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
         return Err(Error::Value(unmet.name.clone()));
     }
@@ -285,6 +289,17 @@ fn download(memory: &Memory, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> R
         Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
     });
     outputs.collect::<Result<_, _>>().map(Outputs)
+}
+
+fn refuse_overflow(plan: &Plan, flags: &[u32]) -> Result<(), Error> {
+    let Some(first) = flags.iter().position(|&flag| flag != 0) else { return Ok(()) };
+    // A plan that was added later may have more such kernels than there are flags.
+    let flagged = plan.dispatches().into_iter().zip(plan.overflow_flags());
+    let layers = flagged.filter(|it| it.1 == Some(Bytes(4 * first as u64))).map(|((dispatch, _), _)| &*dispatch.layer);
+    let layers = Vec::from_iter(BTreeSet::from_iter(layers)).join("` or `");
+    Err(Error::Value(format!(
+        "`{layers}` gives a value above 65,504 in size, which does not fit f16; use --precision f32"
+    )))
 }
 
 fn borrowed(inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Vec<(&str, &Array)> {

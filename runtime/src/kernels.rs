@@ -1,12 +1,12 @@
 //! A plan's steps, bound to pipelines and buffers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenure_compiler::plan::{Dispatch, Step, Transfer};
 use tenure_compiler::{Bytes, Plan};
 use wgpu::BufferUsages;
 
-use crate::memory::{Buffers, Memory};
+use crate::memory::{Buffers, Memory, OVERFLOW_FLAGS};
 use crate::pipelines::Pipelines;
 use crate::{Device, Error};
 
@@ -42,10 +42,10 @@ struct Kernel {
 
 impl Kernels {
     pub fn new(device: &Device, plan: &Plan, buffers: &Buffers, pipelines: &Pipelines) -> Self {
-        let mut count = 0;
+        let (mut count, flags) = (0, plan.overflow_flags());
         let steps = bind_steps(&plan.steps, &mut |dispatch| {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
-            let bindings = bind_group(device, plan, buffers, dispatch, &pipeline);
+            let bindings = bind_group(device, plan, buffers, dispatch, flags[count], &pipeline);
             count += 1;
             Kernel { position: count - 1, pipeline, bindings, workgroups: dispatch.workgroups, flops: dispatch.flops }
         });
@@ -60,11 +60,14 @@ impl Kernels {
         memory: &mut Memory,
         goes_on: &mut dyn FnMut() -> bool,
     ) -> Result<(), Error> {
+        if let Some(flags) = memory.on_device.get(&OVERFLOW_FLAGS) {
+            memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
+        }
         let (mut pending, mut flops) = (Vec::new(), 0);
         for_each_step(&self.steps, 0, &mut |step| {
             let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
             if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
-                device.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
+                memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
                 flops = 0;
                 // A step that changes state must not stop halfway.
                 if plan.handovers.is_empty() && !goes_on() {
@@ -83,7 +86,7 @@ impl Kernels {
             }
             Ok(())
         })?;
-        device.submit(|encoder| record(encoder, &pending, None));
+        memory.queue.submit(|encoder| record(encoder, &pending, None));
         Ok(())
     }
 
@@ -102,7 +105,8 @@ impl Kernels {
                 Due::Kernel(kernel) => kernel,
                 Due::Transfer(transfer, iteration) => return memory.transfer(plan, transfer, iteration),
             };
-            device.submit(|encoder| {
+            let began = Instant::now();
+            memory.queue.submit_and_confirm(|encoder| {
                 let (beginning_of_pass_write_index, end_of_pass_write_index) = (Some(0), Some(1));
                 let writes = wgpu::ComputePassTimestampWrites {
                     query_set,
@@ -112,14 +116,17 @@ impl Kernels {
                 record(encoder, &[kernel], Some(writes));
                 encoder.resolve_query_set(query_set, 0..2, &resolved, 0);
                 encoder.copy_buffer_to_buffer(&resolved, 0, &readable, 0, 16);
-            });
+            })?;
+            let on_host = began.elapsed();
             crate::staging::map(device, std::slice::from_ref(&readable), wgpu::MapMode::Read)?;
             let view = readable.get_mapped_range(..).map_err(|_| device.lost())?;
             let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&view);
             drop(view);
             readable.unmap();
             let nanoseconds = end.saturating_sub(start) as f64 * f64::from(device.queue.get_timestamp_period());
-            times[kernel.position] += Duration::from_nanos(nanoseconds as u64);
+            // Metal may write zeros. The host's clock is coarser, but ranks kernels in the same order.
+            times[kernel.position] +=
+                if start == 0 || end <= start { on_host } else { Duration::from_nanos(nanoseconds as u64) };
             Ok(())
         })?;
         Ok(times)
@@ -131,12 +138,15 @@ fn bind_group(
     plan: &Plan,
     buffers: &Buffers,
     dispatch: &Dispatch,
+    overflow_flag: Option<Bytes>,
     pipeline: &wgpu::ComputePipeline,
 ) -> wgpu::BindGroup {
     let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
-    let entries = (0..).zip(tensors).map(|(binding, tensor)| {
-        let (buffer, offset) = (&buffers[&tensor.location.buffer], tensor.location.offset.0);
-        let range = wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(tensor.bytes.0) };
+    let ranges = tensors.map(|tensor| (tensor.location.buffer, tensor.location.offset, tensor.bytes));
+    let ranges = ranges.chain(overflow_flag.map(|offset| (OVERFLOW_FLAGS, offset, Bytes(4))));
+    let entries = (0..).zip(ranges).map(|(binding, (buffer, offset, bytes))| {
+        let range =
+            wgpu::BufferBinding { buffer: &buffers[&buffer], offset: offset.0, size: wgpu::BufferSize::new(bytes.0) };
         wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
     });
     let (layout, entries) = (&pipeline.get_bind_group_layout(0), &Vec::from_iter(entries));

@@ -8,6 +8,7 @@ mod kernels;
 mod memory;
 mod outputs;
 mod pipelines;
+mod queue;
 mod route;
 mod staging;
 

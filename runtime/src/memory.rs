@@ -8,14 +8,18 @@ use tenure_compiler::plan::{Location, PlacedTensor, Transfer};
 use tenure_compiler::{Bytes, Plan};
 use wgpu::BufferUsages;
 
+use crate::queue::Queue;
 use crate::staging::Ring;
 use crate::{Device, Error};
 
 /// By their numbers in the plan.
 pub(crate) type Buffers = BTreeMap<usize, wgpu::Buffer>;
 
+/// The number under which the [`Buffers`] hold the overflow flags, if there are any.
+pub(crate) const OVERFLOW_FLAGS: usize = usize::MAX;
+
 pub(crate) struct Memory {
-    device: Device,
+    pub queue: Queue,
     pub on_device: Buffers,
     on_host: BTreeMap<usize, Vec<u32>>,
     ring: Ring,
@@ -27,8 +31,10 @@ impl Memory {
         let on_device = plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.space.is_on_device());
         let on_device =
             on_device.map(|(number, it)| (number, device.buffer(&format!("{:?}", it.space), it.bytes, usage)));
-        let (on_device, ring) = (on_device.collect(), Ring::new(device, plan.staging));
-        Self { device: device.clone(), on_device, on_host: BTreeMap::new(), ring }
+        let flags = Some(plan.staging.overflow_flags).filter(|bytes| bytes.0 > 0);
+        let flags = flags.map(|bytes| (OVERFLOW_FLAGS, device.buffer("overflow flags", bytes, usage)));
+        let (on_device, ring) = (on_device.chain(flags).collect(), Ring::new(device, plan.staging));
+        Self { queue: Queue::new(device), on_device, on_host: BTreeMap::new(), ring }
     }
 
     /// Takes those of the plan's host buffers that it lacks.
@@ -52,15 +58,13 @@ impl Memory {
                 None => uploads.push((location, bytes)),
             }
         }
-        self.ring.upload(&self.device, &self.on_device, &uploads)
+        self.ring.upload(&self.queue, &self.on_device, &uploads)
     }
 
-    /// It returns when the device has done all earlier work, so that a fault in that is never missed.
     pub fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
         let downloads =
             Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
-        let mut downloaded = self.ring.download(&self.device, &self.on_device, &downloads)?.into_iter();
-        self.device.wait()?;
+        let mut downloaded = self.ring.download(&self.queue, &self.on_device, &downloads)?.into_iter();
         let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {
             Some(words) => words[word_range(location, bytes)].to_vec(),
             None => downloaded.next().unwrap_or_default(),
@@ -78,7 +82,7 @@ impl Memory {
             } else {
                 window.read(whole, &from.ty.shape, &to.ty.shape, iteration)
             };
-            return self.ring.upload(&self.device, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]);
+            return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]);
         }
         let part = self.read(&[(from.location, from.ty.device_bytes())])?.remove(0);
         let words = self.on_host.get_mut(&to.location.buffer).expect("the checker found one end on the host");

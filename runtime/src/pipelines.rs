@@ -28,7 +28,7 @@ pub(crate) fn build(
     built
 }
 
-fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
+pub(crate) fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {
     let source = wgpu::ShaderSource::Wgsl(wgsl.into());
     device.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,

@@ -8,6 +8,7 @@ use wgpu::wgt::PollType;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use crate::memory::Buffers;
+use crate::queue::Queue;
 use crate::{Device, Error};
 
 pub(crate) struct Ring {
@@ -29,12 +30,14 @@ impl Ring {
         let slots = |bytes, usage| (0..Staging::SLOTS).map(|_| device.buffer("staging", bytes, usage)).collect();
         Self {
             uploads: slots(staging.upload_slot, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
-            downloads: slots(staging.download_slot, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            // The queue's two buffers come out of these, so that the plan counts them.
+            downloads: slots(staging.download_slot - Queue::BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
         }
     }
 
     /// Slots are taken in turn, so one is filled while the device empties the other and works on.
-    pub fn upload(&mut self, device: &Device, buffers: &Buffers, transfers: &[(Location, &[u8])]) -> Result<(), Error> {
+    pub fn upload(&mut self, queue: &Queue, buffers: &Buffers, transfers: &[(Location, &[u8])]) -> Result<(), Error> {
+        let device = &queue.device;
         let loads = slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].size());
         for pieces in loads {
             self.uploads.rotate_left(1);
@@ -47,7 +50,7 @@ impl Ring {
             }
             drop(view);
             slot.unmap();
-            device.submit(|encoder| {
+            queue.submit(|encoder| {
                 for piece in &pieces {
                     let (target, offset) = piece.place(buffers, transfers[piece.transfer].0);
                     encoder.copy_buffer_to_buffer(slot, piece.in_slot as u64, target, offset, piece.length as u64);
@@ -57,23 +60,28 @@ impl Ring {
         Ok(())
     }
 
+    /// It returns when the device has done all earlier work, so that a fault in that is never missed.
     pub fn download(
         &self,
-        device: &Device,
+        queue: &Queue,
         buffers: &Buffers,
         transfers: &[(Location, Bytes)],
     ) -> Result<Vec<Vec<u32>>, Error> {
         let lengths = || transfers.iter().map(|(_, bytes)| bytes.0 as usize);
         let mut results: Vec<Vec<u32>> = lengths().map(|bytes| Vec::with_capacity(bytes / 4)).collect();
-        for round in slot_loads(lengths(), self.downloads[0].size()).chunks(Staging::SLOTS) {
-            device.submit(|encoder| {
+        let (device, loads) = (&queue.device, slot_loads(lengths(), self.downloads[0].size()));
+        if loads.is_empty() {
+            queue.submit_and_confirm(|_| {})?;
+        }
+        for round in loads.chunks(Staging::SLOTS) {
+            queue.submit_and_confirm(|encoder| {
                 for (slot, pieces) in self.downloads.iter().zip(round) {
                     for piece in pieces {
                         let (source, offset) = piece.place(buffers, transfers[piece.transfer].0);
                         encoder.copy_buffer_to_buffer(source, offset, slot, piece.in_slot as u64, piece.length as u64);
                     }
                 }
-            });
+            })?;
             map(device, &self.downloads[..round.len()], MapMode::Read)?;
             for (slot, pieces) in self.downloads.iter().zip(round) {
                 let view = slot.get_mapped_range(..).map_err(|_| device.lost())?;

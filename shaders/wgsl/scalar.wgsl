@@ -1,16 +1,43 @@
 {# Functions that WGSL lacks, or leaves undefined where PyTorch defines them. A shader gets only those that it calls. #}
-{% if helpers | select("in", ["maximum", "minimum", "power", "exponential", "sigmoid", "hyperbolic_tangent", "arctangent", "round_to_bf16"]) | list %}
+{% if helpers | select("in", ["is_nan", "maximum", "minimum", "power", "exponential", "sigmoid", "hyperbolic_tangent", "arctangent", "round_to_bf16"]) | list %}
 
 // By its bits, since a driver may assume that x == x.
 fn is_nan(x: f32) -> bool {
     return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
 }
 {% endif %}
-{% if helpers | select("in", ["from_bits", "power", "logarithm", "square_root", "round_to_f16"]) | list %}
+{% if needs_from_bits %}
 
-// Infinity and NaN may not be constants.
+// Zero, which no compiler can know.
+var<private> unknown_zero: u32;
+
+// With fast math, a compiler that sees an infinity or NaN may drop the comparison or the branch that has it.
 fn from_bits(bits: u32) -> f32 {
-    return bitcast<f32>(bits);
+    return bitcast<f32>(bits | unknown_zero);
+}
+{% endif %}
+{% if helpers | select("in", ["divide", "square_root", "power"]) | list %}
+
+// What a / b - rough is, for an estimate within a few units in its last place. The rest is exact in 32-bit integers,
+// where an fma may be two operations. It is zero for numbers at the ends of the range.
+fn shortfall(a: f32, b: f32, rough: f32) -> f32 {
+    let bits = bitcast<vec3<u32>>(vec3(a, b, rough));
+    let exponents = (bits >> vec3(23u)) & vec3(0xffu);
+    let digits = (bits & vec3(0x7fffffu)) | vec3(0x800000u);
+    let rest = (digits.x << ((exponents.x + 150u - exponents.y - exponents.z) & 31u)) - digits.y * digits.z;
+    let is_ordinary = all(exponents - vec3(1u, 1u, 24u) < vec3(254u, 254u, 231u));
+    let unit = select(0u, (bits.z & 0x7f800000u) - (23u << 23u), is_ordinary) | (bits.z & 0x80000000u);
+    return f32(select(0, bitcast<i32>(rest), is_ordinary)) / f32(digits.y) * bitcast<f32>(unit);
+}
+{% endif %}
+{% if helpers | select("in", ["divide", "power"]) | list %}
+
+// A GPU multiplies by a reciprocal, so a whole quotient may come out just short, and then be rounded down.
+fn divide(a: f32, b: f32) -> f32 {
+    // The reciprocal of a number above 2^126 would be flushed to zero.
+    let scale = select(1.0, 0.25, abs(b) > 8.5e37);
+    let rough = a / (b * scale) * scale;
+    return rough + shortfall(a, b, rough);
 }
 {% endif %}
 {% if "maximum" in helpers %}
@@ -80,18 +107,29 @@ fn arctangent(x: f32) -> f32 {
     return select(sign(x) * (eighths * 0.78539816 + series), x, is_nan(x));
 }
 {% endif %}
-{% if "square_root" in helpers %}
+{% if helpers | select("in", ["square_root", "power"]) | list %}
 
-// WGSL leaves the root of a negative number undefined.
+// WGSL leaves the root of a negative number undefined, and a whole root may come out just short.
 fn square_root(x: f32) -> f32 {
-    return select(sqrt(x), from_bits(0x7fc00000u), x < 0.0);
+    let rough = sqrt(x);
+    return select(rough + 0.5 * shortfall(x, rough, rough), from_bits(0x7fc00000u), x < 0.0);
 }
 {% endif %}
 {% if "logarithm" in helpers %}
 
+// WGSL's own need only be within 2^-21 near 1. This one splits off the power of two, and sums the series of atanh.
 fn logarithm(x: f32) -> f32 {
-    let outside = from_bits(select(0x7fc00000u, 0xff800000u, x == 0.0));
-    return select(select(outside, log(x), x > 0.0), x, bitcast<u32>(x) == 0x7f800000u);
+    let bits = bitcast<u32>(x);
+    let twos = (i32(bits) - 0x3f3504f3) >> 23u;
+    let f = bitcast<f32>(bits - (u32(twos) << 23u)) - 1.0;
+    let s = f / (f + 2.0);
+    let q = s * s;
+    let tail = q * (2.0 / 3.0 + q * (0.4 + q * (2.0 / 7.0 + q * (2.0 / 9.0))));
+    let result = f32(twos) * 0.693145751953125 + (f - s * (f - tail) + f32(twos) * 1.42860682e-6);
+    // Below 2^-126 a device may see zero.
+    let tiny = select(from_bits(0xff800000u), log(f32(bits & 0x7fffffu)) - 103.2789299, x > 0.0);
+    let outside = select(select(from_bits(0x7fc00000u), x, bits == 0x7f800000u), tiny, bits < 0x800000u || x == 0.0);
+    return select(outside, result, bits - 0x800000u < 0x7f000000u);
 }
 {% endif %}
 {% if "hyperbolic_tangent" in helpers %}
@@ -117,10 +155,28 @@ fn erf(x: f32) -> f32 {
 {% endif %}
 {% if "power" in helpers %}
 
+// A multiple of one half below 128 is taken by squaring, which is exact wherever the result is. WGSL's pow goes
+// through a logarithm, so a result that misses a whole number by no more than that can explain becomes it.
+fn positive_power(base: f32, exponent: f32) -> f32 {
+    let halves = u32(min(2.0 * abs(exponent), 255.0));
+    let square1 = base;
+    let product0 = select(1.0, square_root(base), (halves & 1u) != 0u);
+{% for bit in range(1, 8) %}
+  {% if bit > 1 %}
+    let square{{ bit }} = square{{ bit - 1 }} * square{{ bit - 1 }};
+  {% endif %}
+    let product{{ bit }} = product{{ bit - 1 }} * select(1.0, square{{ bit }}, (halves & {{ 2 ** bit }}u) != 0u);
+{% endfor %}
+    let rough = pow(base, exponent);
+    let is_whole = rough > 1.5 && abs(rough - round(rough)) <= 1.2e-7 * rough * (2.0 + log2(rough));
+    let exact = select(product7, divide(1.0, product7), exponent < 0.0);
+    return select(select(rough, round(rough), is_whole), exact, f32(halves) == 2.0 * abs(exponent));
+}
+
 // WGSL's pow is undefined for a base that is not positive.
 fn power(base: f32, exponent: f32) -> f32 {
     let infinity = from_bits(0x7f800000u);
-    var size = pow(abs(base), exponent);
+    var size = positive_power(abs(base), exponent);
     size = select(size, select(0.0, infinity, exponent < 0.0), base == 0.0);
     size = select(size, select(infinity, 0.0, exponent < 0.0), abs(base) == infinity);
     size = select(size, 1.0, abs(base) == 1.0);
@@ -192,12 +248,20 @@ fn from_half(word: u32, position: u32) -> f32 {
 {% endif %}
 {% if "to_halves" in helpers %}
 
-// WGSL leaves an overflow undefined. Here it becomes a 2 of its sign, and with all bits of its exponent an infinity.
+// Some devices truncate, so this rounds first, to the nearest multiple of f16's spacing. An overflow fails the run,
+// and is stored as NaN, so that a step's loss shows it and no weight changes.
 fn to_halves(x: vec4<f32>) -> vec2<u32> {
-    let overflows = abs(x) > vec4(65504.0);
-    let finite = select(x, 2.0 * sign(x), overflows);
-    let exponents = select(vec4(0u), vec4(0x7c00u, 0x7c000000u, 0x7c00u, 0x7c000000u), overflows);
-    return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw)) | exponents.xz | exponents.yw;
+    let sizes = bitcast<vec4<u32>>(x) & vec4(0x7fffffffu);
+    let exponents = clamp(sizes & vec4(0x7f800000u), vec4(113u << 23u), vec4(143u << 23u)) - vec4(10u << 23u);
+    let rounded = round(x * bitcast<vec4<f32>>(vec4(0x7f000000u) - exponents)) * bitcast<vec4<f32>>(exponents);
+    let fits = sizes < vec4(0x477ff000u);
+    if any(!fits & (sizes < vec4(0x7f800000u))) {
+        atomicStore(&overflow, 1u);
+    }
+    // WGSL leaves all else undefined, so it is packed as a 2 of its sign, and gets its other bits after that.
+    let finite = select(select(vec4(2.0), vec4(-2.0), x < vec4(0.0)), rounded, fits);
+    let others = select(select(vec4(0x7e00u), vec4(0x7c00u), sizes == vec4(0x7f800000u)), vec4(0u), fits);
+    return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw)) | others.xz | (others.yw << vec2(16u));
 }
 {% endif %}
 {% if "round_to_bf16" in helpers %}

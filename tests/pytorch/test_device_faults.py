@@ -68,6 +68,32 @@ def test_too_little_memory_names_the_bytes_and_the_budget_helps(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out" / "output.npy"), expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("options", ["", "--optimizer sgd", "--budget 2200B --target portable"])
+def test_work_that_fails_without_a_word_gives_no_result(run, options, tmp_path):
+    """As a command buffer on Metal may."""
+    count = json.loads(under_meter(*run, *options.split()).stderr.splitlines()[-1])["submissions"]
+    before = contents(tmp_path)
+    for number in range(1, count + 1, 1 + count // 8):
+        result = under_meter(*run, *options.split(), meter=("--drop", number))
+        assert result.returncode == 1 and "was lost" in result.stderr, (number, count, result.stderr)
+    assert contents(tmp_path) == before
+
+
+def test_timestamps_of_zero_still_rank_the_kernels():
+    result = under_meter(
+        "bench", TINY / "model.onnx", "--shape", "4x3x256x256", "--profile", meter=["--zero-timestamps"]
+    )
+    assert result.returncode == 0, result.stderr
+    assert all(kernel["ms"] > 0 for kernel in json.loads(result.stdout)["kernels"])
+
+
+def test_memory_beyond_what_the_system_grants_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((8, 3, 512, 512), np.float32))
+    job = "run", TINY / "model.onnx", tmp_path / "x.npy"
+    assert "out of memory: the plan needs" in under_meter(*job, meter=("--grant", 24)).stderr
+    assert under_meter(*job, "--budget", "8MiB", meter=("--grant", 24)).returncode == 0
+
+
 def test_without_an_adapter_nothing_is_written(run, tmp_path, monkeypatch):
     monkeypatch.setenv("WGPU_BACKEND", "noop")
     before = contents(tmp_path)

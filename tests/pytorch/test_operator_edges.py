@@ -1,8 +1,12 @@
-"""ONNX's operators at the ends of their ranges, element by element against NumPy or the specification."""
+"""ONNX's operators at the ends of their ranges, element by element against NumPy, PyTorch or the specification."""
 
 import numpy as np
 import pytest
+import torch
+from harness import of
 from onnx_text import results, saved
+from safetensors.torch import load_file
+from torch.nn import functional as F
 
 INF, MOST = np.inf, 2**63 - 1
 SMALL = np.float32([0, 1e-30, -1e-7, 1e-5, -0.003, 0.099, 0.101, -0.5, 0.9])
@@ -116,3 +120,55 @@ def test_an_edge(name, tmp_path):
     saved(f"g ({declared(x)} x) => ({declared(y)} y) <{constants}> {{ {nodes} }}", tmp_path, opset)
     tolerance = 1e-5 if y.dtype.kind == "f" else 0
     np.testing.assert_allclose(results(tmp_path, {"x": x})[0], y, rtol=tolerance, atol=0, strict=True)
+
+
+def along_rows(function):
+    return lambda x: function(x, 1)
+
+
+# An operator on `x`, whose rows hold three numbers, and PyTorch's. `a` and `b` are the first two columns.
+SLOPES = {
+    **{f"{it}(x)": getattr(torch, it.lower()) for it in "Abs Acos Acosh Asin Asinh Atanh Cosh Sinh Sqrt Tan".split()},
+    **{f"{it}(x)": getattr(F, it.lower()) for it in "Celu Elu HardSwish Mish Relu Selu Softplus Softsign".split()},
+    "Celu<alpha=2.0>(x)": lambda x: F.celu(x, 2),
+    "Swish(x)": F.silu,
+    "Clip(x, zero, one)": lambda x: x.clamp(0, 1),
+    "Max(a, b)": lambda x: torch.maximum(x[:, :1], x[:, 1:2]),
+    "Min(a, b)": lambda x: torch.minimum(x[:, :1], x[:, 1:2]),
+    "PRelu(a, b)": lambda x: F.prelu(x[None, :, :1], x[:, 1])[0],
+    "ReduceL2<keepdims=0>(x, axes)": lambda x: x.norm(dim=1),
+    "ReduceLogSumExp<keepdims=0>(x, axes)": along_rows(torch.logsumexp),
+    "ReduceMax<keepdims=0>(x, axes)": along_rows(torch.amax),
+    "ReduceMin<keepdims=0>(x, axes)": along_rows(torch.amin),
+}
+
+
+def test_gradients_at_zero_ties_large_values_and_infinities(tmp_path):
+    """They count where PyTorch's result is finite and its gradient is not NaN."""
+    x = torch.cartesian_prod(*[torch.tensor([0, 1, -1, 0.5, 100, -100, 1e10, INF, -INF])] * 2, torch.tensor([0, 1.0]))
+    names = [f"x{number}" for number in range(len(SLOPES))]
+    nodes = [
+        f"a{it}, b{it}, c{it} = Split<axis=1, num_outputs=3>({it})  y{it} = "
+        + node.replace("(x", f"({it}").replace("(a, b)", f"(a{it}, b{it})")
+        for it, node in zip(names, SLOPES)
+    ]
+    inputs, outputs = (", ".join(f"float[{len(x)}, 3] {prefix}{it}" for it in names) for prefix in ("", "y"))
+    constants = "float zero = {0}, float one = {1}, int64[1] axes = {1}"
+    saved(f"g ({inputs}) => ({outputs}) <{constants}> {{ {' '.join(nodes)} }}", tmp_path, 24)
+    results(tmp_path, dict.fromkeys(names, x.numpy()), *(word for it in names for word in ("--wrt", it)))
+    got = load_file(tmp_path / "out" / "gradients.safetensors")
+    for name, (node, function) in zip(names, SLOPES.items()):
+        y = function(exact := x.double().requires_grad_())
+        (expected,) = torch.autograd.grad(y.sum(), exact)
+        counts = y.float().isfinite().view(len(x), -1) & ~expected.isnan()
+        torch.testing.assert_close(
+            got[name][counts], expected.float()[counts], rtol=1e-4, atol=1e-6, msg=lambda it: node + it
+        )
+
+
+def test_an_exported_maximum_along_an_axis_gives_a_tie_to_the_first(tmp_path):
+    module, x = of(lambda x: x.max(1).values + 4 * x.amax(1) + 16 * x.clamp_min(0).sum(1)), torch.zeros(1, 2)
+    torch.onnx.export(module.eval(), (x,), tmp_path / "model.onnx", optimize=False, verbose=False)
+    results(tmp_path, {"x": x.numpy()}, "--wrt", "x")
+    (expected,) = torch.autograd.grad(module(x.requires_grad_()), x)
+    assert load_file(tmp_path / "out" / "gradients.safetensors")["x"].tolist() == expected.tolist()

@@ -253,14 +253,14 @@ class Encoder(nn.Module):
         return F.scaled_dot_product_attention(x, x, x, self.mask)[:, 0].square()
 
 
-def test_an_exporters_constants_get_no_gradient_and_its_folding_a_warning(tmp_path):
+def test_an_exporters_constants_get_no_gradient_and_its_folding_is_refused(tmp_path):
     torch.manual_seed(0)
     model, x = Encoder().eval(), torch.randn(2, 4, 6)
     np.save(tmp_path / "x.npy", x)
     for optimize in (True, False):
         torch.onnx.export(model, (x,), tmp_path / "model.onnx", optimize=optimize, verbose=False)
         result = execute(TENURE, "run", tmp_path / "model.onnx", tmp_path / "x.npy", "--backward", "-o", tmp_path)
-        assert result.returncode == 0 and ("optimize=False" in result.stderr) == optimize, result.stderr
+        assert result.returncode == optimize and ("optimize=False" in result.stderr) == optimize, result.stderr
     model(x).sum().backward()
     got, expected = (
         load_file(tmp_path / "gradients.safetensors"),

@@ -1,7 +1,9 @@
 //! Compiling to a file, and running from it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use naga::TypeInner;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use serde_json::json;
@@ -17,6 +19,8 @@ const MODEL: &str = "tests/data/tiny/model.onnx";
 const VERSION_1: &[u8] = include_bytes!("../data/tiny/artifact_v1.tenure");
 /// The same with `--budget 2200B`, which chunks and streams, in format version 2.
 const VERSION_2: &[u8] = include_bytes!("../data/tiny/artifact_v2.tenure");
+/// The same as version 1 with `--precision f16`, which has overflow flags, in format version 3.
+const VERSION_3: &[u8] = include_bytes!("../data/tiny/artifact_v3.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
     let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
@@ -72,9 +76,9 @@ fn a_file_of_each_version_runs_on_a_device_with_the_default_limits() {
     let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
     let (device, (input, expected)) = (Device::from_wgpu(device, queue), reference([3, 3, 4, 4]));
-    for bytes in [VERSION_1, VERSION_2] {
+    for (bytes, tolerance) in [(VERSION_1, 1e-5), (VERSION_2, 1e-5), (VERSION_3, 2e-3)] {
         let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), &device).unwrap();
-        assert_close(&executor.run(&[("input", &input)]).unwrap()["output"], &expected, 1e-5);
+        assert_close(&executor.run(&[("input", &input)]).unwrap()["output"], &expected, tolerance);
     }
 }
 
@@ -87,7 +91,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()).to_string().contains("format version 3"));
+    assert!(refusal([&VERSION_1[..8], &[4], &VERSION_1[9..]].concat()).to_string().contains("format version 4"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 
@@ -101,21 +105,34 @@ fn a_broken_plan_under_a_right_checksum_is_refused() {
 }
 
 #[test]
-fn every_kernel_translates_to_spirv_msl_and_hlsl() {
+fn every_kernel_translates_to_spirv_msl_and_hlsl_and_nests_no_arrays() {
     let cases =
         ["forward", "gradient"].into_iter().flat_map(|kind| Path::new("tests/data").join(kind).read_dir().unwrap());
     let mut graphs = Vec::from_iter(cases.filter_map(|case| {
         let model = onnx::Model::open(case.unwrap().path().join("model.onnx")).unwrap();
         let graph = model.import(&Shapes::default(), &[]).ok()?;
-        Some(graph.clone().backward(&Backward::default()).unwrap_or(graph))
+        let inputs = graph.inputs().iter().filter(|input| graph.type_of(input).dtype.is_float());
+        let names = inputs.map(|it| &it.name).chain(graph.parameters().iter().map(|it| &it.name));
+        let request = Backward::default().wrt(names);
+        Some(if request.wrt.is_empty() { graph } else { graph.backward(&request).unwrap() })
     }));
     assert!(graphs.len() >= 20);
     graphs.push(trace(|t| (t.uniform([8], 0).sin() % 0.3).cast(tenure::DType::F16).cast(tenure::DType::BF16)));
     let software =
         Target::portable().with(|it| (it.class, it.subgroup_size) = (tenure::DeviceClass::Software, Some(8)));
     for (graph, target) in graphs.iter().flat_map(|graph| [(graph, Target::portable()), (graph, software.clone())]) {
-        for wgsl in &tenure::compile(graph, &Options::default(), &target).unwrap().plan().shaders {
+        let halves = Options::default().precision(tenure::Precision::F16);
+        let programs = [Options::default(), halves].map(|it| tenure::compile(graph, &it, &target).unwrap());
+        for wgsl in BTreeSet::from_iter(programs.iter().flat_map(|program| &program.plan().shaders)) {
             let module = naga::front::wgsl::parse_str(wgsl).unwrap();
+            // One of NVIDIA's drivers reads zeros from an array of arrays under a computed index.
+            let element =
+                |ty: &naga::Type| if let TypeInner::Array { base, .. } = ty.inner { Some(base) } else { None };
+            let mut elements = module.types.iter().filter_map(|(_, ty)| element(ty));
+            assert!(
+                elements
+                    .all(|base| matches!(module.types[base].inner, TypeInner::Scalar(_) | TypeInner::Vector { .. }))
+            );
             let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
             assert!(
                 !spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)

@@ -45,7 +45,7 @@ fn graph(recipe: &[u64], random: &mut Rng) -> Graph {
         3 => Backward::default().loss(loss).wrt(names.filter(|name| !name.starts_with("random")).chain(["x"])),
         _ => Backward::default().loss(loss).optimizer(Optimizer::Sgd { momentum: 0.5, weight_decay: 0.0 }),
     };
-    graph.clone().backward(&request).unwrap_or(graph)
+    graph.clone().backward(&request).unwrap_or_else(|error| panic!("{error}\n{graph}"))
 }
 
 /// Under tiny limits, a budget between the smallest plan's size and the plain one's, or both.

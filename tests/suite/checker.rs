@@ -107,3 +107,41 @@ fn a_fault_that_shows_only_in_the_second_iteration() {
     };
     assert_rejected(plan, forget, "and finds");
 }
+
+#[test]
+fn downloads_whose_gap_and_overlap_cancel() {
+    let graph = trace(|t| t.input("x", [4096]).exp());
+    let target = Target::portable().with(|it| it.max_binding = Bytes::kib(4));
+    let plan = tenure::compile(&graph, &Options::default(), &target).unwrap().plan().clone();
+    let shift_the_last = |plan: &mut Plan| {
+        let output = plan.outputs[0].tensor;
+        let mut downloads = plan.steps.iter_mut().filter_map(|step| match step {
+            Step::Transfer(transfer) if transfer.to == output && transfer.window.starts[0] > 0 => Some(transfer),
+            _ => None,
+        });
+        downloads.next_back().unwrap().window.starts[0] -= 1;
+    };
+    assert_rejected(plan, shift_the_last, "writes a part of `y` twice");
+}
+
+#[test]
+fn chunks_that_overlap() {
+    let graph = trace(|t| t.input("x", [64, 1, 16, 16]).through("a", Conv2d::new(8, 3)).relu());
+    let options = Options::default().budget(Bytes::kib(64));
+    let plan = tenure::compile(&graph, &options, &Target::portable()).unwrap().plan().clone();
+    let slow_down = |plan: &mut Plan| {
+        let output = plan.outputs[0].tensor;
+        for step in &mut plan.steps {
+            let Step::Repeat { body, .. } = step else { continue };
+            for step in body {
+                match step {
+                    Step::Transfer(transfer) if transfer.to == output => {
+                        transfer.window.advance.as_mut().unwrap().1 -= 1
+                    }
+                    _ => {}
+                }
+            }
+        }
+    };
+    assert_rejected(plan, slow_down, "writes a part of `y` twice");
+}

@@ -47,14 +47,14 @@ pub fn run(executor: &mut Executor, inputs: &[Array]) -> Vec<Array> {
     executor.run(&named).unwrap().into_iter().map(|(_, array)| array).collect()
 }
 
-/// Where two arrays differ by more than `tolerance` of the largest expected value, or of 1.
+/// Where two arrays differ by more than `tolerance` of the largest expected value.
 pub fn difference(got: &Array, expected: &Array, tolerance: f64) -> Option<String> {
     if got.ty() != expected.ty() {
         return Some(format!("{} is not {}", got.ty(), expected.ty()));
     }
     let values = |array: &Array| Vec::from_iter(array.scalars().map(|value| value.to_f64()));
     let (got, expected) = (values(got), values(expected));
-    let scale = expected.iter().filter(|value| value.is_finite()).fold(1.0, |scale, value| value.abs().max(scale));
+    let scale = expected.iter().filter(|value| value.is_finite()).fold(0.0, |scale, value| value.abs().max(scale));
     let agree = |a: f64, b: f64| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= tolerance * scale;
     let position = (0..got.len()).find(|&at| !agree(got[at], expected[at]))?;
     Some(format!("element {position} is {}, not {}", got[position], expected[position]))
@@ -91,4 +91,10 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { config.cases } else { cases };
     let rng_seed = proptest::test_runner::RngSeed::Fixed(2);
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 200, ..config }
+}
+
+#[test]
+fn small_values_do_not_agree_by_being_small() {
+    let [small, twice] = [1e-7, 2e-7].map(|value| floats(&[1], &[value]));
+    assert!(difference(&twice, &small, 1e-3).is_some() && difference(&small, &small, 1e-3).is_none());
 }

@@ -6,7 +6,7 @@ use tenure::interp::Interpreter;
 use tenure::layers::{Conv2d, Linear, Through};
 use tenure::plan::Space;
 use tenure::trace::Pool;
-use tenure::{Artifact, Backward, Builtin, Bytes, Executor, Graph, Init, Options, Precision, Target};
+use tenure::{Artifact, Backward, Builtin, Bytes, Executor, Graph, Init, Optimizer, Options, Precision, Target};
 
 use crate::common::*;
 
@@ -63,17 +63,57 @@ fn an_artifact_keeps_its_halves() {
     assert_eq!(run(&mut stored, &inputs), run(&mut load(&graph, &halves(), &Target::portable()), &inputs));
 }
 
+fn widened_and_narrowed() -> Graph {
+    trace(|t| {
+        let x = t.input("x", [4, 1]);
+        let x = t.layer("calm", || x.matmul(t.weight("weight", [1, 4], Init::Fill(1.0 / 64.0))));
+        let x = t.layer("loud", || x.matmul(t.weight("weight", [4, 4], Init::Fill(16.0))));
+        t.layer("last", || x.matmul(t.weight("weight", [4, 1], Init::Fill(0.25))))
+    })
+}
+
 #[test]
-fn a_weight_beyond_the_range_is_refused_and_an_activation_becomes_infinite() {
+fn a_weight_or_an_activation_beyond_the_range_is_refused_by_name() {
+    for target in targets() {
+        let program = tenure::compile(&widened_and_narrowed(), &halves(), &target).unwrap();
+        let mut executor = Executor::load(&program, &WEIGHTS, device()).unwrap();
+        for (beyond, layer) in [(7e4, "loud"), (-7e4, "loud"), (1e9, "calm")] {
+            let error = executor.run(&[("x", floats(&[4, 1], &[1.0, beyond, 1.0, 1.0]))]).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("`{layer}` gives a value above 65,504")), "{error}");
+        }
+        // An infinity that was one before is no overflow, and a failed run leaves no flag behind.
+        let x = floats(&[4, 1], &[65504.0, f32::INFINITY, f32::NEG_INFINITY, 0.5]);
+        assert_eq!(run(&mut executor, std::slice::from_ref(&x)), [x]);
+
+        let weights = HashMap::from([("calm.weight".to_owned(), floats(&[1, 4], &[1.0, 7e4, 1.0, 1.0]))]);
+        let error = Executor::load(&program, &weights, device()).err().unwrap().to_string();
+        assert!(error.contains("`calm.weight`: the value 70000 does not fit f16; use --precision f32"), "{error}");
+    }
+}
+
+#[test]
+fn a_step_that_overflows_changes_no_weight() {
+    let sgd = Optimizer::Sgd { momentum: 0.0, weight_decay: 0.0 };
+    let graph = widened_and_narrowed().backward(&Backward::default().optimizer(sgd)).unwrap();
+    let mut executor = load(&graph, &halves(), device().target());
+    let before = executor.read_state("last.weight").unwrap();
+    let error = executor.run(&[("x", floats(&[4, 1], &[7e4; 4])), ("learning_rate", floats(&[], &[0.1]))]).unwrap_err();
+    assert!(error.to_string().starts_with("`loud`"), "{error}");
+    assert_eq!(executor.read_state("last.weight").unwrap(), before);
+}
+
+#[test]
+fn a_mask_of_the_lowest_float_is_no_overflow() {
     let graph = trace(|t| {
-        let x = t.input("x", [4, 1]).matmul(t.weight("first", [1, 4], Init::Fill(1.0)));
-        x.matmul(t.weight("second", [4, 1], Init::Fill(0.25)))
+        let x = t.input("x", [8, 8]).through("in", Linear::new(8));
+        let mask = t.input("mask", [8, 8]) * t.input("on", [1, 8]);
+        (0..2).fold(x, |x, _| (x.matmul(x.transpose(0, 1)) + mask).softmax(-1).matmul(x))
     });
-    let program = tenure::compile(&graph, &halves(), device().target()).unwrap();
-    let got =
-        run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &[floats(&[4, 1], &[65504.0, 7e4, -1e9, 0.5])]);
-    assert_eq!(got[0].as_floats().unwrap(), [65504.0, f32::INFINITY, f32::NEG_INFINITY, 0.5]);
-    let weights = HashMap::from([("first".to_owned(), floats(&[1, 4], &[1.0, 7e4, 1.0, 1.0]))]);
-    let error = Executor::load(&program, &weights, device()).err().unwrap().to_string();
-    assert!(error.contains("`first`: the value 70000 does not fit f16; use --precision f32"), "{error}");
+    let mut inputs = random_inputs(&graph, 0);
+    inputs[1] = floats(&[8, 8], &Vec::from_iter((0..64).map(|at| if at % 8 > 4 || at < 8 { f32::MIN } else { 0.0 })));
+    inputs[2] = floats(&[1, 8], &[1.0; 8]);
+    let expected = Interpreter::new(&graph, &WEIGHTS).run(&inputs).unwrap();
+    for target in targets() {
+        assert_close(&run(&mut load(&graph, &halves(), &target), &inputs)[0], &expected[0], 2e-3);
+    }
 }

@@ -46,6 +46,18 @@ fn the_arctangent_keeps_the_digits_of_f32() {
 }
 
 #[test]
+fn the_logarithm_is_within_one_unit_in_its_last_place() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut values = Vec::from_iter((0..20_000).map(|_| f32::from_bits(random.u32(1 << 23..255 << 23))));
+    values.extend((-2000..2000).flat_map(|step| [1.0 + step as f32 * 1e-7, 1.0 + step as f32 * 4e-4]));
+    let graph = trace(|t| t.input("x", [values.len()]).log());
+    let got = run(&mut load(&graph, &Options::default(), device().target()), &[floats(&[values.len()], &values)]);
+    for (got, value) in got[0].as_floats().unwrap().iter().zip(values) {
+        assert!(got.to_bits().abs_diff((f64::from(value).ln() as f32).to_bits()) <= 1, "{value} gives {got}");
+    }
+}
+
+#[test]
 fn sine_and_cosine_hold_for_angles_of_every_size() {
     let mut random = fastrand::Rng::with_seed(0);
     let mut angles = Vec::from_iter((0..20_000).map(|_| f32::from_bits(random.u32(100 << 23..255 << 23))));

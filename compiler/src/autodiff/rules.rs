@@ -3,9 +3,10 @@
 use std::f32::consts::FRAC_2_SQRT_PI;
 
 use crate::ir::{Func, Op, Reduction};
+use crate::trace::Operand;
 use crate::{DType, Scalar, Tensor};
 
-/// The gradient of the operand at `position`, given the result `y` and its gradient `g`. None stands for zero.
+/// The gradient of the operand at `position`, given the result `y` and its gradient `g`. None stands for no gradient.
 pub(super) fn gradient<'t>(
     op: &Op,
     operands: &[Tensor<'t>],
@@ -76,17 +77,21 @@ fn scalar<'t>(
         (Func::Erf, _) => g * (-a * a).exp() * FRAC_2_SQRT_PI,
         (Func::Mul, _) => g * operands[1 - position],
         (Func::Div, 0) => g / b,
-        (Func::Div, _) => -g * a / b / b,
+        (Func::Div, _) => -g * (y / b),
         (Func::Rem, _) => -g * ((a - y) / b).round(),
-        (Func::Pow, 0) => only_where(!b.equal(0.0), g * b * a.pow(b - 1.0)),
-        (Func::Pow, _) => only_where(!a.equal(0.0), g * y * a.log()),
+        (Func::Pow, 0) => only_where(!b.equal(0.0), g * (b * a.pow(b - 1.0))),
+        (Func::Pow, _) => g * only_where(!a.equal(0.0).minimum(b.greater_equal(0.0)), y * a.log()),
         // A tie goes to the second operand, which gives ReLU no gradient at zero.
         (Func::Max | Func::Min, 0) => only_where(!y.equal(b), g),
         (Func::Max | Func::Min, _) => only_where(y.equal(b), g),
         (Func::Select, 1) => only_where(a, g),
         (Func::Select, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
-        (Func::Floor | Func::Ceil | Func::Round | Func::Detach, _) => return None,
+        // Behind a mask, an infinite slope must not make NaN.
+        (Func::Slope, 1) => only_where(!g.equal(0.0), g * b),
+        // Zero is a gradient too, so an optimiser still decays the weights behind it.
+        (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.shape()),
+        (Func::Detach | Func::Slope, _) => return None,
         (Func::Equal | Func::Less | Func::LessEqual | Func::Hash, _) => return None,
         (Func::BitAnd | Func::BitXor | Func::Reinterpret, _) => return None,
     })
@@ -102,7 +107,8 @@ fn reduction<'t>(kind: Reduction, axes: &[usize], x: Tensor<'t>, y: Tensor<'t>, 
             let is_zero = x.equal(0.0);
             let factors = (!is_zero).select(x, 1.0);
             let zeros = reduce(is_zero.cast(DType::I32), Reduction::Sum);
-            zeros.equal(is_zero.cast(DType::I32)).select(g * reduce(factors, kind) / factors, 0.0)
+            let counts = zeros.equal(is_zero.cast(DType::I32)).minimum(!g.equal(0.0));
+            counts.select(g * (reduce(factors, kind) / factors), 0.0)
         }
         // The first extreme takes all, as in PyTorch's pooling.
         Reduction::Max | Reduction::Min => {

@@ -59,11 +59,12 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Add => narrowed(infix("+"), to),
         Func::Sub => narrowed(infix("-"), to),
         Func::Mul => narrowed(infix("*"), to),
+        Func::Div if to.is_float() => helper("divide"),
         Func::Div => narrowed(infix("/"), to),
         Func::Rem if to.is_float() => helper("remainder"),
         // Vulkan leaves `%` undefined for negative integers.
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
-        Func::Detach => operands[0].clone(),
+        Func::Detach | Func::Slope => operands[0].clone(),
         Func::BitAnd => infix("&"),
         Func::BitXor => infix("^"),
         Func::Reinterpret => builtin(&format!("bitcast<{}>", name(to))),
@@ -75,6 +76,10 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Min if to.is_float() => helper("minimum"),
         Func::Max => builtin("max"),
         Func::Min => builtin("min"),
+        Func::Equal if from.is_float() && operands[0] == operands[1] => {
+            helpers.insert("is_nan");
+            format!("!is_nan({})", operands[0])
+        }
         Func::Equal => infix("=="),
         Func::Less => ordered("<"),
         Func::LessEqual => ordered("<="),

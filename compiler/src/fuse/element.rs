@@ -193,7 +193,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
 
     fn refuse(&mut self, id: NodeId, cause: String) {
         let layer = &self.graph[id].layer;
-        let layer = if layer.is_empty() { id.to_string() } else { layer.to_string() };
+        let layer = if layer.is_empty() { "the model".into() } else { layer.to_string() };
         self.refusal.get_or_insert(CompileError::Unsupported { layer, cause });
     }
 }

@@ -114,6 +114,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
             Some(x)
         }
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),
+        (Slope, &[value, x, slope]) if value.is_float() && [x, slope] == [value; 2] => Some(value),
         (Pow, &[a, b]) if a == b && a.is_float() => Some(a),
         (Max | Min, &[a, b]) | (Select, &[DType::Bool, a, b]) if a == b => Some(a),
         (Equal | Less | LessEqual, [a, b]) if a == b => Some(DType::Bool),

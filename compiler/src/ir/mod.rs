@@ -142,6 +142,23 @@ pub struct Graph {
     /// Inner tensors that [`Graph::select_outputs`] can return.
     pub(crate) layers: Vec<Named>,
     pub(crate) batching: Batching,
+    pub(crate) doubts: Vec<Doubt>,
+}
+
+/// Why training an imported graph may not be training the model that it was exported from.
+#[derive(Clone, Debug)]
+pub(crate) struct Doubt {
+    /// A tensor of the file, or a weight of that model which the file lacks.
+    pub name: String,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The exporter has folded it into another tensor, or another into it.
+    Rewritten,
+    /// It may be a weight or a buffer. Its gradient is right either way.
+    Unmarked,
 }
 
 /// Which inputs have the batch as their first axis.

@@ -175,6 +175,8 @@ pub enum Func {
     Cast(DType),
     /// The operand itself, but with no gradient, and never computed ahead of time.
     Detach,
+    /// Of a value, what it was computed from, and its derivative by that: the value, whose gradient goes by the derivative.
+    Slope,
     /// 31 well-mixed bits of two `i32`s.
     Hash,
     BitAnd,

@@ -89,7 +89,7 @@ pub(crate) fn place(lowered: &[Lowered], enough: Option<Bytes>, largest_slot: By
         }
     }
     let of_owners = |(it, owned): (&Lowered, Vec<_>)| it.lifetimes.owners.iter().map(|owner| owned[owner.0]).collect();
-    let staging = staging(lowered, &buffers, largest_slot);
+    let staging = staging(lowered, &buffers, largest_slot, target);
     Placement { buffers, locations: lowered.iter().zip(owned).map(of_owners).collect(), residents, staging }
 }
 
@@ -115,7 +115,7 @@ fn arena_buffer_size(blocks: &[Vec<(Span, u64)>], limit: u64) -> u64 {
 }
 
 /// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.
-fn staging(lowered: &[Lowered], buffers: &[Buffer], largest_slot: Bytes) -> Staging {
+fn staging(lowered: &[Lowered], buffers: &[Buffer], largest_slot: Bytes, target: &Target) -> Staging {
     let resident = |space| buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
     let mut down = resident(Space::State);
     let mut up = down + resident(Space::Weights) + resident(Space::Streamed);
@@ -125,5 +125,9 @@ fn staging(lowered: &[Lowered], buffers: &[Buffer], largest_slot: Bytes) -> Stag
         down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements));
     }
     let slot = |bytes: u64| Bytes(bytes.max(16)).min(largest_slot);
-    Staging { upload_slot: slot(up), download_slot: slot(down) }
+    let flags = |it: &Lowered| it.kernels.kernels.iter().filter(|kernel| it.kernels.may_overflow(kernel)).count();
+    // A plan that is added later may store halves where the first stores none.
+    let count = lowered.iter().map(|it| flags(it).max(usize::from(it.has_halves))).max().unwrap_or(0) as u64;
+    let overflow_flags = Bytes(count * target.offset_alignment.0.max(4)).min(Staging::LARGEST_SLOT);
+    Staging { upload_slot: slot(up), download_slot: slot(down + overflow_flags.0), overflow_flags }
 }

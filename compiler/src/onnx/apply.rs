@@ -26,8 +26,8 @@ pub fn apply<'t>(
     let attributes = attributes.into_iter().map(|(name, value)| proto::Attribute { name, ..encoded(value) }).collect();
     let outputs = Vec::from_iter((0..count).map(|position| position.to_string()));
     let proto = proto::Node { op_type: operator.into(), outputs, attributes, ..Default::default() };
-    let (graph, folders, inputs_of_model, statistics) = Default::default();
-    let model = Model { graph, opset: APPLIED_OPSET, folders, inputs: inputs_of_model, statistics };
+    let (graph, folders, inputs_of_model, roles) = Default::default();
+    let model = Model { graph, opset: APPLIED_OPSET, folders, inputs: inputs_of_model, roles };
     let operands = inputs.iter().map(|input| input.map_or(Value::Absent, Value::Tensor)).collect();
     let results = ops::run(node::Node::new(&proto, &model, tracer, operands), &mut Scope::new(&model, tracer));
     match results.and_then(|results| results.iter().take(count).map(Value::tensor).collect::<Result<Vec<_>, _>>()) {

@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
             return Some(Attribute { name: attribute.name.clone(), ..given.clone() });
         }
         let mut attribute = attribute.clone();
-        if let Some(Graph { nodes, initializers, inputs, outputs }) = &mut attribute.graph {
+        if let Some(Graph { nodes, initializers, inputs, outputs, .. }) = &mut attribute.graph {
             nodes.iter_mut().for_each(|node| *node = self.node(node));
             let names = inputs.iter_mut().chain(outputs).map(|value| &mut value.name);
             names.chain(initializers.iter_mut().map(|it| &mut it.name)).for_each(|name| *name = self.name(name));

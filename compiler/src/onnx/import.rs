@@ -73,7 +73,7 @@ impl Model {
                         .iter()
                         .filter(|spec| spec.dims.first().is_some_and(|dim| Some(dim) == self.batch_dim()));
                     let batching = Batching::Inputs(batched.map(|spec| spec.name.clone()).collect());
-                    return Ok(Graph { batching, ..tracer.finish()? });
+                    return Ok(Graph { batching, doubts: self.roles.doubts.clone(), ..tracer.finish()? });
                 }
                 Err((_, Fault::NeedsInputs(names)))
                     if !names.is_empty() && names.iter().all(|name| shapes.array(name).is_some()) =>

@@ -13,7 +13,7 @@ mod tensor;
 mod tests;
 mod trained;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -87,8 +87,7 @@ pub struct Model {
     opset: i64,
     folders: Folders,
     inputs: Vec<InputSpec>,
-    /// The names of the batch norms' stored statistics.
-    statistics: HashSet<String>,
+    roles: trained::Roles,
 }
 
 impl Model {
@@ -124,7 +123,7 @@ impl Model {
         let inputs = graph.inputs.iter().filter(|input| !weights.contains(&input.name));
         let described = |input: &proto::Value| spec(input).map_err(|cause| format!("input `{}`: {cause}", input.name));
         let inputs = inputs.map(described).collect::<Result<_, _>>()?;
-        Ok(Self { inputs, statistics: trained::statistics(&graph), graph, opset, folders })
+        Ok(Self { inputs, roles: trained::Roles::of(&graph, &model.producer, &folders), graph, opset, folders })
     }
 
     pub fn inputs(&self) -> &[InputSpec] {
@@ -139,6 +138,26 @@ impl Model {
     pub fn layers(&self) -> impl Iterator<Item = (&str, &str)> {
         let layers = self.graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |name| (name, node)));
         layers.filter(|(name, _)| !name.is_empty()).map(|(name, node)| (name.as_str(), node.op_type.as_str()))
+    }
+
+    /// Bytes that stand for the operators and their wiring, whatever the weights. Checkpoints keep their hash.
+    #[doc(hidden)]
+    pub fn structure(&self) -> Vec<u8> {
+        let mut numbers = HashMap::new();
+        let mut text = String::new();
+        for node in self.graph.nodes.iter().flat_map(proto::Node::with_nested) {
+            let number = |name| {
+                let next = numbers.len();
+                *numbers.entry(name).or_insert(next)
+            };
+            text += &format!("{}({})", node.op_type, join(node.inputs.iter().chain(&node.outputs).map(number), ","));
+            for it in &node.attributes {
+                let (floats, ints) = (join(it.floats.iter().map(|it| it.to_bits()), ","), join(&it.ints, ","));
+                let word = String::from_utf8_lossy(&it.text);
+                text += &format!("{}={};{};{word};{floats};{ints}", it.name, it.float.to_bits(), it.int);
+            }
+        }
+        text.into_bytes()
     }
 
     pub fn unsupported(&self) -> Vec<Unsupported> {

@@ -5,6 +5,8 @@ use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Model {
+    #[prost(string, tag = "2")]
+    pub producer: String,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -51,6 +53,10 @@ pub(super) struct Graph {
     pub inputs: Vec<Value>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: Vec<Value>,
+    #[prost(message, repeated, tag = "13")]
+    pub inner_values: Vec<Value>,
+    #[prost(message, repeated, tag = "16")]
+    pub notes: Vec<Note>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,9 +73,21 @@ pub(super) struct Node {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(message, repeated, tag = "9")]
+    pub notes: Vec<Note>,
 }
 
 impl Node {
+    /// The call that PyTorch's default exporter wrote it for, with the operator as `aten.max.dim` and operands as `%name`.
+    pub fn call(&self) -> Option<&str> {
+        note(&self.notes, "pkg.torch.onnx.fx_node")
+    }
+
+    /// Whether that call is of one of these operators.
+    pub fn stands_for(&self, operators: &[&str]) -> bool {
+        self.call().is_some_and(|call| operators.iter().any(|operator| call.contains(&format!("aten.{operator}]"))))
+    }
+
     /// The node, and all those in its branches and bodies.
     pub fn with_nested(&self) -> Vec<&Self> {
         let graphs = self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref());
@@ -123,6 +141,8 @@ pub(super) struct Value {
     pub name: String,
     #[prost(message, optional, tag = "2")]
     pub ty: Option<ValueType>,
+    #[prost(message, repeated, tag = "4")]
+    pub notes: Vec<Note>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -186,4 +206,17 @@ pub(super) struct Entry {
     pub key: String,
     #[prost(string, tag = "2")]
     pub value: String,
+}
+
+/// An entry of an exporter's metadata, which must not keep a model from loading if it is no UTF-8.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Note {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
+pub(super) fn note<'a>(notes: &'a [Note], key: &str) -> Option<&'a str> {
+    std::str::from_utf8(&notes.iter().find(|note| note.key == key.as_bytes())?.value).ok()
 }

@@ -110,12 +110,11 @@ impl<'t> Scope<'t> {
             && let Some((name, stored)) = self.initializers.remove_entry(name)
         {
             let array = tensor::decode(stored, &self.model.folders).map_err(|cause| format!("`{name}`: {cause}"))?;
-            let value = if array.dtype().is_float() && !array.shape().is_empty() {
-                let kind = self.model.kind_of(name, &array);
-                let parameter = Parameter::new(name, array.ty().clone(), Init::Given(array), kind);
-                self.tracer.parameter(Op::Weight, parameter)
-            } else {
-                self.tracer.constant(array)
+            let value = match self.model.roles.kind(name, &array) {
+                Some(kind) => self
+                    .tracer
+                    .parameter(Op::Weight, Parameter::new(name, array.ty().clone(), Init::Given(array), kind)),
+                None => self.tracer.constant(array),
             };
             self.define(name, Value::Tensor(value));
         }

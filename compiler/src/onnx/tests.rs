@@ -13,6 +13,7 @@ fn value(name: &str, element: i32, dims: &[&str]) -> proto::Value {
     proto::Value {
         name: name.into(),
         ty: Some(proto::ValueType { tensor: Some(proto::TensorType { element, shape }) }),
+        notes: Vec::new(),
     }
 }
 

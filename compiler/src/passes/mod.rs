@@ -75,6 +75,7 @@ fn drop_markers(graph: &Graph) -> Result<Graph, TraceError> {
     rewrite(graph, |id, operands| {
         let is_idle = match graph[id].op {
             Op::Map(Func::Detach) => !graph[graph[id].inputs[0]].is_known,
+            Op::Map(Func::Slope) => true,
             Op::Reduce { .. } => graph[id].ty == operands[0].ty(),
             _ => false,
         };

@@ -13,7 +13,8 @@ pub(crate) struct Rebuild<'t> {
 impl<'t> Rebuild<'t> {
     /// `build` makes the nodes that differ, and the rest are copied. What is dead stays until the graph is pruned.
     pub fn run(old: &Graph, build: impl for<'a> FnOnce(&mut Rebuild<'a>)) -> Result<Graph, TraceError> {
-        let tables = Graph { parameters: old.parameters.clone(), regions: old.regions.clone(), ..Graph::default() };
+        let (parameters, regions, doubts) = (old.parameters.clone(), old.regions.clone(), old.doubts.clone());
+        let tables = Graph { parameters, regions, doubts, ..Graph::default() };
         let tracer = Tracer::resume(tables);
         let mut rebuild = Rebuild { old, tracer: &tracer, values: vec![None; old.nodes.len()] };
         build(&mut rebuild);

@@ -28,6 +28,9 @@ pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
             Op::Map(Func::Add | Func::Sub | Func::Mul | Func::Neg | Func::Abs) => {
                 first.tracer().push(node.op.clone(), &floats()).abs().less(LIMIT)
             }
+            Op::Map(Func::Div) if !is_unsigned && operands[1].only_number().is_none_or(|it| it == Scalar::Int(-1)) => {
+                !first.equal(i32::MIN as f32).minimum(operands[1].equal(-1.0))
+            }
             Op::Reduce { kind: Reduction::Sum | Reduction::Product, .. } => {
                 floats()[0].abs().apply(node.op.clone()).less(LIMIT)
             }

@@ -95,6 +95,7 @@ impl Assembly<'_> {
         };
         let (layer, output, part, flops) = (kernel.layer.to_string(), kernel.output, kernel.part, kernel.flops);
         let product = if let Anchor::Product { shape, .. } = kernel.anchor { Some(shape) } else { None };
-        Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops, product })
+        let may_overflow = self.kernels.may_overflow(kernel);
+        Ok(Dispatch { layer, shader, workgroups, output, part, overwrites, reads, flops, product, may_overflow })
     }
 }

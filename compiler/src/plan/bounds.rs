@@ -22,8 +22,11 @@ impl Plan {
             }
         }
         let slots = [self.staging.upload_slot, self.staging.download_slot];
-        if slots.iter().any(|&slot| slot.0 == 0 || slot.0 % 4 != 0 || slot > Staging::LARGEST_SLOT) {
+        if slots.iter().any(|&slot| slot.0 < 16 || slot.0 % 4 != 0 || slot > Staging::LARGEST_SLOT) {
             return Err("a staging slot is too large, or holds no whole number of words".into());
+        }
+        if self.staging.overflow_flags > Staging::LARGEST_SLOT || !self.staging.overflow_flags.0.is_multiple_of(4) {
+            return Err("the overflow flags are too many, or no whole words".into());
         }
         self.check_steps(&self.steps, 0)?;
         let ports = || self.inputs.iter().chain(&self.requirements).chain(&self.outputs);
@@ -77,7 +80,9 @@ impl Plan {
         let (target, reads) = (&self.target, &dispatch.reads);
         if dispatch.shader >= self.shaders.len() {
             Err("has no shader")
-        } else if reads.len() >= target.max_bindings
+        } else if dispatch.may_overflow && self.staging.overflow_flags.0 == 0 {
+            Err("has no overflow flag")
+        } else if reads.len() + usize::from(dispatch.may_overflow) >= target.max_bindings
             || dispatch.workgroups.iter().any(|&count| count > target.max_workgroups_per_dimension)
         {
             Err("is above the target's limits on bindings or workgroups")

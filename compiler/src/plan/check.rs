@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::transfer::Swept;
 use super::{Dispatch, Handover, Plan, Space, Step, TensorId, Transfer};
 
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +16,7 @@ pub struct InvalidPlan(pub String);
 
 impl Plan {
     pub fn check(&self) -> Result<(), InvalidPlan> {
-        let mut replay = Replay { plan: self, contents: BTreeMap::new() };
+        let mut replay = Replay { plan: self, contents: BTreeMap::new(), downloaded: BTreeMap::new() };
         self.check_bounds().and_then(|()| replay.two_runs()).map_err(InvalidPlan)
     }
 }
@@ -33,6 +34,8 @@ struct Content {
 struct Replay<'a> {
     plan: &'a Plan,
     contents: BTreeMap<Address, Content>,
+    /// For each tensor on the host, the windows that its present content has come through.
+    downloaded: BTreeMap<TensorId, Vec<Swept>>,
 }
 
 impl Replay<'_> {
@@ -128,14 +131,18 @@ impl Replay<'_> {
         if is_upload {
             return self.write(*to);
         }
-        // Windows need not be ranges of one axis, so their elements are counted.
+        // Windows need not be ranges of one axis. Where none overlaps another, their elements can be counted.
         let begun = self.contents.get(&self.range(*to)?.start).filter(|content| content.tensor == *to);
         let done = begun.map_or(0, |content| content.missing.first().map_or(whole.elements(), |gap| gap.start));
-        let times = if window.advance.is_some() { iterations.len() } else { 1 };
-        let end = done.saturating_add(part.elements().saturating_mul(times));
-        if end > whole.elements() {
+        let (swept, earlier) = (window.swept(&part.shape, iterations), self.downloaded.entry(*to).or_default());
+        if done == 0 {
+            earlier.clear();
+        }
+        if swept.overlaps_itself() || earlier.iter().any(|other| other.overlaps(&swept)) {
             return Err(format!("writes a part of `{}` twice", plan[*to].name));
         }
+        let end = done + swept.elements();
+        earlier.push(swept);
         self.fill(*to, done..end, whole.elements())
     }
 

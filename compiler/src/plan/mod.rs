@@ -94,6 +94,10 @@ pub struct Staging {
     pub upload_slot: Bytes,
     #[serde(with = "crate::artifact::byte_count")]
     pub download_slot: Bytes,
+    /// The flags that kernels set where a value overflows a half, one at each aligned offset. The dispatches that
+    /// [may](Dispatch::may_overflow) take them in turn.
+    #[serde(default, with = "crate::artifact::byte_count")]
+    pub overflow_flags: Bytes,
 }
 
 impl Staging {
@@ -101,7 +105,7 @@ impl Staging {
     pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
 
     pub fn bytes(self) -> Bytes {
-        (self.upload_slot + self.download_slot) * Self::SLOTS as u64
+        (self.upload_slot + self.download_slot) * Self::SLOTS as u64 + self.overflow_flags
     }
 }
 
@@ -203,6 +207,9 @@ pub struct Dispatch {
     /// The sizes of the product, where the shader computes one in tiles.
     #[serde(default)]
     pub product: Option<Product>,
+    /// Whether the last binding is one of the [`Staging::overflow_flags`].
+    #[serde(default)]
+    pub may_overflow: bool,
 }
 
 /// `length` positions from `start`, of the `total` along one axis.
@@ -305,6 +312,14 @@ impl Plan {
         let (length, total) = dispatch.part.map_or((1, 1), |part| (part.length as u64, part.total as u64));
         let read: u64 = dispatch.reads.iter().chain(&dispatch.overwrites).map(|&id| self[id].bytes.0).sum();
         Bytes(read + self[dispatch.output].bytes.0.saturating_mul(length) / total.max(1))
+    }
+
+    /// For each of the [`dispatches`](Self::dispatches), the offset of its overflow flag if it has one.
+    #[doc(hidden)]
+    pub fn overflow_flags(&self) -> Vec<Option<Bytes>> {
+        let spacing = self.target.offset_alignment.0.max(4) as usize;
+        let mut offsets = (0..self.staging.overflow_flags.0).step_by(spacing).map(Bytes).cycle();
+        self.dispatches().iter().map(|(dispatch, _)| dispatch.may_overflow.then(|| offsets.next()).flatten()).collect()
     }
 
     pub fn dispatch_count(&self) -> u64 {

@@ -49,6 +49,16 @@ impl Window {
         [self.starts.len(), part.len()] == [whole.len(); 2] && (0..whole.len()).all(fits)
     }
 
+    /// All that the part covers in these iterations. It must [lie within](Self::lies_within) the whole in the last.
+    pub(super) fn swept(&self, part: &[usize], iterations: &Range<usize>) -> Swept {
+        let along = |(axis, &length): (usize, &usize)| {
+            let step = self.advance.filter(|advance| advance.0 == axis).map(|advance| advance.1);
+            let count = if step.is_some() { iterations.len() } else { 1 };
+            Stripes { start: self.start(axis, iterations.start), length, step: step.unwrap_or(length), count }
+        };
+        Swept(part.iter().enumerate().map(along).collect())
+    }
+
     fn start(&self, axis: usize, iteration: usize) -> usize {
         let step = self.advance.filter(|advance| advance.0 == axis).map_or(0, |advance| advance.1);
         self.starts[axis].saturating_add(step.saturating_mul(iteration))
@@ -64,5 +74,42 @@ impl Window {
         }
         let length: usize = part[divided..].iter().product();
         firsts.into_iter().map(|first| first..first + length).collect()
+    }
+}
+
+/// A set of elements: those whose position on each axis lies on that axis's stripes.
+pub(super) struct Swept(Vec<Stripes>);
+
+/// `count` ranges of `length`, `step` apart.
+struct Stripes {
+    start: usize,
+    length: usize,
+    step: usize,
+    count: usize,
+}
+
+impl Swept {
+    pub fn elements(&self) -> usize {
+        self.0.iter().map(|stripes| stripes.length * stripes.count).product()
+    }
+
+    pub fn overlaps_itself(&self) -> bool {
+        self.0.iter().any(|stripes| stripes.count > 1 && stripes.step < stripes.length)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(own, other)| own.ranges().any(|range| other.meets(&range)))
+    }
+}
+
+impl Stripes {
+    fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count).map(|number| self.start + number * self.step).map(|start| start..start + self.length)
+    }
+
+    fn meets(&self, range: &Range<usize>) -> bool {
+        // The first stripe that ends after the range starts.
+        let first = (range.start + 1).saturating_sub(self.start + self.length).div_ceil(self.step.max(1));
+        first < self.count && self.start + first * self.step < range.end && self.length > 0
     }
 }

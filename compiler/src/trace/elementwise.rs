@@ -66,6 +66,19 @@ impl<'t> Tensor<'t> {
         }
     }
 
+    /// This function of `x`, with `slope` as its derivative. The steps that compute it then need no finite gradients.
+    #[doc(hidden)]
+    pub fn with_slope(self, x: Self, slope: impl Operand<'t>) -> Self {
+        self.map(Func::Slope, &[x, slope.beside(x)])
+    }
+
+    /// As [`with_slope`](Self::with_slope), for a function of several operands.
+    #[doc(hidden)]
+    pub fn with_slopes(self, slopes: &[(Self, Self)]) -> Self {
+        let paths = slopes.iter().map(|&(x, slope)| self.with_slope(x, slope));
+        paths.reduce(|sum, path| self.with_slope(sum + path, 1.0)).unwrap_or(self)
+    }
+
     pub fn greater(self, other: impl Operand<'t>) -> Self {
         other.beside(self).less(self)
     }
@@ -97,6 +110,12 @@ impl<'t> Tensor<'t> {
         self.magnitude_bits().less(self.tracer.int(f32::INFINITY.to_bits()))
     }
 
+    /// `i32` numbers in the same order, with NaN above all.
+    pub(crate) fn order_keys(self) -> Self {
+        let size = self.magnitude_bits();
+        self.is_nan().select(self.tracer.int(i32::MAX), self.less(0.0).select(-size, size))
+    }
+
     fn magnitude_bits(self) -> Self {
         self.cast(DType::F32).map(Func::Reinterpret, &[]).map(Func::BitAnd, &[self.tracer.int(i32::MAX)])
     }
@@ -118,7 +137,14 @@ impl<'t> Tensor<'t> {
     }
 
     pub fn silu(self) -> Self {
-        self * self.sigmoid()
+        self.swish(1.0)
+    }
+
+    /// `x * sigmoid(alpha * x)`.
+    pub(crate) fn swish(self, alpha: f32) -> Self {
+        let scaled = if alpha == 1.0 { self } else { self * alpha };
+        let gate = scaled.sigmoid();
+        (self * gate).with_slope(self, gate * (scaled * (1.0 - gate) + 1.0))
     }
 
     pub fn gelu(self) -> Self {
@@ -135,16 +161,16 @@ impl<'t> Tensor<'t> {
         let is_negative = self.less(0.0);
         let small = is_negative.select(self, -self).exp();
         let series = [1.0, -1.0 / 2.0, 1.0 / 3.0, -1.0 / 4.0, 1.0 / 5.0, -1.0 / 6.0];
-        (!is_negative).select(self, 0.0) + small.near_zero(|x| x, &series, (small + 1.0).log())
+        let value = (!is_negative).select(self, 0.0) + small.near_zero(|x| x, &series, (small + 1.0).log());
+        value.with_slope(self, self.sigmoid())
     }
 
     /// `elsewhere`, but below 0.1, where a number beside 1 loses its digits, `self` times a polynomial in `variable`.
+    /// The caller gives it [a slope](Self::with_slope), since the branch that is not taken may overflow.
     pub(crate) fn near_zero(self, variable: fn(Self) -> Self, coefficients: &[f32], elsewhere: Self) -> Self {
-        let is_near = self.abs().less(0.1);
-        // The branch that is not taken must stay finite, or its gradient would be NaN.
-        let x = is_near.select(self, 0.0);
-        let terms = coefficients.iter().rev().map(|coefficient| coefficient.beside(x));
-        is_near.select(terms.reduce(|sum, term| sum * variable(x) + term).map_or(x, |sum| sum * x), elsewhere)
+        let terms = coefficients.iter().rev().map(|coefficient| coefficient.beside(self));
+        let series = terms.reduce(|sum, term| sum * variable(self) + term).map_or(self, |sum| sum * self);
+        self.abs().less(0.1).select(series, elsewhere)
     }
 
     /// The number that fills a constant.

@@ -33,7 +33,7 @@ impl Tensor<'_> {
         if count > length {
             return (tracer.fail(format!("cannot take {count} of {length} elements")), self);
         }
-        let keys = if self.dtype().is_float() { (!self.is_nan()).select(self, f32::INFINITY) } else { self };
+        let keys = if self.dtype().is_float() { self.order_keys() } else { self };
         let (keys, order) = (keys.transpose(axis, -1), tracer.iota(length));
         let (own, other) = (keys.unsqueeze(-1), keys.unsqueeze(-2));
         let is_better = if takes_largest { other.greater(own) } else { other.less(own) };
@@ -49,7 +49,13 @@ impl Tensor<'_> {
     pub fn cumulative(self, kind: Reduction, axis: isize) -> Self {
         let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
         let distances = distances.take_while(|&distance| distance < self.dim(axis));
-        distances.fold(self, |x, distance| x.map(kind.func(), &[x.shifted(axis, distance, kind)]))
+        distances.fold(self, |x, distance| {
+            let earlier = x.shifted(axis, distance, kind);
+            let both = x.map(kind.func(), &[earlier]);
+            // A later factor that is infinite must leave the gradients of earlier results alone.
+            let is_product = kind == Reduction::Product && x.dtype().is_float();
+            if is_product { both.with_slopes(&[(x, earlier), (earlier, x)]) } else { both }
+        })
     }
 
     /// Moved on by `distance`, behind the identity of `kind`.

@@ -65,6 +65,8 @@ pub struct Tracer {
     tabled: Cell<usize>,
     builder: RefCell<Builder>,
     error: RefCell<Option<TraceError>>,
+    /// Where the user's program does what is being traced, for the message of a check that fails.
+    origin: RefCell<Option<String>>,
     /// The repeat region whose body is being traced.
     region: Cell<Option<RegionId>>,
 }
@@ -88,8 +90,8 @@ impl Tracer {
     }
 
     pub(crate) fn resume(graph: Graph) -> Self {
-        let (mode, draws, tabled, error, region) = Default::default();
-        Self { mode, draws, tabled, builder: RefCell::new(Builder::new(graph)), error, region }
+        let (mode, draws, tabled, error, origin, region) = Default::default();
+        Self { mode, draws, tabled, builder: RefCell::new(Builder::new(graph)), error, origin, region }
     }
 
     pub fn with_mode(mode: Mode) -> Self {
@@ -199,7 +201,8 @@ impl Tracer {
             Some(_) => {}
             None if is_repeated => _ = self.fail(format!("a repeat's body cannot check at run time whether {message}")),
             None => {
-                let error = self.error_here(message.into());
+                let origin = self.origin.borrow().as_ref().map(|origin| format!(" ({origin})"));
+                let error = self.error_here(message.to_owned() + &origin.unwrap_or_default());
                 self.edit(|graph| graph.requirements.push(holds.with_name(&error.to_string())));
             }
         }
@@ -252,6 +255,11 @@ impl Tracer {
     #[doc(hidden)]
     pub fn enter(&self, layer: Arc<str>) -> Arc<str> {
         std::mem::replace(&mut self.builder.borrow_mut().layer, layer)
+    }
+
+    #[doc(hidden)]
+    pub fn set_origin(&self, origin: Option<String>) {
+        self.origin.replace(origin);
     }
 
     /// Sets whether new nodes belong to the backward pass, and returns whether they did before.

@@ -1,5 +1,6 @@
 //! Appends a loss, its gradients and an optimiser's update to a graph, so that a training step is one static plan.
 
+mod doubts;
 mod optimizer;
 
 use std::collections::{HashMap, HashSet};
@@ -75,6 +76,7 @@ impl Graph {
         let mut wrt = self.requested(&request.wrt).map_err(|cause| TraceError { layer: String::new(), cause })?;
         wrt.retain(|id| needed.contains(id) || !request.wrt.is_empty());
         let trains = request.optimizer.is_some() || !request.groups.is_empty();
+        self.refuse_doubts(&request.wrt, &wrt, trains).map_err(|cause| TraceError { layer: String::new(), cause })?;
         if trains {
             self.make_trainable(&wrt);
         }

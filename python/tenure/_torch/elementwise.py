@@ -39,15 +39,17 @@ TABLE.add("sub.Tensor sub.Scalar", lambda call, a, b, alpha: call.typed(a) - cal
 TABLE.add("mul.Tensor mul.Scalar", lambda call, a, b: call.typed(a) * call.typed(b))
 TABLE.add("div.Tensor div.Scalar", lambda call, a, b: call.typed(a) / b)
 TABLE.add("fmod.Tensor fmod.Scalar", lambda call, a, b: call.typed(a).op("Mod", call.typed(b), fmod=1))
-TABLE.add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", lambda call, a, b: call.typed(a).op("Pow", call.typed(b)))
 TABLE.add("maximum", lambda call, a, b: extreme("Max", call.typed(a), call.typed(b)))
 TABLE.add("minimum", lambda call, a, b: extreme("Min", call.typed(a), call.typed(b)))
 TABLE.add("sign", lambda call, x: x.to("f32").op("IsNaN").where(0, x.op("Sign")))
 
 TABLE.add("rsqrt", lambda call, x: call.typed(x).op("Sqrt").op("Reciprocal"))
-TABLE.add("log2", lambda call, x: call.typed(x).op("Log") / math.log(2))
-TABLE.add("log10", lambda call, x: call.typed(x).op("Log") / math.log(10))
-TABLE.add("silu", lambda call, x: x * x.op("Sigmoid"))
+TABLE.add("log2", lambda call, x: logarithm(call.typed(x), 2))
+TABLE.add("log10", lambda call, x: logarithm(call.typed(x), 10))
+TABLE.add("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda call, x, y: times_logarithm(call, x, y, 0))
+TABLE.add("special_xlog1py", lambda call, x, y: times_logarithm(call, x, y, 1))
+TABLE.add("celu", lambda call, x, alpha: elu(call, x, alpha, 1, 1 / alpha))
+TABLE.add("silu", lambda call, x: x.op("Swish"))
 TABLE.add("gelu", lambda call, x, approximate: x.op("Gelu", approximate=approximate))
 TABLE.add("hardsigmoid", lambda call, x: x.op("HardSigmoid", alpha=1 / 6, beta=0.5))
 TABLE.add("leaky_relu", lambda call, x, slope: x.op("LeakyRelu", alpha=float(slope)))
@@ -76,32 +78,80 @@ def compare(call: Call, operator: str, a: Value, b: Value | float) -> Value:
 
 
 def extreme(operator: str, a: Value, b: Value) -> Value:
-    """At a tie, each gets half of the gradient."""
+    """At a tie, each gets half of the gradient, also where one is a constant."""
     result = a.op(operator, b)
-    return a.op("Equal", b).where(a * 0.5 + b * 0.5, result) if is_float(a.dtype) else result
+    return a.op("Equal", b).where(a * 0.5 + b * 0.5, result) if a.may_need_gradient else result
+
+
+def logarithm(x: Value, base: int) -> Value:
+    """The nearest power of the base is split off, so that its own logarithm is whole."""
+    most = math.floor(126 / math.log2(base))
+    whole = (x.op("Log") / math.log(base)).op("Round").op("Clip", -most, most)
+    rest = (x / x.beside(base).op("Pow", whole)).op("Log") / math.log(base)
+    return (whole + rest).with_slopes((x, (x * math.log(base)).op("Reciprocal")))
+
+
+def times_logarithm(call: Call, x: Value | float, y: Value | float, offset: int) -> Value:
+    """`x * log(y + offset)`, which is zero where x is."""
+    x, y = call.typed(x), call.typed(y)
+    factor, is_zero = log1p(call, y) if offset else y.op("Log"), x.op("Equal", 0)
+    value = y.op("IsNaN").where(y, is_zero.where(0, x * factor))
+    return value.with_slopes((x, (is_zero * y.op("LessOrEqual", -offset)).where(0, factor)), (y, x / (y + offset)))
+
+
+@TABLE.defines("special_entr")
+def entropy(call: Call, x: Value) -> Value:
+    x = call.typed(x)
+    value = x.op("Less", 0).where(-math.inf, -times_logarithm(call, x, x, 0))
+    return value.with_slopes((x, -x.op("Log") - 1))
+
+
+@TABLE.defines("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
+def power(call: Call, base: Value | float, exponent: Value | float) -> Value:
+    """Torch takes a plain root as such, which differs at minus infinity."""
+    base = call.typed(base)
+    if exponent not in (0.5, -0.5):
+        return base.op("Pow", call.typed(exponent))
+    root = base.op("Sqrt")
+    return root if exponent == 0.5 else root.op("Reciprocal").with_slopes((base, (root * base * -2).op("Reciprocal")))
+
+
+@TABLE.defines("prelu")
+def prelu(call: Call, x: Value, weight: Value) -> Value:
+    return x.op("PRelu", weight.per_channel(x.rank) if x.rank > 1 else weight.reshape([]))
 
 
 @TABLE.defines("sinc")
 def sinc(call: Call, x: Value) -> Value:
-    is_zero = x.op("Equal", 0)
-    angle = is_zero.where(1, call.typed(x)) * math.pi
-    return is_zero.where(1, angle.op("Sin") / angle)
+    x, is_zero = call.typed(x), x.op("Equal", 0)
+    value = is_zero.where(1, (x * math.pi).op("Sin") / (x * math.pi))
+    series = x * (x * x * (math.pi**4 / 30) - math.pi**2 / 3)
+    return value.with_slopes((x, near_zero(x, series, ((x * math.pi).op("Cos") - value) / x)))
 
 
 @TABLE.defines("log1p")
 def log1p(call: Call, x: Value) -> Value:
     x = call.typed(x)
-    return near_zero(x, (x * (x * (1 / 3) - 0.5) + 1) * x, (x + 1).op("Log"))
+    value = near_zero(x, (x * (x * (1 / 3) - 0.5) + 1) * x, (x + 1).op("Log"))
+    return value.with_slopes((x, (x + 1).op("Reciprocal")))
 
 
 @TABLE.defines("expm1")
 def expm1(call: Call, x: Value) -> Value:
     x = call.typed(x)
-    return near_zero(x, (x * (x * (1 / 6) + 0.5) + 1) * x, x.op("Exp") - 1)
+    return near_zero(x, (x * (x * (1 / 6) + 0.5) + 1) * x, x.op("Exp") - 1).with_slopes((x, x.op("Exp")))
+
+
+@TABLE.defines("logaddexp")
+def log_add_exp(call: Call, a: Value, b: Value) -> Value:
+    a, b = call.typed(a), call.typed(b)
+    gap = a.op("Equal", b).where(0, a - b)
+    value = a.op("Max", b) + (-gap.op("Abs")).op("Softplus")
+    return value.with_slopes((a, gap.op("Sigmoid")), (b, (-gap).op("Sigmoid")))
 
 
 def near_zero(x: Value, series: Value, elsewhere: Value) -> Value:
-    """Beside 1, a small number would lose its digits."""
+    """Beside 1, a small number would lose its digits. The caller gives the slope, since the series may overflow."""
     return x.op("Abs").op("Less", 0.02).where(series, elsewhere)
 
 
@@ -117,26 +167,40 @@ def remainder(call: Call, a: Value, b: Value | float) -> Value:
 
 @TABLE.defines("div.Tensor_mode div.Scalar_mode")
 def divide(call: Call, a: Value, b: Value | float, rounding: str | None) -> Value:
+    a, b = call.typed(a), call.typed(b)
     if rounding != "floor":
-        return trunc(call, call.typed(a) / b) if rounding else call.typed(a) / b
-    # The plain quotient may round up to a whole number that it does not reach, as 1 / 0.1 does.
-    whole = (call.typed(a) - remainder(call, a, b)) / b
+        return trunc(call, a / b).with_slopes((a, 0), (b, 0)) if rounding else a / b
+    rest = a.op("Mod", b, fmod=1)
+    is_too_high = rest.op("Equal", 0).op("Not") * rest.op("Less", 0).op("Xor", b.op("Less", 0))
     if not is_float(call.dtype):
-        return whole
-    return whole.op("IsNaN").where((call.typed(a) / b).op("Floor"), whole.op("Round"))
+        return a / b - is_too_high.to(call.dtype)
+    # The plain quotient may round up to a whole number that it does not reach, as 1 / 0.1 does.
+    whole = ((a - rest) / b - is_too_high.to(call.dtype)).op("Round")
+    return b.op("Equal", 0).where(a / b, whole).with_slopes((a, 0), (b, 0))
 
 
-@TABLE.defines("clamp clamp.Tensor hardtanh")
+@TABLE.defines("clamp hardtanh")
 def clamp(call: Call, x: Value, low: Value | float | None, high: Value | float | None) -> Value:
-    x = call.typed(x)
+    return call.typed(x).op("Clip", *(None if bound is None else call.typed(bound) for bound in (low, high)))
+
+
+@TABLE.defines("clamp.Tensor")
+def clamp_by_tensors(call: Call, x: Value, low: Value | None, high: Value | None) -> Value:
+    """A tie with one bound shares the gradient with it. One with both gives all to x."""
+    x = result = call.typed(x)
     for operator, bound in (("Max", low), ("Min", high)):
-        x = x if bound is None else x.op(operator, call.typed(bound))
-    return x
+        result = result if bound is None else extreme(operator, result, call.typed(bound))
+    if low is None or high is None or not x.may_need_gradient:
+        return result
+    low, high = call.typed(low), call.typed(high)
+    return low.op("Equal", high).where(x.op("Less", low).where(low, x.op("Greater", high).where(high, x)), result)
 
 
 @TABLE.defines("elu")
 def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    return x.op("Greater", 0).where(x, expm1(call, x.op("Greater", 0).where(0, x) * input_scale) * alpha) * scale
+    is_positive, inner = x.op("Greater", 0), x * input_scale
+    value = is_positive.where(x, expm1(call, inner) * alpha) * scale
+    return value.with_slopes((x, is_positive.where(1, inner.op("Exp") * (alpha * input_scale)) * scale))
 
 
 @TABLE.defines("arange.start_step")

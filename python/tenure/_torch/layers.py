@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from ..errors import TraceError
 from .elementwise import log1p
+from .movement import from_the_start
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -83,10 +84,11 @@ def adapt(call: Call, x: Value, rank: int) -> Value:
 
 
 def adaptive_max_pool(call: Call, x: Value, rank: int) -> Value:
-    for axis in range(-rank, 0):
+    # With the last axis first, a tie goes to the first element in memory.
+    for axis in range(-1, -rank - 1, -1):
         length, size = x.shape[axis], call.shape[axis]
         windows = (x.slice(axis, at * length // size, math.ceil((at + 1) * length / size)) for at in range(size))
-        first, *others = (window.reduce("Max", axis) for window in windows)
+        first, *others = (window.reduce("Max", axis, first_takes_all=1) for window in windows)
         x = first.op("Concat", *others, axis=axis)
     return x
 
@@ -171,8 +173,7 @@ def tracked_batch_norm(call: Call, x: Value, *arguments: Any) -> list[Value | No
 def embedding(call: Call, table: Value, indices: Value, padding: int, scales_by_frequency: bool, _: bool) -> Value:
     if scales_by_frequency:
         raise TraceError("scale_grad_by_freq is not supported")
-    # Torch refuses a negative index here, so it is moved out of range, where the run fails.
-    rows = table.op("Gather", indices.op("Less", 0).where(table.shape[0], indices))
+    rows = table.op("Gather", from_the_start(indices))
     return (
         indices.reshape([*indices.shape, 1]).op("Equal", padding).where(rows.detach(), rows) if padding >= 0 else rows
     )
@@ -218,8 +219,30 @@ def likelihood_loss(call: Call, x: Value, labels: Value, weights: Value | None, 
 @TABLE.defines("binary_cross_entropy")
 def binary_loss(call: Call, chances: Value, target: Value, weight: Value | None, mode: int) -> Value:
     """With torch's own slope, which stays finite at 0 and 1."""
-    fixed = chances.detach()
-    hit, miss = (it.op("Max", -100) for it in (fixed.op("Log"), log1p(call, -fixed)))
-    slope = (fixed - target.detach()) / (fixed * (-fixed + 1)).op("Max", 1e-12)
-    losses = ((target - 1) * miss - target * hit + (chances - fixed) * slope) * (weight or 1)
+    hit, miss = chances.op("Log"), log1p(call, -chances)
+    losses = (target - 1) * miss.op("Max", -100) - target * hit.op("Max", -100)
+    slope = (chances - target) / (chances * (-chances + 1)).op("Max", 1e-12)
+    return reduced(losses.with_slopes((chances, slope), (target, miss - hit)) * (weight or 1), mode)
+
+
+@TABLE.defines("soft_margin_loss")
+def soft_margin_loss(call: Call, x: Value, target: Value, mode: int) -> Value:
+    return reduced((-x * call.typed(target)).op("Softplus"), mode)
+
+
+@TABLE.defines("huber_loss")
+def huber_loss(call: Call, x: Value, target: Value, mode: int, limit: float) -> Value:
+    gap = call.typed(x) - call.typed(target)
+    losses = gap.op("Abs").op("Less", limit).where(gap * gap * 0.5, (gap.op("Abs") - limit / 2) * limit)
+    return reduced(losses.with_slopes((gap, gap.op("Clip", -limit, limit))), mode)
+
+
+@TABLE.defines("smooth_l1_loss")
+def smooth_l1_loss(call: Call, x: Value, target: Value, mode: int, limit: float) -> Value:
+    if limit == 0:
+        return reduced((call.typed(x) - call.typed(target)).op("Abs"), mode)
+    return huber_loss(call, x, target, mode, limit) / limit
+
+
+def reduced(losses: Value, mode: int) -> Value:
     return losses.reduce(("Mean", "Sum")[mode - 1], None, False) if mode else losses

@@ -83,11 +83,11 @@ def lower(
         )
 
     for node in (it for it in body if it.op != "placeholder" and it in needed):
-        builder.tracer.enter(layer := source.layer_of(node))
+        builder.tracer.enter(*source.names_of(node))
         try:
             values[node] = evaluate(builder, node, values)
         except Error as error:
-            place = f" in `{layer}`" if layer else ""
+            place = f" in `{layer}`" if (layer := source.layer_of(node)) else ""
             raise TraceError(f"cannot compile {node.target}{place}: {error}{source.of_node(node)}") from None
 
     output_names = iter(outputs)

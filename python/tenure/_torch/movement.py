@@ -19,15 +19,34 @@ TABLE.add("expand", lambda call, x, *_: x.expand(call.shape))
 TABLE.add("permute", lambda call, x, order: x.permute(order))
 TABLE.add("select.int", lambda call, x, axis, at: x.slice(axis, at, at % x.shape[axis] + 1).reshape(call.shape))
 TABLE.add("slice.Tensor", lambda call, x, axis, *bounds: x.slice(axis, *slice(*bounds).indices(x.shape[axis])))
-TABLE.add("index_select", lambda call, x, axis, indices: x.op("Gather", indices.reshape([-1]), axis=axis))
-TABLE.add("gather", lambda call, x, axis, indices, _: x.op("GatherElements", indices, axis=axis))
+TABLE.add(
+    "index_select", lambda call, x, axis, indices: x.op("Gather", from_the_start(indices).reshape([-1]), axis=axis)
+)
+TABLE.add("gather", lambda call, x, axis, indices, _: x.op("GatherElements", from_the_start(indices), axis=axis))
 TABLE.add("unfold", lambda call, x, *window: call.builder.value(call.builder.tracer.unfold(x.number, *window)))
-TABLE.add("scatter.src scatter.value", lambda call, *arguments: scatter("none", *arguments))
-TABLE.add("scatter_add", lambda call, *arguments: scatter("add", *arguments))
+TABLE.add("scatter.src scatter.value", lambda call, x, axis, at, new: scatter("none", x, axis, from_the_start(at), new))
+TABLE.add("scatter_add", lambda call, x, axis, at, new: scatter("add", x, axis, from_the_start(at), new))
+TABLE.add("index_copy", lambda call, x, axis, at, new: put_along(call, x, axis, at, new, accumulates=False))
+TABLE.add(
+    "index_add", lambda call, x, axis, at, new, alpha: put_along(call, x, axis, at, new * alpha, accumulates=True)
+)
 TABLE.add("constant_pad_nd", lambda call, x, sizes, fill: pad(x, sizes, "constant", fill))
 for rank in (1, 2, 3):
     TABLE.add(f"reflection_pad{rank}d", lambda call, x, sizes: pad(x, sizes, "reflect"))
     TABLE.add(f"replication_pad{rank}d", lambda call, x, sizes: pad(x, sizes, "edge"))
+
+
+def from_the_start(indices: Value) -> Value:
+    """For the operators in which torch does not count a negative index from the end."""
+    indices.op("GreaterOrEqual", 0).require("an index is negative; clamp labels such as -100, and mask their results")
+    return indices
+
+
+@TABLE.defines("one_hot")
+def one_hot(call: Call, labels: Value, classes: int) -> Value:
+    is_class = labels.op("GreaterOrEqual", 0) * labels.op("Less", classes)
+    is_class.require(f"a label is not one of the classes from 0 to {classes - 1}")
+    return labels.reshape([*labels.shape, 1]).op("Equal", call.builder.constant(np.arange(classes)))
 
 
 @TABLE.defines("cat")
@@ -147,3 +166,9 @@ def index_put(call: Call, x: Value, indices: Indices, updates: Value, accumulate
     positions = it.positions.reshape([-1, *[1] * len(it.after)]).expand(shape)
     placed = scatter("add" if accumulates else "none", it.merged, it.axis, positions, updates)
     return placed.reshape([x.shape[axis] for axis in it.order]).permute([it.order.index(at) for at in range(x.rank)])
+
+
+def put_along(call: Call, x: Value, axis: int, indices: Value, updates: Value, accumulates: bool) -> Value:
+    rows = x.reshape(x.shape or [1])
+    positions = [*[None] * (axis % rows.rank), from_the_start(indices).reshape([-1])]
+    return index_put(call, rows, positions, updates, accumulates).reshape(x.shape)

@@ -21,7 +21,7 @@ for kind, (whole, along) in {
 for kind, test in {"Max": "any", "Min": "all"}.items():
     TABLE.add(
         f"{kind.lower()} a{kind.lower()}",
-        lambda call, x, axes=None, _=False, kind=kind: shared_extreme(kind, x, axes).reshape(call.shape),
+        lambda call, x, axes=None, _=False, kind=kind: x.reduce(kind, axes).reshape(call.shape),
     )
     TABLE.add(
         f"{test} {test}.dim {test}.dims",
@@ -30,7 +30,10 @@ for kind, test in {"Max": "any", "Min": "all"}.items():
     TABLE.add(f"arg{kind.lower()}", lambda call, x, axis, _, kind=kind: position(call, kind, x, axis))
     TABLE.add(
         f"{kind.lower()}.dim",
-        lambda call, x, axis, keep, kind=kind: [x.reduce(kind, axis, keep), position(call, kind, x, axis)],
+        lambda call, x, axis, keep, kind=kind: [
+            x.reduce(kind, axis, keep, first_takes_all=1),
+            position(call, kind, x, axis),
+        ],
     )
 
 TABLE.add("_softmax", lambda call, x, axis, _: x.op("Softmax", axis=axis))
@@ -38,17 +41,6 @@ TABLE.add("_log_softmax", lambda call, x, axis, _: x.op("LogSoftmax", axis=axis)
 TABLE.add("logsumexp", lambda call, x, axes, keep: call.typed(x).reduce("LogSumExp", axes, keep))
 TABLE.add("cumsum", lambda call, x, axis, _: call.typed(x).op("CumSum", call.builder.typed(axis, "i64")))
 TABLE.add("cumprod", lambda call, x, axis, _: call.typed(x).op("CumProd", call.builder.typed(axis, "i64")))
-
-
-def shared_extreme(kind: str, x: Value, axes: Axes) -> Value:
-    """Elements that tie share the gradient evenly. The axes are kept."""
-    if not x.may_need_gradient:
-        return x.reduce(kind, axes)
-    extreme = x.detach().reduce(kind, axes)
-    is_tied = x.op("Equal", extreme)
-    # These have the gradient of x, and adding them changes nothing.
-    carriers = is_tied.where(x.op("IsInf").where(x, x - x.detach()), 0)
-    return extreme + carriers.reduce("Sum", axes) / is_tied.to(x.dtype).reduce("Sum", axes).op("Max", 1)
 
 
 def position(call: Call, kind: str, x: Value, axis: int | None) -> Value:
@@ -73,23 +65,33 @@ def moments(call: Call, x: Value, axes: Axes, correction: float | None, _keep: b
 
 
 TABLE.add("var.correction", lambda *arguments: moments(*arguments)[0])
-TABLE.add("std.correction", lambda *arguments: root(moments(*arguments)[0], 2))
+TABLE.add("std.correction", lambda *arguments: deviation_and_mean(*arguments)[0])
+
+
+@TABLE.defines("std_mean.correction")
+def deviation_and_mean(*arguments: Any) -> list[Value]:
+    variance, mean = moments(*arguments)
+    return [root(variance, 2), mean]
 
 
 def root(x: Value, degree: float) -> Value:
     """With torch's gradient of zero at zero, where the root's own is infinite."""
     is_zero = x.op("Equal", 0)
     positive = is_zero.where(1, x)
-    return is_zero.where(0, positive.op("Sqrt") if degree == 2 else positive.op("Pow", 1 / degree))
+    return is_zero.where(
+        0 if degree > 0 else math.inf, positive.op("Sqrt") if degree == 2 else positive.op("Pow", 1 / degree)
+    )
 
 
 @TABLE.defines("linalg_vector_norm")
 def norm(call: Call, x: Value, order: float, axes: Axes, keep: bool, *_: Any) -> Value:
     x = call.typed(x)
     if math.isinf(order):
-        return shared_extreme("Max" if order > 0 else "Min", x.op("Abs"), axes).reshape(call.shape)
-    if order in (0, 1):
-        return (x.op("Abs") if order else call.typed(x.to("bool"))).reduce("Sum", axes, keep)
+        return x.op("Abs").reduce("Max" if order > 0 else "Min", axes, keep)
+    if order == 0:
+        return call.typed(x.to("bool")).with_slopes((x, 0)).reduce("Sum", axes, keep)
+    if order == 1:
+        return x.op("Abs").reduce("Sum", axes, keep)
     return root((x * x if order == 2 else x.op("Abs").op("Pow", order)).reduce("Sum", axes, keep), order)
 
 

@@ -44,10 +44,14 @@ def place(file: str, line: int) -> str:
     return f"\n  at {file}:{line}: {linecache.getline(file, line).strip()}"
 
 
-def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """Of frames from the innermost outwards, the first that is the user's."""
+def users_frame(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
+    """Of frames from the innermost outwards, the file and line of the first that is the user's."""
     places = ((frame.f_code.co_filename, line) for frame, line in frames)
-    return next((place(file, line) for file, line in places if is_users(file) and file != "<string>"), "")
+    return next(((file, line) for file, line in places if is_users(file) and file != "<string>"), None)
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    return place(*found) if (found := users_frame(frames)) else ""
 
 
 def line_of(function: Any) -> str:
@@ -72,7 +76,9 @@ class NoteOrigins(torch.overrides.TorchFunctionMode):
         frames = list(traceback.walk_stack(inspect.currentframe()))
         called = (id(it.f_locals["self"]) for it, _ in frames if it.f_code is nn.Module._call_impl.__code__)
         layer = next((self._layers[it] for it in called if it in self._layers), "")
-        with torch.fx.traceback.annotate({"line": users_line(frames), "layer": layer}):
+        found, name = users_frame(frames), getattr(func, "__name__", "a call").strip("_")
+        notes = {"line": place(*found), "origin": f"{name} at {Path(found[0]).name}:{found[1]}"} if found else {}
+        with torch.fx.traceback.annotate({**notes, "layer": layer}):
             return func(*args, **(kwargs or {}))
 
 
@@ -84,6 +90,17 @@ def in_part(name: str) -> AbstractContextManager[None]:
 def layer_of(node: torch.fx.Node) -> str:
     notes = node.meta.get("custom", {})
     return str(notes.get("layer") or notes.get("part", ""))
+
+
+def origin_of(node: torch.fx.Node) -> str:
+    """Such as `gather at model.py:12`. It stays in a saved model, so it has no folder."""
+    return str(node.meta.get("custom", {}).get("origin", ""))
+
+
+def names_of(node: torch.fx.Node) -> tuple[str, str | None]:
+    """What plans and messages call the node, and its origin where that is not already said."""
+    layer, origin = node.meta.get("custom", {}).get("layer"), origin_of(node)
+    return (str(layer), origin or None) if layer else (origin or layer_of(node) or "forward", None)
 
 
 def of_node(node: torch.fx.Node) -> str:

@@ -86,6 +86,17 @@ class Value:
     def detach(self) -> Value:
         return self.builder.value(self.builder.tracer.detach(self.number))
 
+    def with_slopes(self, *slopes: tuple[Value, Value | float]) -> Value:
+        """This function of some operands, each with the derivative by it, in place of those of its steps."""
+        if not self.may_need_gradient:
+            return self
+        numbers = [(x.number, x.beside(slope).number) for x, slope in slopes]
+        return self.builder.value(self.builder.tracer.with_slopes(self.number, numbers))
+
+    def require(self, message: str) -> None:
+        """Fails the run unless every element is true."""
+        self.builder.tracer.require(self.number, message)
+
     @property
     def may_need_gradient(self) -> bool:
         return self.builder.is_training and is_float(self.dtype)
@@ -107,10 +118,12 @@ class Value:
     def slice(self, axis: int, start: int, end: int, step: int = 1) -> Value:
         return self.op("Slice", *(self.builder.ints([it]) for it in (start, end, axis, step)))
 
-    def reduce(self, kind: str, axes: Sequence[int] | int | None, keep: bool = True) -> Value:
+    def reduce(self, kind: str, axes: Sequence[int] | int | None, keep: bool = True, **attributes: Any) -> Value:
         """No axes stand for all."""
         axes = [axes] if isinstance(axes, int) else axes or range(self.rank)
-        return self.op(f"Reduce{kind}", self.builder.ints(axes), keepdims=int(keep)) if self.rank else self
+        return (
+            self.op(f"Reduce{kind}", self.builder.ints(axes), keepdims=int(keep), **attributes) if self.rank else self
+        )
 
     def where(self, if_true: Value | float, if_false: Value | float) -> Value:
         """One of the two must be a value."""

@@ -1,6 +1,6 @@
 //! Arithmetic, logic, activations and casts.
 
-use std::f32::consts::{FRAC_PI_2, LN_2};
+use std::f32::consts::LN_2;
 
 use super::Operator;
 use crate::ir::{Func, Op, Reduction};
@@ -11,8 +11,8 @@ use crate::{DType, Tensor};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Abs", |node| Ok(node.input(0)?.abs())),
-    ("Acos", |node| Ok(FRAC_PI_2 - asin(node.input(0)?))),
-    ("Acosh", |node| node.input(0).map(|x| ((x + 1.0).sqrt() * 0.5 + (x - 1.0).sqrt() * 0.5).log() * 2.0 + LN_2)),
+    ("Acos", |node| Ok(acos(node.input(0)?))),
+    ("Acosh", |node| Ok(acosh(node.input(0)?))),
     ("Add", |node| operands(node).map(|(a, b)| a + b)),
     ("And", |node| operands(node).map(|(a, b)| a.minimum(b))),
     ("Asin", |node| Ok(asin(node.input(0)?))),
@@ -25,7 +25,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Celu", celu),
     ("Clip", clip),
     ("Cos", |node| Ok(node.input(0)?.cos())),
-    ("Cosh", |node| node.input(0).map(|x| (x - LN_2).exp() + (-x - LN_2).exp())),
+    ("Cosh", |node| Ok(cosh(node.input(0)?))),
     ("Div", |node| operands(node).map(|(a, b)| stable_softmax(a, b).unwrap_or_else(|| a / b))),
     ("Elu", |node| Ok(elu(node.input(0)?, node.float("alpha", 1.0)?))),
     ("Equal", |node| operands(node).map(|(a, b)| a.equal(b))),
@@ -43,10 +43,10 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Less", |node| operands(node).map(|(a, b)| a.less(b))),
     ("LessOrEqual", |node| Ok(node.input(0)?.less_equal(node.input(1)?))),
     ("Log", |node| Ok(node.input(0)?.log())),
-    ("Max", |node| combined(node, Tensor::maximum)),
+    ("Max", |node| combined(node, |a, b| extreme(node, Func::Max, a, b))),
     ("Mean", |node| Ok(combined(node, |a, b| a + b)? / node.inputs()?.len() as f32)),
-    ("Min", |node| combined(node, Tensor::minimum)),
-    ("Mish", |node| Ok(node.input(0)? * node.input(0)?.softplus().tanh())),
+    ("Min", |node| combined(node, |a, b| extreme(node, Func::Min, a, b))),
+    ("Mish", |node| Ok(mish(node.input(0)?))),
     ("Mod", modulo),
     ("Mul", |node| operands(node).map(|(a, b)| a * b)),
     ("Neg", |node| Ok(-node.input(0)?)),
@@ -66,11 +66,11 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Sin", |node| Ok(node.input(0)?.sin())),
     ("Sinh", |node| Ok(sinh(node.input(0)?))),
     ("Softplus", |node| Ok(node.input(0)?.softplus())),
-    ("Softsign", |node| Ok(node.input(0)? / (node.input(0)?.abs() + 1.0))),
+    ("Softsign", |node| node.input(0).map(|x| (x / (x.abs() + 1.0)).with_slope(x, (x.abs() + 1.0).pow(-2.0)))),
     ("Sqrt", |node| Ok(node.input(0)?.sqrt())),
     ("Sub", |node| operands(node).map(|(a, b)| a - b)),
     ("Sum", |node| combined(node, |a, b| a + b)),
-    ("Swish", |node| Ok(node.input(0)? * (node.input(0)? * node.float("alpha", 1.0)?).sigmoid())),
+    ("Swish", |node| Ok(node.input(0)?.swish(node.float("alpha", 1.0)?))),
     ("Tan", |node| node.input(0).map(|x| x.sin() / x.cos())),
     ("Tanh", |node| Ok(node.input(0)?.tanh())),
     ("ThresholdedRelu", |node| Ok(node.input(0)?.greater(node.float("alpha", 1.0)?).select(node.input(0)?, 0.0))),
@@ -101,29 +101,51 @@ fn stable_softmax<'t>(powers: Tensor<'t>, sum: Tensor<'t>) -> Option<Tensor<'t>>
 }
 
 fn asin(x: Tensor<'_>) -> Tensor<'_> {
-    (x / (((1.0 - x) * (1.0 + x)).sqrt() + 1.0)).atan() * 2.0
+    let cosine = ((1.0 - x) * (1.0 + x)).sqrt();
+    ((x / (cosine + 1.0)).atan() * 2.0).with_slope(x, 1.0 / cosine)
+}
+
+fn acos(x: Tensor<'_>) -> Tensor<'_> {
+    (((1.0 - x) / (1.0 + x)).sqrt().atan() * 2.0).with_slope(x, -1.0 / ((1.0 - x) * (1.0 + x)).sqrt())
+}
+
+fn acosh(x: Tensor<'_>) -> Tensor<'_> {
+    let [above, below] = [x + 1.0, x - 1.0].map(Tensor::sqrt);
+    (((above + below) * 0.5).log() * 2.0 + LN_2).with_slope(x, 1.0 / (x * x - 1.0).sqrt())
 }
 
 fn asinh(x: Tensor<'_>) -> Tensor<'_> {
-    let size = x.less(0.0).select(-x, x);
     // Dividing by the size keeps its square finite.
-    let scale = size.maximum(1.0).detach();
+    let (size, scale) = (x.abs(), x.abs().maximum(1.0));
     let share = size.is_finite().select(size / scale, 1.0);
     let result = scale.log() + (share + (share.pow(2.0) + (1.0 / scale).pow(2.0)).sqrt()).log();
-    x.near_zero(|x| x * x, &[1.0, -1.0 / 6.0, 3.0 / 40.0], x.less(0.0).select(-result, result))
+    let value = x.near_zero(|x| x * x, &[1.0, -1.0 / 6.0, 3.0 / 40.0], x.less(0.0).select(-result, result));
+    value.with_slope(x, 1.0 / (x * x + 1.0).sqrt())
 }
 
 fn atanh(x: Tensor<'_>) -> Tensor<'_> {
-    x.near_zero(|x| x * x, &[1.0, 1.0 / 3.0, 1.0 / 5.0], ((1.0 + x) / (1.0 - x)).log() * 0.5)
+    let value = x.near_zero(|x| x * x, &[1.0, 1.0 / 3.0, 1.0 / 5.0], ((1.0 + x) / (1.0 - x)).log() * 0.5);
+    value.with_slope(x, 1.0 / (1.0 - x * x))
+}
+
+fn cosh(x: Tensor<'_>) -> Tensor<'_> {
+    (x - LN_2).exp() + (-x - LN_2).exp()
 }
 
 fn sinh(x: Tensor<'_>) -> Tensor<'_> {
-    x.near_zero(|x| x * x, &[1.0, 1.0 / 6.0, 1.0 / 120.0], (x - LN_2).exp() - (-x - LN_2).exp())
+    x.near_zero(|x| x * x, &[1.0, 1.0 / 6.0, 1.0 / 120.0], (x - LN_2).exp() - (-x - LN_2).exp()).with_slope(x, cosh(x))
+}
+
+fn mish(x: Tensor<'_>) -> Tensor<'_> {
+    let gate = x.softplus().tanh();
+    (x * gate).with_slope(x, gate + x * x.sigmoid() * (1.0 - gate * gate))
 }
 
 fn celu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, alpha) = (node.input(0)?, node.float("alpha", 1.0)?);
-    Ok(x.relu() + (((x.greater(0.0).select(x.full_like(0.0), x) / alpha).exp() - 1.0) * alpha).minimum(0.0))
+    let power = (x / alpha).exp();
+    let value = x.relu() + ((power - 1.0) * alpha).minimum(0.0);
+    Ok(value.with_slope(x, x.less_equal(0.0).select(power, 1.0)))
 }
 
 fn is_infinite<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -137,20 +159,34 @@ fn is_infinite<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 /// Before opset 7, a vector of slopes has one for each channel.
 fn prelu<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, slope) = (node.input(0)?, node.input(1)?);
-    Ok(x.leaky_relu(if node.opset < 7 && slope.rank() == 1 && slope.dim(0) > 1 {
-        slope.per_channel_of(x)
-    } else {
-        slope
-    }))
+    let is_per_channel = node.opset < 7 && slope.rank() == 1 && slope.dim(0) > 1;
+    let slope = if is_per_channel { slope.per_channel_of(x) } else { slope };
+    let (value, is_left) = (x.leaky_relu(slope), x.less_equal(0.0));
+    let slopes = [(x, is_left.select(slope, 1.0)), (slope, is_left.select(x, 0.0))];
+    Ok(if x.dtype().is_float() { value.with_slopes(&slopes) } else { value })
 }
 
 fn shrink<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, bias, limit) = (node.input(0)?.cast(DType::F32), node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
-    Ok(x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0.0)).cast(node.input(0)?.dtype()))
+    let (x, bias, limit) = (node.input(0)?, node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+    if !x.dtype().is_float() {
+        return Ok(super::integer::shrink(x, bias, limit));
+    }
+    Ok(x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0.0)))
 }
 
 fn combined<'t>(node: &Node<'t>, combine: impl Fn(Tensor<'t>, Tensor<'t>) -> Tensor<'t>) -> Result<Tensor<'t>> {
     Ok(node.inputs()?.into_iter().skip(1).fold(node.input(0)?, combine))
+}
+
+/// Equal operands share the gradient, as in PyTorch's `maximum`. A plain number is a bound, as in its `clamp`.
+fn extreme<'t>(node: &Node<'t>, func: Func, a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
+    let value = a.map(func, &[b]);
+    let of_tensors = ["maximum.default", "minimum.default", "max.other", "min.other", "clamp.Tensor"];
+    if !value.dtype().is_float() || b.only_number().is_some() && !node.proto.stands_for(&of_tensors) {
+        return value;
+    }
+    let share = |own: Tensor<'t>| (!a.equal(b)).select(own.equal(value).cast(value.dtype()), 0.5);
+    value.with_slopes(&[(a, share(a)), (b, share(b))])
 }
 
 fn cast<'t>(node: &Node<'t>, to: DType) -> Result<Tensor<'t>> {
@@ -200,13 +236,18 @@ fn pow<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     if base.dtype().is_float() {
         return Ok(base.pow(exponent.cast(base.dtype())));
     }
-    // A device's pow would lose an integer's last digits.
-    let real = exponent.cast(DType::F32);
-    let is_whole = real.equal(real.floor()).minimum(real.greater_equal(0.0));
-    let exact = super::integer::power(base, is_whole.select(real.minimum(real % 2.0 + 32.0), 0.0).cast(DType::I32));
-    let rough = (!is_whole).select(base.cast(DType::F32).pow(real), 0.0);
-    // What should be a whole number may fall just short of it. A square root is checked instead.
-    let (raised, near) = ((rough * 1.000_001).cast(base.dtype()), rough.round().cast(base.dtype()));
+    if !exponent.dtype().is_float() {
+        return Ok(super::integer::power(base, exponent));
+    }
+    // A float would lose an integer's last digits. Any float beyond these bounds is even, as they are.
+    let (is_whole, bound) = (exponent.equal(exponent.floor()), (1 << 30) as f32);
+    let exact = super::integer::power(
+        base,
+        is_whole.select(exponent.cast(DType::F32).clamp(-bound, bound), 0.0).cast(DType::I32),
+    );
+    let rough = (!is_whole).select(base.cast(DType::F32).pow(exponent.cast(DType::F32)), 0.0);
+    // A large number's root may be rounded up to the next whole one.
+    let near = rough.round().cast(base.dtype());
     let root = near - near.greater(base / near.maximum(1.0)).cast(base.dtype());
-    Ok(is_whole.select(exact, real.equal(0.5).select(root, raised)))
+    Ok(is_whole.select(exact, exponent.equal(0.5).select(root, rough.cast(base.dtype()))))
 }

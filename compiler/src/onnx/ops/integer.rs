@@ -1,4 +1,4 @@
-//! Operators on the bits of integers.
+//! Operators on the bits of integers, and arithmetic that must keep all their digits.
 
 use super::Operator;
 use crate::ir::Func;
@@ -19,15 +19,39 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("BitwiseXor", |node| Ok(node.input(0)?.map(Func::BitXor, &[node.input(1)?]))),
 ];
 
-/// `base` to a power from 0 to 63, by squaring.
+/// By squaring, so it wraps as the type does. A negative power is truncated, which leaves only those of 1 and -1.
 pub(super) fn power<'t>(base: Tensor<'t>, exponent: Tensor<'t>) -> Tensor<'t> {
+    let (tracer, one) = (base.tracer(), exponent.tracer().scalar(exponent.dtype(), Scalar::Int(1)));
+    let parity = exponent.map(Func::BitAnd, &[one]).cast(DType::I32);
+    // A wide integer fails the run instead of wrapping, which all but -1, 0 and 1 do from the 32nd power on.
+    let is_wide = base.dtype().is_wide_integer();
+    let size =
+        if is_wide { exponent.saturated_positions().minimum(parity + 32.0) } else { exponent.saturated_positions() };
+    let is_negative = size.less(0.0);
+    let size = is_negative.select(parity, size);
+    let largest = match size.only_number() {
+        Some(Scalar::Int(size)) => size,
+        _ if is_wide => 33,
+        _ => i32::MAX.into(),
+    };
     let (mut square, mut product) = (base, base.full_like(1.0));
-    for bit in (0..6).map(|bit| base.tracer().int(1 << bit)) {
-        product = product * exponent.map(Func::BitAnd, &[bit]).equal(bit).select(square, 1.0);
+    for bit in (0..31).map(|bit| 1 << bit).take_while(|&bit| bit <= largest).map(|bit| tracer.int(bit)) {
+        product = product * size.map(Func::BitAnd, &[bit]).equal(bit).select(square, 1.0);
         // A square that is not needed must not overflow.
-        square = exponent.greater_equal(bit + bit).select(square, 1.0).pow(2.0);
+        square = (size - bit).greater_equal(bit).select(square, 1.0).pow(2.0);
     }
-    product
+    (!is_negative).maximum(base.cast(DType::F32).abs().equal(1.0)).select(product, 0.0)
+}
+
+pub(super) fn shrink(x: Tensor<'_>, bias: f32, limit: f32) -> Tensor<'_> {
+    let wide = x.cast(if x.dtype().is_wide_integer() { DType::I64 } else { DType::I32 });
+    let whole = |value: f32| x.tracer().int(value as i32).cast(wide.dtype());
+    let plus = |bias: f32| {
+        let below = wide + whole(bias.floor());
+        below + below.less(0.0).minimum(f32::from(bias.fract() != 0.0)).cast(wide.dtype())
+    };
+    let above = wide.greater(whole(limit.floor())).select(plus(-bias), 0.0);
+    wide.less(whole((-limit).ceil())).select(plus(bias), above).cast(x.dtype())
 }
 
 fn bit_shift<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {

@@ -25,20 +25,22 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 ];
 
 fn batch_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    node.ignore(&["is_test"]);
+    let is_training = if node.opset < 7 { !node.flag("is_test", false)? } else { node.flag("training_mode", false)? };
     let (x, epsilon, momentum) = (node.input(0)?, node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
     // A vector is a batch with one channel.
     let (shape, x) = (x.shape(), if x.rank() == 1 { x.unsqueeze(1) } else { x });
     let stored = [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?];
-    let converted @ [weight, bias, ..] = stored.map(|values| values.cast(x.dtype()));
-    if !node.flag("spatial", true)? && weight.rank() > 1 {
-        return Ok(x.flatten(1).batch_norm(converted.map(|values| values.flatten(0)), epsilon).reshape(shape));
-    }
-    if !node.flag("training_mode", false)? {
+    let converted @ [weight, ..] = stored.map(|values| values.cast(x.dtype()));
+    let is_flat = !node.flag("spatial", true)? && weight.rank() > 1;
+    let (x, converted) =
+        if is_flat { (x.flatten(1), converted.map(|values| values.flatten(0))) } else { (x, converted) };
+    if !is_training {
         return Ok(x.batch_norm(converted, epsilon).reshape(shape));
     }
-    let (y, statistics) = x.batch_norm_training([weight, bias], epsilon);
-    let running = |(old, new): (&Tensor<'t>, Tensor<'t>)| *old * momentum + new.cast(old.dtype()) * (1.0 - momentum);
+    let (y, statistics) = x.batch_norm_training([converted[0], converted[1]], epsilon);
+    let running = |(old, new): (&Tensor<'t>, Tensor<'t>)| {
+        *old * momentum + new.cast(old.dtype()).reshape(old.shape()) * (1.0 - momentum)
+    };
     node.also_give(stored[2..].iter().zip(statistics).map(running));
     Ok(y.reshape(shape))
 }

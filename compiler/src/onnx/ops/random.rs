@@ -51,9 +51,11 @@ fn multinomial<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn dropout<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    node.ignore(&["ratio", "is_test"]);
-    let (x, seed, is_training) =
-        (node.input(0)?, node.int("seed", 0)?, node.known_number(2)?.is_some_and(|flag| flag != 0.0));
+    let (x, seed, ratio) = (node.input(0)?, node.int("seed", 0)?, node.float("ratio", 0.5)?);
+    let is_training = match node.opset {
+        ..7 => !node.flag("is_test", false)?,
+        _ => node.known_number(2)?.is_some_and(|flag| flag != 0.0),
+    };
     if !is_training {
         node.also_give([node
             .tracer
@@ -61,8 +63,8 @@ fn dropout<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
             .broadcast_to(x.shape())]);
         return Ok(x);
     }
-    let ratio = node.optional(1).unwrap_or(node.tracer.scalar(DType::F32, Scalar::Float(0.5)));
+    let ratio = node.optional(1).unwrap_or(node.tracer.scalar(DType::F32, Scalar::Float(ratio)));
     let is_kept = node.tracer.uniform(x.shape(), seed as u64).greater_equal(ratio.cast(DType::F32));
-    node.also_give([is_kept]);
+    node.also_give([if node.opset < 10 { is_kept.cast(x.dtype()) } else { is_kept }]);
     Ok(is_kept.select(x / (1.0 - ratio).cast(x.dtype()), 0.0))
 }

@@ -25,9 +25,9 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("ReduceL2", |node| reduce(node, |x, axes, keep| in_floats(x, |x| root((x * x).sum(axes, keep))))),
     ("ReduceLogSum", |node| reduce(node, |x, axes, keep| in_floats(x, |x| x.sum(axes, keep).log()))),
     ("ReduceLogSumExp", |node| reduce(node, |x, axes, keep| in_floats(x, |x| log_sum_exp(x, axes).sum(axes, keep)))),
-    ("ReduceMax", |node| reduce(node, Tensor::max_over)),
+    ("ReduceMax", |node| extreme(node, Reduction::Max)),
     ("ReduceMean", |node| reduce(node, Tensor::mean)),
-    ("ReduceMin", |node| reduce(node, Tensor::min_over)),
+    ("ReduceMin", |node| extreme(node, Reduction::Min)),
     ("ReduceProd", |node| reduce(node, |x, axes, keep| x.reduce(Reduction::Product, axes, keep))),
     ("ReduceSum", |node| reduce(node, Tensor::sum)),
     ("ReduceSumSquare", |node| reduce(node, |x, axes, keep| (x * x).sum(axes, keep))),
@@ -51,6 +51,20 @@ fn reduce<'t>(node: &Node<'t>, reduction: impl Fn(Tensor<'t>, &[isize], bool) ->
     let takes_all = !node.flag("noop_with_empty_axes", false)? && axes.is_empty();
     let axes = if takes_all { axes_from(0, x) } else { axes.into_iter().map(|axis| axis as isize).collect() };
     Ok(reduction(x, &axes, node.flag("keepdims", true)?))
+}
+
+/// Elements that tie share the gradient, as in PyTorch's `amax`. In its `max` along an axis the first takes all, which
+/// front ends ask for with an attribute that ONNX lacks.
+fn extreme<'t>(node: &Node<'t>, kind: Reduction) -> Result<Tensor<'t>> {
+    let first_takes_all = node.flag("first_takes_all", false)? || node.proto.stands_for(&["max.dim", "min.dim"]);
+    reduce(node, |x, axes, keep| {
+        let value = x.reduce(kind, axes, keep);
+        if first_takes_all || !x.dtype().is_float() {
+            return value;
+        }
+        let ties = x.equal(x.reduce(kind, axes, true)).cast(x.dtype());
+        value.with_slope(x.with_slope(x, ties / ties.sum(axes, true)).sum(axes, keep), 1.0)
+    })
 }
 
 /// Before opset 13, all axes from `axis` on count as one.
@@ -126,8 +140,8 @@ fn in_floats<'t>(x: Tensor<'t>, function: impl FnOnce(Tensor<'t>) -> Tensor<'t>)
 /// The reduced axes stay.
 fn log_sum_exp<'t>(x: Tensor<'t>, axes: &[isize]) -> Tensor<'t> {
     let greatest = x.max_over(axes, true).detach();
-    let shift = greatest.is_finite().select(greatest, 0.0);
-    (x - shift).exp().sum(axes, true).log() + shift
+    let is_finite = greatest.is_finite();
+    is_finite.select(is_finite.select(x - greatest, 0.0).exp().sum(axes, true).log() + greatest, greatest)
 }
 
 fn arg_extreme<'t>(node: &Node<'t>, find: fn(Tensor<'t>, isize, bool) -> Tensor<'t>) -> Result<Tensor<'t>> {
