@@ -207,6 +207,6 @@ fn the_checker_rejects_a_wrong_transfer() {
         plan.check().unwrap_err().to_string()
     };
     assert!(rejection(0, |upload| upload.window.starts[0] += 1).contains("outside the host's tensor"));
-    assert!(rejection(1, |download| download.window.advance = None).contains("only a part of it"));
+    assert!(rejection(1, |download| download.window.advance = None).contains("twice"));
     assert!(rejection(0, |upload| upload.to = upload.from).contains("between the host and the device"));
 }

@@ -20,7 +20,8 @@ fn graph(recipe: &[u64], random: &mut Rng) -> Graph {
     let batch = *random.choice(&[1, 1, 2, 4, 5, 6, 7]).unwrap();
     let shape = [batch, random.usize(1..=4), random.usize(2..=40 / batch), random.usize(2..=9)];
     let mut x = tracer.input("x", shape);
-    for layer in 0..random.usize(..4) {
+    let layers = random.usize(..4);
+    for layer in 0..layers {
         let conv = Conv2d::new(random.usize(2..=12), 3).padding(1).stride(1 + usize::from(layer == 2));
         x = x.through(format!("conv{layer}"), conv.without_bias()).relu();
         if x.ty().elements() > 4 * x.dim(1) {
@@ -43,6 +44,7 @@ fn graph(recipe: &[u64], random: &mut Rng) -> Graph {
         0 | 1 => return graph,
         2 => Backward::default().wrt(["x"]),
         3 => Backward::default().loss(loss).wrt(names.filter(|name| !name.starts_with("random")).chain(["x"])),
+        _ if layers == 0 => Backward::default().loss(loss).wrt(["x"]),
         _ => Backward::default().loss(loss).optimizer(Optimizer::Sgd { momentum: 0.5, weight_decay: 0.0 }),
     };
     graph.clone().backward(&request).unwrap_or_else(|error| panic!("{error}\n{graph}"))
@@ -90,9 +92,12 @@ fn check(cases: u32, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Ve
         let Ok(expected) = runs.iter().map(|inputs| interpreter.run(inputs)).collect::<Result<Vec<_>, _>>() else {
             return Err(TestCaseError::reject("the step diverged"));
         };
+        // A gradient that cancels, as that of a softmax's sum does, is rounding error on both sides.
+        let rounding = f64::from(f32::EPSILON) * expected.iter().flatten().map(largest).fold(0.0, f64::max);
         for (got, expected) in results(&program, &runs).iter().flatten().zip(expected.iter().flatten()) {
+            let cancels = got.scalars().chain(expected.scalars()).all(|value| value.to_f64().abs() < rounding);
             let difference = difference(got, expected, 1e-3);
-            prop_assert!(difference.is_none(), "{difference:?}\n{measures:?}\n{graph}\n{}", program.graph());
+            prop_assert!(cancels || difference.is_none(), "{difference:?}\n{measures:?}\n{graph}\n{}", program.graph());
         }
         Ok(())
     });

@@ -47,14 +47,18 @@ pub fn run(executor: &mut Executor, inputs: &[Array]) -> Vec<Array> {
     executor.run(&named).unwrap().into_iter().map(|(_, array)| array).collect()
 }
 
+/// The greatest finite size among the values.
+pub fn largest(array: &Array) -> f64 {
+    array.scalars().map(|value| value.to_f64().abs()).filter(|size| size.is_finite()).fold(0.0, f64::max)
+}
+
 /// Where two arrays differ by more than `tolerance` of the largest expected value.
 pub fn difference(got: &Array, expected: &Array, tolerance: f64) -> Option<String> {
     if got.ty() != expected.ty() {
         return Some(format!("{} is not {}", got.ty(), expected.ty()));
     }
     let values = |array: &Array| Vec::from_iter(array.scalars().map(|value| value.to_f64()));
-    let (got, expected) = (values(got), values(expected));
-    let scale = expected.iter().filter(|value| value.is_finite()).fold(0.0, |scale, value| value.abs().max(scale));
+    let (scale, got, expected) = (largest(expected), values(got), values(expected));
     let agree = |a: f64, b: f64| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= tolerance * scale;
     let position = (0..got.len()).find(|&at| !agree(got[at], expected[at]))?;
     Some(format!("element {position} is {}, not {}", got[position], expected[position]))

@@ -158,6 +158,11 @@ fn ties_and_zeros_get_pytorchs_gradients() {
         gradient_at(floats(&[2, 2], &[0.0, 1.0, 1.0, 1.0]), |x| x.max_pool(&Pool::new([2, 2]))),
         [0.0, 1.0, 0.0, 0.0]
     );
+    let tied = || floats(&[3], &[2.0, 1.0, 2.0]);
+    assert_eq!(gradient_at(tied(), |x| x.max_over(&[0], false)), [0.5, 0.0, 0.5]);
+    assert_eq!(gradient_at(tied(), |x| x.reduce(Reduction::Max, &[0], false)), [1.0, 0.0, 0.0]);
+    assert_eq!(gradient_at(tied(), |x| x.minimum(x.full_like(2.0))), [0.5, 1.0, 0.5]);
+    assert_eq!(gradient_at(tied(), |x| x.maximum(x * x - 2.0)), [2.5, 1.0, 2.5]);
     let rows = floats(&[2, 3], &[2.0, 0.0, 4.0, 0.0, 0.0, 5.0]);
     assert_eq!(gradient_at(rows, |x| x.reduce(Reduction::Product, &[1], false)), [0.0, 8.0, 0.0, 0.0, 0.0, 0.0]);
     assert_eq!(gradient_at(floats(&[1], &[3.0]), |x| x * x.detach()), [3.0]);

@@ -10,6 +10,9 @@ use crate::{DType, Scalar};
 
 /// A tensor, or a number, which takes the element type of the tensor that it meets.
 pub trait Operand<'t>: Copy {
+    #[doc(hidden)]
+    const IS_NUMBER: bool = false;
+
     fn beside(self, other: Tensor<'t>) -> Tensor<'t>;
 }
 
@@ -20,6 +23,8 @@ impl<'t> Operand<'t> for Tensor<'t> {
 }
 
 impl<'t> Operand<'t> for f32 {
+    const IS_NUMBER: bool = true;
+
     fn beside(self, other: Tensor<'t>) -> Tensor<'t> {
         let (dtype, number) = (other.dtype(), Scalar::Float(self));
         if dtype.is_float() {
@@ -49,8 +54,28 @@ impl<'t> Tensor<'t> {
     functions!(
         abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, log: Log, sin: Sin, cos: Cos,
         atan: Atan, tanh: Tanh, sigmoid: Sigmoid, erf: Erf, detach: Detach;
-        maximum: Max, minimum: Min, equal: Equal, less: Less, less_equal: LessEqual
+        equal: Equal, less: Less, less_equal: LessEqual
     );
+
+    /// Equal tensors share the gradient. A number is a bound, at which there is none.
+    pub fn maximum(self, other: impl Operand<'t>) -> Self {
+        self.extreme(Func::Max, other)
+    }
+
+    /// Ties are as in [`maximum`](Self::maximum).
+    pub fn minimum(self, other: impl Operand<'t>) -> Self {
+        self.extreme(Func::Min, other)
+    }
+
+    fn extreme<O: Operand<'t>>(self, func: Func, other: O) -> Self {
+        let other = other.beside(self);
+        let value = self.map(func, &[other]);
+        if O::IS_NUMBER || !value.dtype().is_float() {
+            return value;
+        }
+        let share = |own: Self| (!self.equal(other)).select(own.equal(value).cast(value.dtype()), 0.5);
+        value.with_slopes(&[(self, share(self)), (other, share(other))])
+    }
 
     pub fn pow(self, exponent: impl Operand<'t>) -> Self {
         let exponent = exponent.beside(self);

@@ -14,11 +14,11 @@ impl Tensor<'_> {
 
     /// The position of the first or the last greatest element, or of a NaN. The axis stays, with size 1.
     pub fn arg_max(self, axis: isize, takes_last: bool) -> Self {
-        self.position_of(self.max_over(&[axis], true), axis, takes_last)
+        self.position_of(self.reduce(Reduction::Max, &[axis], true), axis, takes_last)
     }
 
     pub fn arg_min(self, axis: isize, takes_last: bool) -> Self {
-        self.position_of(self.min_over(&[axis], true), axis, takes_last)
+        self.position_of(self.reduce(Reduction::Min, &[axis], true), axis, takes_last)
     }
 
     fn position_of(self, value: Self, axis: isize, takes_last: bool) -> Self {

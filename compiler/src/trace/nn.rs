@@ -44,6 +44,7 @@ impl Pool {
 }
 
 impl<'t> Tensor<'t> {
+    /// The first of equal extremes takes the whole gradient, as in PyTorch's `max` along an axis.
     pub fn reduce(self, kind: Reduction, axes: &[isize], keep_axes: bool) -> Self {
         let Some(mut axes) = axes.iter().map(|&axis| self.axis(axis)).collect::<Option<Vec<_>>>() else { return self };
         axes.sort_unstable();
@@ -58,12 +59,28 @@ impl<'t> Tensor<'t> {
         self.reduce(Reduction::Sum, axes, keep_axes)
     }
 
+    /// Elements that tie share the gradient, as in PyTorch's `amax`.
     pub fn max_over(self, axes: &[isize], keep_axes: bool) -> Self {
-        self.reduce(Reduction::Max, axes, keep_axes)
+        self.extreme_over(Reduction::Max, axes, keep_axes)
     }
 
+    /// Ties are as in [`max_over`](Self::max_over).
     pub fn min_over(self, axes: &[isize], keep_axes: bool) -> Self {
-        self.reduce(Reduction::Min, axes, keep_axes)
+        self.extreme_over(Reduction::Min, axes, keep_axes)
+    }
+
+    pub(crate) fn extreme_over(self, kind: Reduction, axes: &[isize], keep_axes: bool) -> Self {
+        let value = self.reduce(kind, axes, keep_axes);
+        if !self.dtype().is_float() {
+            return value;
+        }
+        let ties = self.equal(self.reduce(kind, axes, true)).cast(self.dtype());
+        value.with_slope(self.with_slope(self, ties / ties.sum(axes, true)).sum(axes, keep_axes), 1.0)
+    }
+
+    /// The maximum, whose subtraction keeps exp finite and changes no softmax.
+    pub(crate) fn softmax_shift(self, axes: &[isize]) -> Self {
+        self.reduce(Reduction::Max, axes, true).detach()
     }
 
     pub fn mean(self, axes: &[isize], keep_axes: bool) -> Self {
@@ -72,13 +89,12 @@ impl<'t> Tensor<'t> {
     }
 
     pub fn softmax(self, axis: isize) -> Self {
-        // Subtracting the row's maximum keeps exp finite.
-        let powers = (self - self.max_over(&[axis], true).detach()).exp();
+        let powers = (self - self.softmax_shift(&[axis])).exp();
         powers / powers.sum(&[axis], true)
     }
 
     pub fn log_softmax(self, axis: isize) -> Self {
-        let shifted = self - self.max_over(&[axis], true).detach();
+        let shifted = self - self.softmax_shift(&[axis]);
         shifted - shifted.exp().sum(&[axis], true).log()
     }
 

@@ -51,7 +51,7 @@ fn attention<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let scores = masked(node, capped)?;
 
     // A row that may attend to nothing gets zeros.
-    let greatest = scores.max_over(&[3], true).detach();
+    let greatest = scores.softmax_shift(&[3]);
     let powers = (scores - greatest.greater(f32::NEG_INFINITY).select(greatest, 0.0)).exp();
     let total = powers.sum(&[3], true);
     let weights = powers / (!total.equal(0.0)).select(total, 1.0);

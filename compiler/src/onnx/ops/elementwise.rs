@@ -96,7 +96,7 @@ fn stable_softmax<'t>(powers: Tensor<'t>, sum: Tensor<'t>) -> Option<Tensor<'t>>
     let is_softmax = powers.node().op == Op::Map(Func::Exp) && sum.operands()[0].id == powers.id;
     let (x, axes) =
         (*powers.operands().first().filter(|_| is_softmax)?, Vec::from_iter(axes.into_iter().map(|it| it as isize)));
-    let powers = (x - x.max_over(&axes, true).detach()).exp();
+    let powers = (x - x.softmax_shift(&axes)).exp();
     Some(powers / powers.sum(&axes, true))
 }
 
@@ -178,15 +178,14 @@ fn combined<'t>(node: &Node<'t>, combine: impl Fn(Tensor<'t>, Tensor<'t>) -> Ten
     Ok(node.inputs()?.into_iter().skip(1).fold(node.input(0)?, combine))
 }
 
-/// Equal operands share the gradient, as in PyTorch's `maximum`. A plain number is a bound, as in its `clamp`.
+/// A constant is a bound, as in PyTorch's `clamp`, unless the file says that it was a tensor there.
 fn extreme<'t>(node: &Node<'t>, func: Func, a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
-    let value = a.map(func, &[b]);
     let of_tensors = ["maximum.default", "minimum.default", "max.other", "min.other", "clamp.Tensor"];
-    if !value.dtype().is_float() || b.only_number().is_some() && !node.proto.stands_for(&of_tensors) {
-        return value;
+    match func {
+        _ if b.only_number().is_some() && !node.proto.stands_for(&of_tensors) => a.map(func, &[b]),
+        Func::Max => a.maximum(b),
+        _ => a.minimum(b),
     }
-    let share = |own: Tensor<'t>| (!a.equal(b)).select(own.equal(value).cast(value.dtype()), 0.5);
-    value.with_slopes(&[(a, share(a)), (b, share(b))])
 }
 
 fn cast<'t>(node: &Node<'t>, to: DType) -> Result<Tensor<'t>> {
@@ -201,8 +200,8 @@ fn clip<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         let stated = node.optional_float(name)?.or((node.opset < 11 && x.dtype().is_float()).then_some(default));
         Ok(node.optional(position).or(stated.map(|bound| bound.beside(x))))
     };
-    let raised = bound("min", 1, f32::MIN)?.map_or(x, |low| x.maximum(low));
-    Ok(bound("max", 2, f32::MAX)?.map_or(raised, |high| raised.minimum(high)))
+    let raised = bound("min", 1, f32::MIN)?.map_or(x, |low| x.map(Func::Max, &[low]));
+    Ok(bound("max", 2, f32::MAX)?.map_or(raised, |high| raised.map(Func::Min, &[high])))
 }
 
 pub(super) fn elu(x: Tensor<'_>, alpha: f32) -> Tensor<'_> {

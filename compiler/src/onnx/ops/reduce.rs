@@ -12,7 +12,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("CumProd", |node| cumulative(node, Reduction::Product)),
     ("CumSum", |node| cumulative(node, Reduction::Sum)),
     ("GlobalAveragePool", |node| Ok(node.input(0)?.mean(&axes_from(2, node.input(0)?), true))),
-    ("GlobalMaxPool", |node| Ok(node.input(0)?.max_over(&axes_from(2, node.input(0)?), true))),
+    ("GlobalMaxPool", |node| Ok(node.input(0)?.reduce(Reduction::Max, &axes_from(2, node.input(0)?), true))),
     ("GroupNormalization", group_norm),
     ("Hardmax", |node| softmax(node, |x, axis| x.coordinates(axis).equal(x.arg_max(axis, false)).cast(x.dtype()))),
     ("InstanceNormalization", instance_norm),
@@ -57,14 +57,10 @@ fn reduce<'t>(node: &Node<'t>, reduction: impl Fn(Tensor<'t>, &[isize], bool) ->
 /// front ends ask for with an attribute that ONNX lacks.
 fn extreme<'t>(node: &Node<'t>, kind: Reduction) -> Result<Tensor<'t>> {
     let first_takes_all = node.flag("first_takes_all", false)? || node.proto.stands_for(&["max.dim", "min.dim"]);
-    reduce(node, |x, axes, keep| {
-        let value = x.reduce(kind, axes, keep);
-        if first_takes_all || !x.dtype().is_float() {
-            return value;
-        }
-        let ties = x.equal(x.reduce(kind, axes, true)).cast(x.dtype());
-        value.with_slope(x.with_slope(x, ties / ties.sum(axes, true)).sum(axes, keep), 1.0)
-    })
+    reduce(
+        node,
+        |x, axes, keep| if first_takes_all { x.reduce(kind, axes, keep) } else { x.extreme_over(kind, axes, keep) },
+    )
 }
 
 /// Before opset 13, all axes from `axis` on count as one.
@@ -139,7 +135,7 @@ fn in_floats<'t>(x: Tensor<'t>, function: impl FnOnce(Tensor<'t>) -> Tensor<'t>)
 
 /// The reduced axes stay.
 fn log_sum_exp<'t>(x: Tensor<'t>, axes: &[isize]) -> Tensor<'t> {
-    let greatest = x.max_over(axes, true).detach();
+    let greatest = x.softmax_shift(axes);
     let is_finite = greatest.is_finite();
     is_finite.select(is_finite.select(x - greatest, 0.0).exp().sum(axes, true).log() + greatest, greatest)
 }

@@ -3,6 +3,7 @@
 use super::Operator;
 use super::nn::conv_settings;
 use super::resize::cubic;
+use crate::ir::Reduction;
 use crate::onnx::node::{Node, Result, size, sizes};
 use crate::shape::{strides, with};
 use crate::{DType, Tensor};
@@ -162,7 +163,7 @@ fn roi_align<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         taps(1, width, node.count("output_width", Some(1))?),
     ];
     let terms = terms(x, node.input(2)?.positions_below(batch).reshape([count, 1, 1]), axes);
-    Ok(if takes_max { terms.max_over(&[3], false) } else { terms.sum(&[3], false) }.permute([0, 3, 1, 2]))
+    Ok(if takes_max { terms.reduce(Reduction::Max, &[3], false) } else { terms.sum(&[3], false) }.permute([0, 3, 1, 2]))
 }
 
 fn max_roi_pool<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -181,7 +182,7 @@ fn max_roi_pool<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         );
         let at = node.tracer.iota(x.dim(3)).cast(DType::F32) - start;
         let is_inside = at.greater_equal((number * bin).floor()).minimum(at.less(((number + 1.0) * bin).ceil()));
-        is_inside.select(x.unsqueeze(3), f32::NEG_INFINITY).max_over(&[4], false).transpose(2, 3)
+        is_inside.select(x.unsqueeze(3), f32::NEG_INFINITY).reduce(Reduction::Max, &[4], false).transpose(2, 3)
     });
     Ok(pooled.greater(f32::NEG_INFINITY).select(pooled, 0.0))
 }
