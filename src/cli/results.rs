@@ -9,6 +9,7 @@ use crate::data::npy;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::model::LABELS_NOTE;
+use crate::cli::report::Usage;
 use crate::cli::training::{chart, history};
 use crate::cli::view::page;
 
@@ -62,7 +63,7 @@ pub fn check_replaceable(path: &Path, kind: Kind, sources: &[PathBuf]) -> Result
     let (Ok(file), shown) = (path.metadata(), path.display()) else { return Ok(()) };
     let real = path.canonicalize()?;
     let is_read = sources.iter().flat_map(std::fs::canonicalize).any(|source| source == real);
-    ensure!(!is_read, "`{shown}` is read here, and would be replaced; write somewhere else");
+    ensure!(!is_read, Usage(format!("`{shown}` is read here, and would be replaced; write somewhere else")));
     ensure!(file.is_file(), "`{shown}` is no plain file, so it cannot be replaced; write somewhere else");
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(TELLING_BYTES).read_to_end(&mut start));

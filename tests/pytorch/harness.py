@@ -35,7 +35,9 @@ def metered(*arguments):
     """The command's report, and the driver's count of its memory."""
     result = under_meter(*arguments)
     assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1])
+    counts = json.loads(result.stderr.splitlines()[-1])
+    del counts["submissions"]
+    return json.loads(result.stdout), counts
 
 
 def exported(name):

@@ -19,7 +19,7 @@ PAGE = "\n<!DOCTYPE html>\n<html><head><title>model.onnx at main</title></head><
 
 @pytest.fixture(autouse=True)
 def model(tmp_path, monkeypatch):
-    """`x @ w * scale`, with `w` in a data file, and the result of an earlier run."""
+    """`x @ w * scale`, with `w` in a data file."""
     monkeypatch.chdir(tmp_path)
     text = "m (float[n, 3] x, float scale) => (float[n, 200] y) { p = MatMul(x, w)  y = Mul(p, scale) }"
     proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {text}')
@@ -28,7 +28,6 @@ def model(tmp_path, monkeypatch):
     onnx.save(proto, "models/m.onnx", save_as_external_data=True, location="m.onnx.data")
     np.save("x.npy", X)
     np.save("scale.npy", np.float32(2))
-    np.save("y.npy", np.ones(3))
     return tmp_path / "models" / "m.onnx"
 
 
@@ -38,7 +37,10 @@ def result(model, *options):
 
 
 @pytest.fixture
-def refused(tmp_path):
+def refused(model, tmp_path):
+    """A refusal that leaves the result of an earlier run as it is."""
+    result(model)
+
     def refused(*arguments):
         before = contents(tmp_path)
         message = refusal(*arguments, "-o", ".")

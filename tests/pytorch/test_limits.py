@@ -1,11 +1,12 @@
 """Models past each limit of docs/limits.md, refused under a cap on memory and processor time."""
 
 import resource
+import shutil
 
 import onnx
 import onnx.parser
 import pytest
-from harness import contents, refusal
+from harness import TINY, contents, refusal
 
 
 def capped():
@@ -95,7 +96,7 @@ MODELS = {
 def test_past_a_limit(name, tmp_path):
     build, expected = MODELS[name]
     (tmp_path / "m.onnx").write_bytes(build().SerializeToString())
-    (tmp_path / "m.tenure").write_text("an earlier artifact")
+    shutil.copy(TINY / "artifact_v2.tenure", tmp_path / "m.tenure")
     before = contents(tmp_path)
     assert expected in refusal("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.tenure", preexec_fn=capped)
     assert contents(tmp_path) == before

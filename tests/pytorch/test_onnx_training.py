@@ -125,9 +125,16 @@ def test_a_layer_with_a_norm_folded_in_is_not_trained_by_its_name(tmp_path):
 @pytest.mark.parametrize("options", [{}, OLDER, OLDER | {"opset_version": 13}], ids=["default", "older", "opset 13"])
 def test_layers_train_where_nothing_was_rewritten(tmp_path, options):
     def make():
-        return nn.Sequential(nn.Conv1d(6, 6, 1), nn.PReLU(6), nn.LayerNorm(8), nn.Conv1d(6, 6, 1))
+        # The default exporter stores a reshaped copy of a PReLU's weight.
+        activation = nn.PReLU(6) if options else nn.Tanh()
+        return nn.Sequential(nn.Conv1d(6, 6, 1), activation, nn.LayerNorm(8), nn.Conv1d(6, 6, 1))
 
     assert_trains_as_pytorch(exported(make, tmp_path, options), tmp_path)
+
+
+def test_a_transposed_copy_under_another_name_is_refused(tmp_path):
+    exported(lambda: nn.Linear(8, 8), tmp_path, {})
+    assert "such as `weight`" in refusal(*job(tmp_path))
 
 
 def test_without_a_signature_a_tensor_is_known_by_its_use_and_not_its_name(tmp_path):

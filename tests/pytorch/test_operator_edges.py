@@ -122,14 +122,18 @@ def test_an_edge(name, tmp_path):
     np.testing.assert_allclose(results(tmp_path, {"x": x})[0], y, rtol=tolerance, atol=0, strict=True)
 
 
+def namesakes(module, operators):
+    return {f"{it}(x)": getattr(module, it.lower()) for it in operators.split()}
+
+
 def along_rows(function):
     return lambda x: function(x, 1)
 
 
 # An operator on `x`, whose rows hold three numbers, and PyTorch's. `a` and `b` are the first two columns.
 SLOPES = {
-    **{f"{it}(x)": getattr(torch, it.lower()) for it in "Abs Acos Acosh Asin Asinh Atanh Cosh Sinh Sqrt Tan".split()},
-    **{f"{it}(x)": getattr(F, it.lower()) for it in "Celu Elu HardSwish Mish Relu Selu Softplus Softsign".split()},
+    **namesakes(torch, "Abs Acos Acosh Asin Asinh Atanh Cosh Sinh Sqrt Tan"),
+    **namesakes(F, "Celu Elu HardSwish Mish Relu Selu Softplus Softsign"),
     "Celu<alpha=2.0>(x)": lambda x: F.celu(x, 2),
     "Swish(x)": F.silu,
     "Clip(x, zero, one)": lambda x: x.clamp(0, 1),
@@ -162,7 +166,7 @@ def test_gradients_at_zero_ties_large_values_and_infinities(tmp_path):
         (expected,) = torch.autograd.grad(y.sum(), exact)
         counts = y.float().isfinite().view(len(x), -1) & ~expected.isnan()
         torch.testing.assert_close(
-            got[name][counts], expected.float()[counts], rtol=1e-4, atol=1e-6, msg=lambda it: node + it
+            got[name][counts], expected.float()[counts], rtol=1e-4, atol=1e-6, msg=lambda it, node=node: node + it
         )
 
 

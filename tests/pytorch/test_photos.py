@@ -26,7 +26,8 @@ def pixels(folder, content, *options):
 
 def assert_as_pillow(folder, content):
     expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB"), "f")
-    got = pixels(folder, content, "--resize", "%dx%d" % expected.shape[:2], "--mean", 0, "--std", 1)
+    height, width, _ = expected.shape
+    got = pixels(folder, content, "--resize", f"{height}x{width}", "--mean", 0, "--std", 1)
     np.testing.assert_allclose(got, expected, atol=3)
 
 

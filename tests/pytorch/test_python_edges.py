@@ -80,14 +80,13 @@ OF_SCORES = {
     "with weighted logits": lambda a, b: F.binary_cross_entropy_with_logits(
         a, b, reduction="none", pos_weight=torch.full_like(a, 3)
     ),
-    "soft_margin_loss": lambda a, b: F.soft_margin_loss(a, b.detach() * 2 - 1, reduction="none"),
+    # Beyond these bounds PyTorch's overflows in float64 too.
+    "soft_margin_loss": lambda a, b: F.soft_margin_loss(a.clamp(-700, 700), b.detach() * 2 - 1, reduction="none"),
     "hinge_embedding_loss": lambda a, b: F.hinge_embedding_loss(a, (b > 0.5) * 2.0 - 1, reduction="none"),
 }
+REDUCTIONS = named(torch, "sum mean prod amax amin var std logsumexp softmax log_softmax cumsum cumprod nansum")
 OF_ROWS = {
-    **{
-        name: lambda x, name=name: getattr(torch, name)(x, 1)
-        for name in "sum mean prod amax amin var std logsumexp softmax log_softmax cumsum cumprod nansum".split()
-    },
+    **{name: lambda x, function=function: function(x, 1) for name, function in REDUCTIONS.items()},
     **{name: lambda x, name=name: getattr(torch, name)(x, 1)[0] for name in ("max", "min", "std_mean", "var_mean")},
     **{name: lambda x, name=name: getattr(torch, name)(x, 1).float() for name in ("argmax", "argmin", "any", "all")},
     **{f"norm {it}": lambda x, it=it: torch.linalg.vector_norm(x, it, 1) for it in (0, 0.5, 1, 2, 3, -1, INF, -INF)},
@@ -170,10 +169,10 @@ def results_of(module, operands, slope):
 def faults(name, operands, got, expected, exact, is_compared):
     agrees, is_exact = (torch.isclose(got, it, rtol=2e-4, atol=1e-6, equal_nan=True) for it in (expected, exact))
     is_wrong = is_compared & ~agrees & ~(is_exact & exact.isfinite())
-    for place in is_wrong.nonzero()[:4].tolist():
+    for place in map(tuple, is_wrong.nonzero()[:4].tolist()):
         sample = next(at for at, size in zip(place, got.shape) if size == operands.shape[1])
         at = [float(f"{it:.3g}") for it in operands[:, sample].flatten()]
-        yield f"{name}{place} at {at}: {got[*place]:.6g}, not {expected[*place]:.6g} ({is_wrong.sum()} in all)"
+        yield f"{name}{place} at {at}: {got[place]:.6g}, not {expected[place]:.6g} ({is_wrong.sum()} in all)"
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,6 +1,7 @@
 """`tenure.Trainer` beside the same steps in eager PyTorch."""
 
 import copy
+import re
 
 import pytest
 import tenure
@@ -122,7 +123,8 @@ def test_a_contrastive_loss_takes_two_passes_under_a_budget():
     module = Encoder(nn.Conv2d(3, 32, 3), nn.GELU(), nn.Conv2d(32, 32, 3), nn.GELU(), nn.Conv2d(32, 4, 3, 2))
     eager, x = copy.deepcopy(module), torch.randn(24, 3, 32, 32)
     trainer = tenure.Trainer(module, (x, None), loss=info_nce, optimizer=optim.SGD(module.parameters(), 1), budget=2e6)
-    assert trainer.plan.total_bytes <= 2e6 and any("`(loss)` needs all rows" in it for it in trainer.plan.measures)
+    assert trainer.plan.total_bytes <= 2e6
+    assert re.search(r"`\w+ at test_python_trainer.py:\d+` needs all rows", "".join(trainer.plan.measures))
     assert trainer.step(x) == pytest.approx(
         eager_step(eager, optim.SGD(eager.parameters(), 1), info_nce, x, None), 1e-4
     )

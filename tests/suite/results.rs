@@ -66,9 +66,9 @@ fn a_run_keeps_a_trained_model_and_what_it_reads() {
 
     json_of(&mut within(&folder, "run model.onnx x.npy --optimizer sgd -o ."));
     let again = "run model.onnx x.npy --optimizer sgd --weights model.safetensors -o .";
-    assert_fails(&mut within(&folder, again), 1, "is read here");
+    assert_fails(&mut within(&folder, again), 2, "is read here");
     fs::rename(folder.path().join("x.npy"), folder.path().join("output.npy")).unwrap();
-    assert_fails(&mut within(&folder, "run model.onnx input=./output.npy -o ."), 1, "is read here");
+    assert_fails(&mut within(&folder, "run model.onnx input=./output.npy -o ."), 2, "is read here");
 }
 
 #[test]

@@ -48,7 +48,6 @@ TABLE.add("log2", lambda call, x: logarithm(call.typed(x), 2))
 TABLE.add("log10", lambda call, x: logarithm(call.typed(x), 10))
 TABLE.add("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda call, x, y: times_logarithm(call, x, y, 0))
 TABLE.add("special_xlog1py", lambda call, x, y: times_logarithm(call, x, y, 1))
-TABLE.add("celu", lambda call, x, alpha: elu(call, x, alpha, 1, 1 / alpha))
 TABLE.add("silu", lambda call, x: x.op("Swish"))
 TABLE.add("gelu", lambda call, x, approximate: x.op("Gelu", approximate=approximate))
 TABLE.add("hardsigmoid", lambda call, x: x.op("HardSigmoid", alpha=1 / 6, beta=0.5))
@@ -201,6 +200,9 @@ def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) ->
     is_positive, inner = x.op("Greater", 0), x * input_scale
     value = is_positive.where(x, expm1(call, inner) * alpha) * scale
     return value.with_slopes((x, is_positive.where(1, inner.op("Exp") * (alpha * input_scale)) * scale))
+
+
+TABLE.add("celu", lambda call, x, alpha: elu(call, x, alpha, 1, 1 / alpha))
 
 
 @TABLE.defines("arange.start_step")

@@ -65,7 +65,7 @@ def moments(call: Call, x: Value, axes: Axes, correction: float | None, _keep: b
 
 
 TABLE.add("var.correction", lambda *arguments: moments(*arguments)[0])
-TABLE.add("std.correction", lambda *arguments: deviation_and_mean(*arguments)[0])
+TABLE.add("std.correction", lambda *arguments: root(moments(*arguments)[0], 2))
 
 
 @TABLE.defines("std_mean.correction")
