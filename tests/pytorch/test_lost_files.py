@@ -6,38 +6,12 @@ import numpy as np
 import pytest
 import tenure
 import torch
-import torch.nn.functional as F
 from harness import TENURE, execute
 from PIL import Image
+from small_jobs import batch, close, eager_step, mlp, sgd
 from torch import nn
 
 PHOTO = ["--resize", "16x16", "--mean", "0", "--std", "1"]
-
-
-def close(got, expected, tolerance=1e-4):
-    torch.testing.assert_close(torch.as_tensor(got), torch.as_tensor(expected), rtol=tolerance, atol=tolerance / 10)
-
-
-def mlp(*middle):
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(4, 8), *middle, nn.Tanh(), nn.Linear(8, 2))
-
-
-def batch(rows=4, seed=1):
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randn(rows, 4, generator=generator), torch.randn(rows, 2, generator=generator)
-
-
-def sgd(module, lr=0.1, **options):
-    return torch.optim.SGD(module.parameters(), lr=lr, **options)
-
-
-def eager_step(module, optimizer, x, y, loss=F.mse_loss):
-    optimizer.zero_grad()
-    value = loss(module(x), y)
-    value.backward()
-    optimizer.step()
-    return value.item()
 
 
 def cli(*arguments, check=True):
@@ -67,18 +41,8 @@ def paint(path, colour):
 def test_resume_refuses_the_checkpoint_of_another_network(tmp_path):
     images = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
     np.savez(tmp_path / "data.npz", x=images, y=np.arange(4) % 2)
-    options = [
-        "--data",
-        tmp_path / "data.npz",
-        "--wrt",
-        "fc",
-        "--freeze-norm",
-        "--steps",
-        1,
-        "-o",
-        tmp_path / "run",
-        "--resume",
-    ]
+    step = "--wrt", "fc", "--freeze-norm", "--steps", 1
+    options = "--data", tmp_path / "data.npz", *step, "-o", tmp_path / "run", "--resume"
     cli("train", "resnet34", *options)
     before = (tmp_path / "run/checkpoint.safetensors").stat().st_size
     done = cli("train", "resnet18", *options, check=False)
@@ -95,6 +59,15 @@ def test_run_with_an_optimiser_keeps_a_trained_model_in_its_folder(tmp_path):
     assert (tmp_path / "run/model.safetensors").read_bytes() == trained, "the 50 trained steps were replaced"
 
 
+def assert_trains_as_eager_or_is_refused(module, x, y, folder, way_out):
+    np.savez(folder / "data.npz", x=x, y=y)
+    options = ["--loss", "mse", "--optimizer", "sgd", "--lr", 0.01, "--batch", 4, "--steps", 3, "--json"]
+    done = cli("train", folder / "m.onnx", "--data", folder / "data.npz", *options, "-o", folder / "run", check=False)
+    if done.returncode == 1 and way_out in done.stderr:
+        return
+    close(json.loads(done.stdout)["losses"], [eager_step(module, sgd(module, 0.01), x, y) for _ in range(3)])
+
+
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_training_a_default_onnx_export_with_batch_norm_matches_pytorch_or_is_refused(tmp_path, dynamo):
     torch.manual_seed(0)
@@ -102,15 +75,7 @@ def test_training_a_default_onnx_export_with_batch_norm_matches_pytorch_or_is_re
     module[1].running_var.fill_(0.05), module[1].bias.data.normal_()
     x, y = torch.randn(4, 3, 4, 4), torch.randn(4, 2)
     torch.onnx.export(module, (x,), str(tmp_path / "m.onnx"), dynamo=dynamo, verbose=False)
-    np.savez(tmp_path / "data.npz", x=x, y=y)
-    options = ["--loss", "mse", "--optimizer", "sgd", "--lr", 0.01, "--batch", 4, "--steps", 3, "--json"]
-    done = cli(
-        "train", tmp_path / "m.onnx", "--data", tmp_path / "data.npz", *options, "-o", tmp_path / "run", check=False
-    )
-    if done.returncode == 1 and "optimize=False" in done.stderr + done.stdout:
-        return
-    expected = [eager_step(module, sgd(module, 0.01), x, y) for _ in range(3)]
-    close(json.loads(done.stdout)["losses"], expected)
+    assert_trains_as_eager_or_is_refused(module, x, y, tmp_path, way_out="optimize=False")
 
 
 def test_training_an_onnx_file_leaves_its_buffers_alone_or_is_refused(tmp_path):
@@ -125,15 +90,7 @@ def test_training_an_onnx_file_leaves_its_buffers_alone_or_is_refused(tmp_path):
     torch.manual_seed(0)
     module, (x, y) = Normalised().eval(), batch()
     torch.onnx.export(module, (x,), str(tmp_path / "m.onnx"), optimize=False, verbose=False)
-    np.savez(tmp_path / "data.npz", x=x, y=y)
-    options = ["--loss", "mse", "--optimizer", "sgd", "--lr", 0.01, "--batch", 4, "--steps", 3, "--json"]
-    done = cli(
-        "train", tmp_path / "m.onnx", "--data", tmp_path / "data.npz", *options, "-o", tmp_path / "run", check=False
-    )
-    if done.returncode == 1 and "--wrt" in done.stderr + done.stdout:
-        return
-    expected = [eager_step(module, sgd(module, 0.01), x, y) for _ in range(3)]
-    close(json.loads(done.stdout)["losses"], expected)
+    assert_trains_as_eager_or_is_refused(module, x, y, tmp_path, way_out="--wrt")
 
 
 def test_embed_renews_the_vector_of_a_changed_photo(tmp_path):
