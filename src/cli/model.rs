@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::data::{Interpolation, Preprocess};
 use crate::foreign::{PHOTO, SAFETENSORS};
-use crate::{Artifact, ArtifactError, BUILTINS, Builtin, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
+use crate::{Artifact, ArtifactError, BUILTINS, Builtin, Checkpoint, Dim, Graph, InputSpec, Mode, Rows, Shapes, onnx};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde::de::DeserializeOwned;
@@ -66,7 +66,8 @@ impl ModelArgs {
 
     /// What may name the files of the model and its weights.
     pub fn sources(&self) -> Vec<PathBuf> {
-        self.weights.weights.iter().chain([&self.model]).map(PathBuf::from).collect()
+        let in_folder = self.weights.weights.iter().map(|folder| Path::new(folder).join(Checkpoint::WHOLE));
+        self.weights.weights.iter().chain([&self.model]).map(PathBuf::from).chain(in_folder).collect()
     }
 
     fn open_file(&self, path: &Path) -> Result<(Network, ChosenWeights)> {

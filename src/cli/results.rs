@@ -52,7 +52,7 @@ impl Kind {
             Self::Output => npy::is_own(start),
             Self::RunTensors => has_note(RUN_NOTE),
             Self::TrainedModel => has_note(LABELS_NOTE),
-            Self::Metrics => start.starts_with(history::COLUMNS.as_bytes()),
+            Self::Metrics => String::from_utf8_lossy(start).lines().next() == Some(history::COLUMNS),
             Self::Chart => start.starts_with(chart::OPENING.as_bytes()),
         }
     }

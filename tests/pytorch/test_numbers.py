@@ -157,6 +157,11 @@ def test_one_hot_refuses_a_class_out_of_range():
         compiled(lambda labels: F.one_hot(labels, 3), tensor([1, 3]))
 
 
+def test_binary_cross_entropy_refuses_what_is_no_probability():
+    with pytest.raises(tenure.Error, match="not between 0 and 1"):
+        compiled(F.binary_cross_entropy, tensor([1.5]), tensor([1.0]))
+
+
 def test_a_weight_behind_rounding_still_decays():
     assert_trains_as_eager(Offset(torch.round), torch.ones(1, 2), torch.zeros(1, 2), F.mse_loss, weight_decay=0.1)
 

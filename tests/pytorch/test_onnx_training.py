@@ -50,6 +50,15 @@ class Tied(nn.Linear):
         return super().forward(x) @ self.weight
 
 
+class Tempered(nn.Conv1d):
+    def __init__(self):
+        super().__init__(6, 6, 1)
+        self.temperature = nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return super().forward(x) / self.temperature
+
+
 def with_norm():
     module = nn.Sequential(nn.Conv1d(6, 6, 1), nn.BatchNorm1d(6), nn.Conv1d(6, 6, 1))
     module[1].running_var.uniform_(0.1, 0.2), module[1].bias.data.normal_(), module[1].weight.data.normal_()
@@ -98,6 +107,8 @@ REWRITTEN = {
     "a folded norm": with_norm,
     "merged weights": lambda: nn.Sequential(nn.LayerNorm(8), nn.Tanh(), nn.LayerNorm(8)),
     "a split weight": lambda: Tied(8, 8),
+    "a factor of one": Tempered,
+    "a fresh group norm": lambda: nn.Sequential(nn.Conv1d(6, 6, 1), nn.GroupNorm(2, 6)),
 }
 
 

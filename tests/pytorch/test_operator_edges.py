@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from harness import of
+from harness import of, refusal
 from onnx_text import results, saved
 from safetensors.torch import load_file
 from torch.nn import functional as F
@@ -170,9 +170,29 @@ def test_gradients_at_zero_ties_large_values_and_infinities(tmp_path):
         )
 
 
-def test_an_exported_maximum_along_an_axis_gives_a_tie_to_the_first(tmp_path):
-    module, x = of(lambda x: x.max(1).values + 4 * x.amax(1) + 16 * x.clamp_min(0).sum(1)), torch.zeros(1, 2)
-    torch.onnx.export(module.eval(), (x,), tmp_path / "model.onnx", optimize=False, verbose=False)
+def export(function, folder, *inputs):
+    torch.onnx.export(of(function).eval(), inputs, folder / "model.onnx", optimize=False, verbose=False)
+
+
+def test_what_the_exporter_writes_out_has_pytorchs_gradient(tmp_path):
+    def functions(x):
+        ties = x.max(1).values + 4 * x.amax(1) + 16 * x.clamp_min(0).sum(1) + 64 * x.clamp(0, 1).sum(1)
+        return ties + x.std(1) + F.logsigmoid(x).sum(1) + F.binary_cross_entropy_with_logits(x, torch.ones_like(x))
+
+    export(functions, tmp_path, x := torch.tensor([[0.0, 0], [1, 1], [-120, 3]]))
     results(tmp_path, {"x": x.numpy()}, "--wrt", "x")
-    (expected,) = torch.autograd.grad(module(x.requires_grad_()), x)
-    assert load_file(tmp_path / "out" / "gradients.safetensors")["x"].tolist() == expected.tolist()
+    (expected,) = torch.autograd.grad(functions(x.requires_grad_()).sum(), x)
+    torch.testing.assert_close(load_file(tmp_path / "out" / "gradients.safetensors")["x"], expected)
+
+
+@pytest.mark.parametrize(("logarithm", "base", "most"), [(torch.log2, 2, 127), (torch.log10, 10, 10)])
+def test_an_exported_logarithm_of_a_power_is_whole(tmp_path, logarithm, base, most):
+    export(logarithm, tmp_path, x := torch.tensor([float(base**it) for it in range(most + 1)]))
+    (got,) = results(tmp_path, {"x": x.numpy()})
+    assert got.tolist() == list(range(most + 1))
+
+
+def test_an_exported_gather_refuses_a_negative_index(tmp_path):
+    export(lambda x: torch.arange(200.0).gather(0, x), tmp_path, torch.tensor([1, 2]))
+    np.save(tmp_path / "x.npy", np.array([1, -100]))
+    assert "an index is negative" in refusal("run", tmp_path / "model.onnx", tmp_path / "x.npy")

@@ -1,6 +1,7 @@
 """What a model is given for a photo, against Pillow and timm."""
 
 import io
+import itertools
 import json
 import struct
 import zlib
@@ -103,18 +104,45 @@ def test_an_orientation_is_found_wherever_pillow_finds_it(tmp_path, name):
     assert_as_pillow(tmp_path, TURNED[name])
 
 
-def test_a_damaged_jpeg_is_refused_and_a_harmless_quirk_is_not(tmp_path):
-    random, files = np.random.default_rng(0), {}
-    for kind, options in enumerate([{}, {"progressive": True}, {"restart_marker_rows": 1}]):
-        Image.open(ROOT / "photos" / "cat.jpg").save(file := io.BytesIO(), "JPEG", quality=90, **options)
-        whole = file.getvalue()
-        quirks = [whole[:-2] + bytes(40) + whole[-2:], whole + b"more" * 9, whole[:20] + bytes(7) + whole[20:]]
-        files |= {f"sound {kind} {number}.jpg": content for number, content in enumerate(quirks)}
-        for at in random.integers(1000, len(whole) - 5000, 8):
-            files[f"damaged {kind} {at}.jpg"] = whole[:at] + random.bytes(4096) + whole[at + 4096 :]
-    (tmp_path / "photos").mkdir()
-    for name, content in files.items():
-        (tmp_path / "photos" / name).write_bytes(content)
-    options = "--resize", "4x4", "--mean", 0, "--std", 1, "-o", tmp_path / "store"
-    failed = tenure("embed", TINY / "model.onnx", tmp_path / "photos", *options)["failed"]
-    assert {it["name"] for it in failed} == {name for name in files if name.startswith("damaged")}
+def cat(mode="RGB", size=(320, 213), **options):
+    Image.open(ROOT / "photos" / "cat.jpg").resize(size).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+def unusable(folder, files):
+    (folder / "photos").mkdir()
+    for number, content in enumerate(files):
+        (folder / "photos" / f"{number}.jpg").write_bytes(content)
+    options = "--resize", "4x4", "--mean", 0, "--std", 1, "-o", folder / "store"
+    return tenure("embed", TINY / "model.onnx", folder / "photos", *options)["failed"]
+
+
+CODINGS = [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"progressive": True, "restart_marker_blocks": 3}]
+
+
+def test_every_coding_of_a_jpeg_and_a_harmless_quirk_are_read(tmp_path):
+    kinds = itertools.product(["L", "RGB", "CMYK"], [(1, 1), (17, 9), (161, 120)], range(3), [20, 100], CODINGS)
+    files = [cat(mode, size, subsampling=rate, quality=quality, **it) for mode, size, rate, quality, it in kinds]
+    for whole in (cat(**it) for it in CODINGS):
+        files += [whole[:-2] + filler + whole[-2:] for filler in (bytes(40), b"\xff" * 5, b"abc")]
+        files += [whole + b"more" * 9, whole[:20] + bytes(7) + whole[20:]]
+    assert unusable(tmp_path, files) == []
+
+
+def test_a_jpeg_that_is_damaged_mid_stream_is_refused(tmp_path, capfd):
+    from torchvision.io import decode_image
+
+    random, files = np.random.default_rng(0), []
+    for whole in (cat(quality=90, **it) for it in CODINGS):
+        for at in random.integers(1000, len(whole) - 3000, 8):
+            start, end = whole[:at], whole[-2:]
+            files += [start + filler + whole[at + 1024 :] for filler in (b"", bytes(1024), random.bytes(1024))]
+            files += [start + end, start.ljust(len(whole) - 2, b"\0") + end]
+    refused = {it["name"] for it in unusable(tmp_path, files)}
+    assert len(refused) > 0.98 * len(files)
+    # The rest are valid streams by chance, at which libjpeg does not warn either.
+    for path in (it for it in (tmp_path / "photos").iterdir() if it.name not in refused):
+        decode_image(str(path))
+    assert "Corrupt" not in capfd.readouterr().err
+    decode_image(str(tmp_path / "photos" / "0.jpg"))
+    assert "Corrupt" in capfd.readouterr().err

@@ -273,6 +273,27 @@ fn a_store_of_each_version_tells_a_changed_photo_from_a_second_folder() {
 }
 
 #[test]
+fn a_moved_folder_keeps_its_rows_when_another_takes_its_place() {
+    let first = Scene::new(3);
+    json_of(&mut first.embed(""));
+    let moved = Scene { store: first.store.clone(), ..Scene::new(3) };
+    fs::remove_dir_all(&first.photos).unwrap();
+    assert_eq!(counts(&json_of(&mut moved.embed(""))), [0, 3]);
+    (0..3).for_each(|number| first.put(&format!("{number}.bmp"), &bmp(100 + number, [4, 4])));
+    assert_fails(&mut first.embed(""), 1, "give this folder a store of its own");
+    (0..2).for_each(|number| moved.put(&format!("{number}.bmp"), &bmp(200 + number, [4, 4])));
+    assert_eq!(counts(&json_of(&mut moved.embed(""))), [2, 1]);
+    assert_eq!(moved.checked_names().len(), 3);
+}
+
+#[test]
+fn a_summary_that_is_no_stores_is_kept() {
+    let scene = Scene::new(1);
+    fs::create_dir_all(&scene.store).and_then(|()| fs::write(scene.store.join("_store.json"), "{}")).unwrap();
+    assert_fails(&mut scene.embed(""), 1, "_store.json` is no part of a feature store");
+}
+
+#[test]
 fn a_copy_resumes_but_does_not_replace_the_vectors_of_the_original() {
     let first = Scene::new(5);
     json_of(&mut first.embed(""));

@@ -67,8 +67,22 @@ fn a_run_keeps_a_trained_model_and_what_it_reads() {
     json_of(&mut within(&folder, "run model.onnx x.npy --optimizer sgd -o ."));
     let again = "run model.onnx x.npy --optimizer sgd --weights model.safetensors -o .";
     assert_fails(&mut within(&folder, again), 2, "is read here");
+    assert_fails(&mut within(&folder, &again.replace("model.safetensors", ".")), 2, "is read here");
     fs::rename(folder.path().join("x.npy"), folder.path().join("output.npy")).unwrap();
     assert_fails(&mut within(&folder, "run model.onnx input=./output.npy -o ."), 2, "is read here");
+}
+
+#[test]
+fn metrics_are_replaced_only_by_the_run_that_wrote_them() {
+    let (folder, train) = (scene(), "train model.onnx --data data.npz --steps 1 --resume -o out");
+    json_of(&mut within(&folder, train));
+    let [metrics, checkpoint, model] =
+        ["metrics.csv", "checkpoint.safetensors", "model.safetensors"].map(|name| folder.path().join("out").join(name));
+    let own = fs::read_to_string(&metrics).unwrap();
+    fs::write(&metrics, own.replacen('\n', ",notes\n", 1)).unwrap();
+    assert_fails(&mut within(&folder, train), 1, "metrics.csv` would be replaced");
+    fs::write(&metrics, own).and_then(|()| fs::remove_file(checkpoint)).and_then(|()| fs::remove_file(model)).unwrap();
+    assert_fails(&mut within(&folder, train), 1, "metrics.csv` exists");
 }
 
 #[test]

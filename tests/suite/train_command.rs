@@ -150,15 +150,28 @@ fn the_parts_of_a_data_set_are_never_taken_for_its_classes() {
         let data = tenure::data::dataset::Dataset::open(folder.path()).map_err(|error| error.cause)?;
         Ok::<_, String>((data.class_names.join(" "), data.test.is_some()))
     };
-    for [train, test] in [["Train", "TEST"], ["training", "Validation"], ["seg_train", "seg_test"], ["train", "dev"]] {
-        let photos = [format!("{train}/cat"), format!("{train}/dog"), format!("{test}/dog")];
+    let parts = [
+        ["Train", "TEST"],
+        ["training", "Validation"],
+        ["TrainSet", "TestSet"],
+        ["train2014", "val2014"],
+        ["train", "dev"],
+        ["pets/train", "pets/test"],
+        ["seg_train/seg_train", "seg_test/seg_test"],
+    ];
+    for [train, test] in parts {
+        let photos = [format!("{train}/cat"), format!("{train}/dog"), format!("{test}/cat"), format!("{test}/dog")];
         assert_eq!(classes(&photos.each_ref().map(String::as_str)), Ok(("cat dog".into(), true)));
     }
     assert_eq!(classes(&["Train/cat", "Train/dog"]), Ok(("cat dog".into(), false)));
     assert_eq!(classes(&["plane", "train", "train/2024"]), Ok(("plane train".into(), false)));
     assert_eq!(classes(&["bullet_train/2024", "plane/2024"]), Ok(("bullet_train plane".into(), false)));
-    assert!(classes(&["Train", "Test"]).unwrap_err().contains("parts of the data, not classes"));
-    assert!(classes(&["train_a/cat", "train_b/cat", "test/cat"]).unwrap_err().contains("call one `train`"));
+    assert_eq!(classes(&["bullet_train/images", "test_tube/images"]), Ok(("bullet_train test_tube".into(), false)));
+    assert_eq!(classes(&["freight_train", "toy_train"]), Ok(("freight_train toy_train".into(), false)));
+    assert_eq!(classes(&["train/cat", "train/dog", "test1"]), Ok(("cat dog".into(), false)));
+    assert!(classes(&["Meta", "Train", "Test"]).unwrap_err().contains("parts of the data, not classes"));
+    let unpaired = ["train_a/cat", "train_a/dog", "holdout/cat", "holdout/dog"];
+    assert!(classes(&unpaired).unwrap_err().contains("call the parts `train` and `test`"));
 }
 
 #[test]

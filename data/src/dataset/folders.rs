@@ -10,8 +10,9 @@ const TRAIN: [&str; 2] = ["train", "training"];
 const TEST: [&str; 8] = ["val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"];
 
 pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
-    let (train, test) = split(root)?.unwrap_or((root.into(), None));
-    let class_names = Vec::from_iter(class_folders(&train)?.iter().map(|folder| name(folder)));
+    let root = unwrapped(root)?;
+    let (train, test) = split(&root)?.unwrap_or((root, None));
+    let class_names = class_names(&train)?;
     if class_names.is_empty() {
         let cause = "it holds neither a folder for each class nor CIFAR-10's files";
         return Err(FileError::new("use", &train, cause));
@@ -30,50 +31,63 @@ pub(super) fn read(root: &Path) -> Result<Dataset, FileError> {
     }
 }
 
-/// The folders for training and for testing, unless the folders in `root` are classes.
-fn split(root: &Path) -> Result<Option<(PathBuf, Option<PathBuf>)>, FileError> {
-    let folders = class_folders(root)?;
-    let (trains, tests) = (called(&folders, &TRAIN), called(&folders, &TEST));
-    let has_classes = |folder: &Path| class_folders(folder).is_ok_and(|classes| !classes.is_empty());
-    match (&trains[..], tests.first()) {
-        (&[train], Some(&test)) if train != test && has_classes(train) => Ok(Some((train.clone(), Some(test.clone())))),
-        // "train" may also be one class among others, beside "plane" and "ship", and then it holds photos itself.
-        (&[train], None) if is_called(train, &TRAIN) && has_classes(train) && !is_class(train, folders.len())? => {
-            Ok(Some((train.clone(), None)))
-        }
-        ([train, other, ..], _) if has_classes(train) && has_classes(other) && !tests.is_empty() => {
-            let cause =
-                format!("both `{}` and `{}` may be the training data; call one `train`", name(train), name(other));
-            Err(FileError::new("use", root, cause))
-        }
-        _ if folders.len() > 1 && folders.iter().all(|it| has_word(it, &TRAIN) || has_word(it, &TEST)) => {
-            let names = Vec::from_iter(folders.iter().map(|folder| name(folder))).join(", ");
-            let cause =
-                format!("{names} seem to be parts of the data, not classes; put a folder for each class into `train`");
-            Err(FileError::new("use", root, cause))
-        }
-        _ => Ok(None),
+/// An archive often unpacks into one more folder, which is not the only class.
+fn unwrapped(folder: &Path) -> Result<PathBuf, FileError> {
+    match &class_folders(folder)?[..] {
+        [only] if class_folders(only)?.len() > 1 && !has_own_photos(only)? => Ok(only.clone()),
+        _ => Ok(folder.into()),
     }
 }
 
-/// Those with one of the names in any case or, if there is none, those with one as a word, such as `seg_train`.
-fn called<'a>(folders: &'a [PathBuf], names: &[&str]) -> Vec<&'a PathBuf> {
-    let by = |test: fn(&Path, &[&str]) -> bool| {
-        Vec::from_iter(names.iter().flat_map(|name| folders.iter().filter(move |folder| test(folder, &[name]))))
-    };
-    Some(by(is_called)).filter(|found| !found.is_empty()).unwrap_or_else(|| by(has_word))
+/// The folders for training and for testing, unless the folders in `root` are classes.
+fn split(root: &Path) -> Result<Option<(PathBuf, Option<PathBuf>)>, FileError> {
+    let folders = class_folders(root)?;
+    let mut trains = Vec::from_iter(folders.iter().filter(|folder| lower_name(folder).contains(TRAIN[0])));
+    trains.sort_by_key(|folder| !TRAIN.contains(&&*lower_name(folder)));
+    let refusal = |cause: String| Err(FileError::new("use", root, cause));
+    for train in trains {
+        let (classes, shown) = (class_names(train)?, name(train));
+        let is_plain = TRAIN.contains(&&*lower_name(train));
+        match test_beside(train, &folders) {
+            Some(test) if classes.is_empty() => {
+                return refusal(format!(
+                    "`{shown}` and `{}` seem to be parts of the data, not classes; put a folder for each class into each",
+                    name(test)
+                ));
+            }
+            Some(test) => return Ok(Some((unwrapped(train)?, Some(unwrapped(test)?)))),
+            // "train" may also be one class among others, beside "plane" and "ship", and then it holds photos itself.
+            None if is_plain && !classes.is_empty() && (folders.len() == 1 || !has_own_photos(train)?) => {
+                return Ok(Some((unwrapped(train)?, None)));
+            }
+            None => {}
+        }
+        for other in folders.iter().filter(|&other| other != train && classes.len() > 1) {
+            if class_names(other)? == classes {
+                return refusal(format!(
+                    "`{shown}` and `{}` hold the same folders, so they may be parts of the data or classes; \
+                     call the parts `train` and `test`, or put each class's photos right into its folder",
+                    name(other)
+                ));
+            }
+        }
+    }
+    Ok(None)
 }
 
-fn is_called(folder: &Path, names: &[&str]) -> bool {
-    names.contains(&name(folder).to_lowercase().as_str())
+/// The folder whose name differs only in its word for the part, as `seg_test` does from `seg_train`.
+fn test_beside<'a>(train: &Path, folders: &'a [PathBuf]) -> Option<&'a PathBuf> {
+    let own = lower_name(train);
+    let mut names = TEST.iter().flat_map(|test| TRAIN.map(|word| own.replace(word, test))).filter(|name| *name != own);
+    names.find_map(|name| folders.iter().find(|folder| lower_name(folder) == name))
 }
 
-fn has_word(folder: &Path, words: &[&str]) -> bool {
-    name(folder).to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+fn has_own_photos(folder: &Path) -> Result<bool, FileError> {
+    Ok(photos::in_folder(folder)?.iter().flatten().any(|name| !name.contains('/')))
 }
 
-fn is_class(folder: &Path, siblings: usize) -> Result<bool, FileError> {
-    Ok(siblings > 1 && photos::in_folder(folder)?.iter().flatten().any(|name| !name.contains('/')))
+fn class_names(root: &Path) -> Result<Vec<String>, FileError> {
+    Ok(class_folders(root)?.iter().map(|folder| name(folder)).collect())
 }
 
 fn samples(root: &Path, class_names: &[String]) -> Result<Samples, FileError> {
@@ -103,4 +117,8 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
 
 fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+fn lower_name(path: &Path) -> String {
+    name(path).to_lowercase()
 }

@@ -1,5 +1,6 @@
 //! One request to the Hub, with its redirects and retries.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use ureq::http::{Method, Request, Response, Uri};
@@ -9,6 +10,7 @@ use super::{Hub, HubError, is_commit};
 
 const MOST_REDIRECTS: usize = 10;
 const RETRIES: u32 = 5;
+const HANG_UPS: [ErrorKind; 3] = [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset, ErrorKind::ConnectionAborted];
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Answer {
@@ -40,8 +42,7 @@ impl Hub {
             commit = commit.or(header(&response, "x-repo-commit").filter(|it| is_commit(it)).map(String::from));
             let goes_on = response.status().is_redirection() && (method == Method::GET || commit.is_none());
             match header(&response, "location").filter(|_| goes_on) {
-                Some(path) if path.starts_with('/') => url = origin(&url).unwrap_or_default() + path,
-                Some(location) => url = location.into(),
+                Some(location) => url = resolved(location, &url),
                 None => return Ok(Answer { response, commit }),
             }
         }
@@ -51,15 +52,19 @@ impl Hub {
     fn patiently(&self, method: &Method, url: &str, start: u64, shown: &str) -> Result<Response<ureq::Body>, HubError> {
         let mut retries = 0;
         loop {
-            let sent = self.send(method, url, start);
-            let response = sent.map_err(|error| HubError::Network { url: shown.into(), cause: error.to_string() })?;
-            let status = response.status();
-            if status != 429 && !status.is_server_error() {
-                return Ok(response);
-            } else if retries == RETRIES {
-                return Err(HubError::Busy { url: shown.into(), status: status.as_u16() });
-            }
-            let asked = header(&response, "retry-after").and_then(|text| text.parse().ok()).map(Duration::from_secs);
+            let asked = match self.send(method, url, start) {
+                Err(ureq::Error::Io(error)) if HANG_UPS.contains(&error.kind()) && retries < RETRIES => None,
+                Err(error) => return Err(HubError::Network { url: shown.into(), cause: error.to_string() }),
+                Ok(response) if response.status() != 429 && !response.status().is_server_error() => {
+                    return Ok(response);
+                }
+                Ok(response) if retries == RETRIES => {
+                    return Err(HubError::Busy { url: shown.into(), status: response.status().as_u16() });
+                }
+                Ok(response) => {
+                    header(&response, "retry-after").and_then(|it| it.parse().ok()).map(Duration::from_secs)
+                }
+            };
             std::thread::sleep(asked.unwrap_or(self.pause * (1 << retries)).min(LONGEST_PAUSE));
             retries += 1;
         }
@@ -80,6 +85,16 @@ impl Hub {
             .http_status_as_error(false)
             .max_redirects(0);
         ureq::Agent::from(config.build()).run(request.body(())?)
+    }
+}
+
+/// A redirect's `location`, which may be relative to `base`.
+fn resolved(location: &str, base: &str) -> String {
+    let folder = base.split('?').next().and_then(|path| path.rsplit_once('/')).map_or(base, |it| it.0);
+    match origin(location) {
+        Some(_) => location.into(),
+        None if location.starts_with('/') => origin(base).unwrap_or_default() + location,
+        None => format!("{folder}/{location}"),
     }
 }
 

@@ -21,6 +21,8 @@ use tenure_compiler::Array;
 use super::{Recipe, VERSION};
 use crate::{FileError, write_atomically};
 
+/// The file that has the [`Header`] for people.
+pub(super) const SUMMARY: &str = "_store.json";
 const NAME: &str = "name";
 const EMBEDDING: &str = "embedding";
 /// The key of the [`Header`] in the schema's metadata.
@@ -65,13 +67,21 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     paths.retain(|path| !path.file_name().unwrap_or_default().to_string_lossy().starts_with(['_', '.']));
     paths.sort();
     match paths.iter().find(|path| path.extension().is_none_or(|extension| extension != "parquet")) {
-        Some(other) => Err(FileError::new(
-            "use",
-            folder,
-            format!("`{}` is no part of a feature store, which needs a folder of its own", other.display()),
-        )),
+        Some(other) => Err(no_part(folder, other)),
         None => Ok(paths),
     }
+}
+
+/// Refuses a folder in which a job would write beside or over other files.
+pub(super) fn check_is_store(folder: &Path) -> Result<(), FileError> {
+    let (parts, summary) = (in_folder(folder)?, folder.join(SUMMARY));
+    let is_foreign = std::fs::read(&summary).is_ok_and(|json| serde_json::from_slice::<Header<Recipe>>(&json).is_err());
+    if is_foreign && parts.is_empty() { Err(no_part(folder, &summary)) } else { Ok(()) }
+}
+
+fn no_part(folder: &Path, other: &Path) -> FileError {
+    let cause = format!("`{}` is no part of a feature store, which needs a folder of its own", other.display());
+    FileError::new("use", folder, cause)
 }
 
 pub(super) fn header(recipe: &Recipe) -> String {

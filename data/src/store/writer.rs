@@ -3,7 +3,7 @@
 //! Files are written whole and under a lock. Before each, the writer reads the names in those that it has not seen. A
 //! name that the store has keeps its row, whose file is written again if the photo has changed, so none is stored twice.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -55,7 +55,7 @@ impl StoreWriter {
         let (folder, own_folders) = (folder.as_ref(), HashSet::from([recipe.folder.clone()]));
         make_folder(folder).map_err(|error| FileError::new("make", folder, error))?;
         // Before the lock, so that nothing is left in a folder that is no store.
-        part::in_folder(folder)?;
+        part::check_is_store(folder)?;
         let mut writer = Self { folder: folder.into(), recipe, parts: Vec::new(), places: HashMap::new(), own_folders };
         let _lock = writer.lock()?;
         prepare_folder(folder)?;
@@ -88,6 +88,21 @@ impl StoreWriter {
     /// Says that the job's photos are those that were in `folder`.
     pub fn moved_from(&mut self, folder: &str) {
         self.own_folders.insert(folder.into());
+    }
+
+    /// The folders that rows came from, and that are no longer there.
+    pub fn lost_folders(&self) -> BTreeSet<String> {
+        self.parts.iter().map(|part| part.1.clone()).filter(|folder| !Path::new(folder).exists()).collect()
+    }
+
+    /// Writes into the store that the photos of `folder` are now in the job's.
+    pub fn note_move(&mut self, folder: &str) -> Result<(), FileError> {
+        let _lock = self.lock()?;
+        for (path, source) in self.parts.iter_mut().filter(|part| part.1 == folder) {
+            part::write(path, &self.recipe, &Part::read(path)?.0)?;
+            source.clone_from(&self.recipe.folder);
+        }
+        Ok(())
     }
 
     /// The error for a name that means another photo in the store.
@@ -131,7 +146,7 @@ impl StoreWriter {
     /// Into the first numbered file, from the count of files on, that holds no rows.
     fn write(&self, rows: &[Row]) -> Result<(), FileError> {
         if self.parts.is_empty() {
-            write_atomically(&self.folder.join("_store.json"), |file| {
+            write_atomically(&self.folder.join(part::SUMMARY), |file| {
                 writeln!(file, "{}", part::header(&self.recipe))
             })?;
         }

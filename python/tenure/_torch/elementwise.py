@@ -44,8 +44,8 @@ TABLE.add("minimum", lambda call, a, b: extreme("Min", call.typed(a), call.typed
 TABLE.add("sign", lambda call, x: x.to("f32").op("IsNaN").where(0, x.op("Sign")))
 
 TABLE.add("rsqrt", lambda call, x: call.typed(x).op("Sqrt").op("Reciprocal"))
-TABLE.add("log2", lambda call, x: logarithm(call.typed(x), 2))
-TABLE.add("log10", lambda call, x: logarithm(call.typed(x), 10))
+TABLE.add("log2", lambda call, x: call.typed(x).op("Log") / math.log(2))
+TABLE.add("log10", lambda call, x: call.typed(x).op("Log") / math.log(10))
 TABLE.add("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda call, x, y: times_logarithm(call, x, y, 0))
 TABLE.add("special_xlog1py", lambda call, x, y: times_logarithm(call, x, y, 1))
 TABLE.add("silu", lambda call, x: x.op("Swish"))
@@ -80,14 +80,6 @@ def extreme(operator: str, a: Value, b: Value) -> Value:
     """At a tie, each gets half of the gradient, also where one is a constant."""
     result = a.op(operator, b)
     return a.op("Equal", b).where(a * 0.5 + b * 0.5, result) if a.may_need_gradient else result
-
-
-def logarithm(x: Value, base: int) -> Value:
-    """The nearest power of the base is split off, so that its own logarithm is whole."""
-    most = math.floor(126 / math.log2(base))
-    whole = (x.op("Log") / math.log(base)).op("Round").op("Clip", -most, most)
-    rest = (x / x.beside(base).op("Pow", whole)).op("Log") / math.log(base)
-    return (whole + rest).with_slopes((x, (x * math.log(base)).op("Reciprocal")))
 
 
 def times_logarithm(call: Call, x: Value | float, y: Value | float, offset: int) -> Value:

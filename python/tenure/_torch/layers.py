@@ -219,6 +219,8 @@ def likelihood_loss(call: Call, x: Value, labels: Value, weights: Value | None, 
 @TABLE.defines("binary_cross_entropy")
 def binary_loss(call: Call, chances: Value, target: Value, weight: Value | None, mode: int) -> Value:
     """With torch's own slope, which stays finite at 0 and 1."""
+    for it in chances, target:
+        (it.op("GreaterOrEqual", 0) * it.op("LessOrEqual", 1)).require("a probability is not between 0 and 1")
     hit, miss = chances.op("Log"), log1p(call, -chances)
     losses = (target - 1) * miss.op("Max", -100) - target * hit.op("Max", -100)
     slope = (chances - target) / (chances * (-chances + 1)).op("Max", 1e-12)

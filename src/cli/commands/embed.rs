@@ -71,16 +71,18 @@ pub fn execute(args: Args) -> Result<Report> {
     if let count @ 1.. = unchecked.count() {
         eprintln!("note: a store of version 1 cannot tell whether a photo has changed, so {count} run once more");
     }
+    let source = Source { folder: &folder, preprocess: &preprocess };
     let (mut outcome, mut rate, mut planned) = (Ok(()), 0.0, 0);
     if !names.is_empty() {
         let mut loaded = encoder.load(&mut session, args.batch, names.len())?;
         eprintln!("planned memory: {}", loaded.executor.plan().total_bytes());
-        Source { folder: &folder, preprocess: &preprocess }.claim(&names, &mut job.store, &mut loaded)?;
+        source.claim(&names, &mut job.store, &mut loaded)?;
         let (bar, start) = (terminal::photo_counter(names.len()), Instant::now());
         outcome =
             preprocess.load_each(&args.folder, &names, 2 * loaded.rows, |photos| job.run(&mut loaded, photos, &bar));
         (rate, planned) = (job.embedded as f64 / start.elapsed().as_secs_f64(), loaded.executor.plan().total_bytes().0);
     }
+    let outcome = outcome.and_then(|()| source.note_moves(&mut job.store));
 
     job.failed.sort();
     let Job { embedded, skipped, failed, .. } = &job;

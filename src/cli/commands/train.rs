@@ -78,7 +78,7 @@ pub fn execute(mut args: Args) -> Result<Report> {
     args.backward.optimizer.get_or_insert(OptimizerKind::Adam);
     args.backward.request()?;
     let checkpoint_path = args.out.join(CHECKPOINT);
-    let is_resumed = folder::has_run(&args.out, args.resume)?;
+    let is_resumed = folder::has_run(&args.out, args.resume, &args.model.sources())?;
 
     let mut setup = Setup::new(&args, is_resumed)?;
     let mut session = args.device.open()?;
@@ -87,7 +87,7 @@ pub fn execute(mut args: Args) -> Result<Report> {
     let (settings, parameters) = (setup.settings(&batches)?, steps[0].parameters().to_vec());
     let _lock = folder::claim(&args.out)?;
     // Another run may have come and gone while this one was set up.
-    let is_resumed = folder::has_run(&args.out, args.resume)?;
+    let is_resumed = folder::has_run(&args.out, args.resume, &args.model.sources())?;
     let resumed = is_resumed.then(|| checkpoint::open(&checkpoint_path, &settings, &parameters)).transpose()?;
     let (stored, mut history) = resumed.map_or((None, History::default()), |(file, history)| (Some(file), history));
     let weights = stored.as_ref().map_or(&setup.model.weights as &dyn Weights, |file| file);

@@ -40,6 +40,18 @@ impl Source<'_> {
         Ok(())
     }
 
+    /// After a job, when its rows have fingerprints. Another folder may later take the place of the one that was moved.
+    pub fn note_moves(&self, store: &mut StoreWriter) -> Result<()> {
+        for earlier in store.lost_folders() {
+            let names = store.names_from(&earlier);
+            let is_here = |name: &&&str| self.is_same_file(name, store) == Some(true);
+            if 2 * sample(&names).filter(is_here).count() >= sample(&names).count() {
+                store.note_move(&earlier)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the stored photo is still where it was, and is not this folder's.
     fn has_rival(&self, name: &str, store: &StoreWriter) -> bool {
         let Some(origin) = store.origin(name) else { return false };
@@ -53,7 +65,7 @@ impl Source<'_> {
         let mut shared = store.names_from(earlier);
         shared.retain(|name| self.folder.join(name).is_file());
         let (mut same, mut others) = (0, Vec::new());
-        for name in shared.iter().step_by(shared.len().div_ceil(SAMPLE).max(1)) {
+        for name in sample(&shared) {
             match self.is_same(name, store, encoder)? {
                 Some(true) => same += 1,
                 Some(false) => others.push(name),
@@ -68,11 +80,18 @@ impl Source<'_> {
 
     /// None for a photo that cannot be read. Version 1 has no fingerprints, so there the vector decides.
     fn is_same(&self, name: &str, store: &StoreWriter, encoder: &mut Loaded) -> Result<Option<bool>> {
-        let path = self.folder.join(name);
-        if let Some(stored) = store.origin(name).and_then(|origin| origin.fingerprint) {
-            return Ok(fingerprint(&path).ok().map(|own| own == stored));
+        if let Some(is_same) = self.is_same_file(name, store) {
+            return Ok(Some(is_same));
         }
-        let Ok(photo) = self.preprocess.load(&path) else { return Ok(None) };
+        let Ok(photo) = self.preprocess.load(&self.folder.join(name)) else { return Ok(None) };
         Ok(Some(store.distance(name, &encoder.encode(&[photo])?[0])? <= SAME_PHOTO))
     }
+
+    fn is_same_file(&self, name: &str, store: &StoreWriter) -> Option<bool> {
+        Some(store.origin(name)?.fingerprint? == fingerprint(&self.folder.join(name)).ok()?)
+    }
+}
+
+fn sample<T>(all: &[T]) -> impl Iterator<Item = &T> {
+    all.iter().step_by(all.len().div_ceil(SAMPLE).max(1))
 }

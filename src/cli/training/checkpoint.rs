@@ -37,7 +37,10 @@ pub fn open(path: &Path, settings: &Value, parameters: &[Parameter]) -> Result<(
         let checkpoint = Checkpoint::open(path)?;
         let unknown: &[&str] = match checkpoint.note(VERSION_KEY) {
             Some(VERSION) => &[],
-            Some("1") => &SINCE_VERSION_2,
+            Some("1") => {
+                eprintln!("note: a checkpoint of version 1 knows its data only by the targets and by two samples");
+                &SINCE_VERSION_2
+            }
             Some(other) => {
                 bail!("it has format version {other}, and this Tenure reads up to {VERSION}; upgrade Tenure")
             }

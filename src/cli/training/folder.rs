@@ -1,7 +1,7 @@
 //! The folder that a run writes to.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::data::prepare_folder;
 use anyhow::{Context, Result, bail, ensure};
@@ -14,17 +14,22 @@ pub const METRICS: &str = "metrics.csv";
 pub const CHART: &str = "loss.svg";
 
 /// Whether there is a run to continue. Whatever else a run would replace is refused.
-pub fn has_run(folder: &Path, may_resume: bool) -> Result<bool> {
-    let has_checkpoint = folder.join(CHECKPOINT).exists();
-    let [checkpoint, model] = [CHECKPOINT, MODEL].map(|name| folder.join(name));
+pub fn has_run(folder: &Path, may_resume: bool, sources: &[PathBuf]) -> Result<bool> {
+    let checkpoint = folder.join(CHECKPOINT);
+    let has_checkpoint = checkpoint.exists();
     ensure!(
         may_resume || !has_checkpoint,
         "`{}` exists; continue its run with --resume, or give another -o",
         checkpoint.display()
     );
-    ensure!(has_checkpoint || !model.exists(), "`{}` exists, and would be replaced; give another -o", model.display());
     for (name, kind) in [(MODEL, Kind::TrainedModel), (METRICS, Kind::Metrics), (CHART, Kind::Chart)] {
-        check_replaceable(&folder.join(name), kind, &[])?;
+        let path = folder.join(name);
+        ensure!(
+            has_checkpoint || !path.exists(),
+            "`{}` exists, and would be replaced; give another -o",
+            path.display()
+        );
+        check_replaceable(&path, kind, sources)?;
     }
     Ok(has_checkpoint)
 }

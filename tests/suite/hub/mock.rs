@@ -16,6 +16,8 @@ pub enum Fault {
     Status(u16),
     /// Hangs up after this many bytes.
     Cut(usize),
+    /// Before any header.
+    HangUp,
     Stall,
     NoRanges,
 }
@@ -81,6 +83,9 @@ impl State {
         if let Some(rest) = request.path.strip_prefix("/former/name") {
             return answer(stream, 307, &format!("location: /owner/repo{rest}\r\n"), 0, &[]);
         }
+        if request.path.ends_with("/alias") {
+            return answer(stream, 307, "location: weights\r\n", 0, &[]);
+        }
         let path = request.path.strip_prefix("/owner/repo/resolve").unwrap().replace("main", self.latest);
         let commit = format!("x-repo-commit: {}\r\n", &path[1..41]);
         match self.files.get(&path).map(Vec::len) {
@@ -98,6 +103,7 @@ impl State {
             None => answer(&stream, status, "", rest.len(), rest),
             Some(Fault::Status(status)) => answer(&stream, status, "", 0, &[]),
             Some(Fault::Cut(sent)) => answer(&stream, status, "", rest.len(), &rest[..sent]),
+            Some(Fault::HangUp) => {}
             Some(Fault::NoRanges) => answer(&stream, 200, "", whole.len(), whole),
             Some(Fault::Stall) => {
                 answer(&stream, status, "", rest.len(), &[]);

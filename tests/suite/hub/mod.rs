@@ -88,9 +88,14 @@ fn the_token_follows_a_renamed_repository_but_not_to_the_storage() {
 }
 
 #[test]
+fn a_relative_redirect_is_followed() {
+    assert_eq!(Scene::new().fetch("alias").unwrap(), CONTENT);
+}
+
+#[test]
 fn a_busy_server_is_asked_again_but_not_without_end() {
     let scene = Scene::new();
-    scene.mock.fail_with([429, 503, 500].map(Fault::Status));
+    scene.mock.fail_with([429, 503, 500].map(Fault::Status).into_iter().chain([Fault::HangUp]));
     assert_eq!(scene.fetch("weights").unwrap(), CONTENT);
     scene.mock.fail_with([Fault::Status(502); 6]);
     assert!(matches!(scene.fetch("config"), Err(HubError::Busy { status: 502, .. })));

@@ -2,8 +2,8 @@
 
 use std::f32::consts::LN_2;
 
-use super::Operator;
-use crate::ir::{Func, Op, Reduction};
+use super::{Operator, idioms};
+use crate::ir::Func;
 use crate::onnx::node::{Node, Result, position};
 use crate::onnx::tensor::dtype;
 use crate::trace::Operand;
@@ -26,7 +26,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Clip", clip),
     ("Cos", |node| Ok(node.input(0)?.cos())),
     ("Cosh", |node| Ok(cosh(node.input(0)?))),
-    ("Div", |node| operands(node).map(|(a, b)| stable_softmax(a, b).unwrap_or_else(|| a / b))),
+    ("Div", |node| operands(node).map(|(a, b)| idioms::quotient(a, b))),
     ("Elu", |node| Ok(elu(node.input(0)?, node.float("alpha", 1.0)?))),
     ("Equal", |node| operands(node).map(|(a, b)| a.equal(b))),
     ("Erf", |node| Ok(node.input(0)?.erf())),
@@ -42,7 +42,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("LeakyRelu", |node| Ok(node.input(0)?.leaky_relu(node.float("alpha", 0.01)?))),
     ("Less", |node| operands(node).map(|(a, b)| a.less(b))),
     ("LessOrEqual", |node| Ok(node.input(0)?.less_equal(node.input(1)?))),
-    ("Log", |node| Ok(node.input(0)?.log())),
+    ("Log", idioms::logarithm),
     ("Max", |node| combined(node, |a, b| extreme(node, Func::Max, a, b))),
     ("Mean", |node| Ok(combined(node, |a, b| a + b)? / node.inputs()?.len() as f32)),
     ("Min", |node| combined(node, |a, b| extreme(node, Func::Min, a, b))),
@@ -67,7 +67,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Sinh", |node| Ok(sinh(node.input(0)?))),
     ("Softplus", |node| Ok(node.input(0)?.softplus())),
     ("Softsign", |node| node.input(0).map(|x| (x / (x.abs() + 1.0)).with_slope(x, (x.abs() + 1.0).pow(-2.0)))),
-    ("Sqrt", |node| Ok(node.input(0)?.sqrt())),
+    ("Sqrt", |node| node.input(0).map(idioms::square_root)),
     ("Sub", |node| operands(node).map(|(a, b)| a - b)),
     ("Sum", |node| combined(node, |a, b| a + b)),
     ("Swish", |node| Ok(node.input(0)?.swish(node.float("alpha", 1.0)?))),
@@ -88,16 +88,6 @@ fn operands<'t>(node: &Node<'t>) -> Result<(Tensor<'t>, Tensor<'t>)> {
         .transpose()?
         .map_or(0, |axis| (a.rank() - axis).saturating_sub(b.rank()));
     Ok((a, b.reshape([b.shape(), vec![1; after]].concat())))
-}
-
-/// `exp(x) / sum(exp(x))`, as some exporters spell it, in a form that stays finite.
-fn stable_softmax<'t>(powers: Tensor<'t>, sum: Tensor<'t>) -> Option<Tensor<'t>> {
-    let Op::Reduce { kind: Reduction::Sum, axes } = sum.node().op else { return None };
-    let is_softmax = powers.node().op == Op::Map(Func::Exp) && sum.operands()[0].id == powers.id;
-    let (x, axes) =
-        (*powers.operands().first().filter(|_| is_softmax)?, Vec::from_iter(axes.into_iter().map(|it| it as isize)));
-    let powers = (x - x.softmax_shift(&axes)).exp();
-    Some(powers / powers.sum(&axes, true))
 }
 
 fn asin(x: Tensor<'_>) -> Tensor<'_> {
@@ -181,8 +171,10 @@ fn combined<'t>(node: &Node<'t>, combine: impl Fn(Tensor<'t>, Tensor<'t>) -> Ten
 /// A constant is a bound, as in PyTorch's `clamp`, unless the file says that it was a tensor there.
 fn extreme<'t>(node: &Node<'t>, func: Func, a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
     let of_tensors = ["maximum.default", "minimum.default", "max.other", "min.other", "clamp.Tensor"];
+    // The exporter itself turns the bounds of a `clamp` into such tensors.
+    let has_numbers = node.proto.call().is_some_and(|call| call.contains("%scalar_tensor"));
     match func {
-        _ if b.only_number().is_some() && !node.proto.stands_for(&of_tensors) => a.map(func, &[b]),
+        _ if b.only_number().is_some() && (has_numbers || !node.proto.stands_for(&of_tensors)) => a.map(func, &[b]),
         Func::Max => a.maximum(b),
         _ => a.minimum(b),
     }

@@ -7,8 +7,8 @@ use crate::shape::with;
 use crate::{DType, Tensor};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
-    ("Gather", |node| Ok(node.input(0)?.gather(node.int("axis", 0)? as isize, node.input(1)?))),
-    ("GatherElements", |node| Ok(node.input(0)?.gather_elements(node.int("axis", 0)? as isize, node.input(1)?))),
+    ("Gather", |node| Ok(node.input(0)?.gather(node.int("axis", 0)? as isize, indices(node)?))),
+    ("GatherElements", |node| Ok(node.input(0)?.gather_elements(node.int("axis", 0)? as isize, indices(node)?))),
     ("GatherND", gather_nd),
     ("OneHot", one_hot),
     ("ReverseSequence", reverse_sequence),
@@ -18,6 +18,26 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("TensorScatter", tensor_scatter),
     ("Trilu", trilu),
 ];
+
+/// ONNX counts a negative index from the end, where the call that the node was exported for may refuse it.
+fn indices<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let strict = [
+        "gather.default",
+        "index_select.default",
+        "embedding.default",
+        "scatter.src",
+        "scatter.value",
+        "scatter_add.default",
+    ];
+    let indices = node.input(1)?;
+    if node.proto.stands_for(&strict) {
+        node.tracer.require(
+            indices.greater_equal(0.0),
+            "an index is negative; clamp labels such as -100, and mask their results",
+        );
+    }
+    Ok(indices)
+}
 
 fn reduction(node: &Node<'_>) -> Result<Option<Reduction>> {
     let is_bool = node.input(0)?.dtype() == DType::Bool;
@@ -33,7 +53,7 @@ fn reduction(node: &Node<'_>) -> Result<Option<Reduction>> {
 }
 
 fn scatter_elements<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    Ok(node.input(0)?.scatter(node.int("axis", 0)? as isize, node.input(1)?, node.input(2)?, reduction(node)?))
+    Ok(node.input(0)?.scatter(node.int("axis", 0)? as isize, indices(node)?, node.input(2)?, reduction(node)?))
 }
 
 /// The data with all the axes that are indexed, and the first `shared` ones, merged; and the positions on that axis.

@@ -4,6 +4,7 @@ mod attention;
 mod control;
 mod einsum;
 mod elementwise;
+mod idioms;
 mod index;
 mod integer;
 mod loss;

@@ -37,7 +37,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 ];
 
 /// With a gradient of zero at zero, as PyTorch's norms have.
-fn root(x: Tensor<'_>) -> Tensor<'_> {
+pub(super) fn root(x: Tensor<'_>) -> Tensor<'_> {
     let is_other = !x.equal(0.0);
     is_other.select(is_other.select(x, 1.0).sqrt(), 0.0)
 }

@@ -62,11 +62,10 @@ impl Roles {
             let (name, usage) = (&stored.name, readers.use_of(stored));
             let is_computed = name.starts_with(COMPUTED);
             // PyTorch writes its constants as nodes, and others write them as initialisers.
-            if stored.dims.is_empty() && (!is_from_pytorch || is_computed || usage == Use::Setting) {
+            if stored.dims.is_empty() && (!is_from_pytorch || usage == Use::Setting) {
                 continue;
             }
-            let is_fill = || tensor::decode(stored, folders).is_ok_and(|array| array.uniform().is_some());
-            let is_fixed = usage == Use::Setting || usage == Use::Unclear && is_computed && is_fill();
+            let is_fixed = usage == Use::Setting;
             roles.kinds.insert(name.clone(), if is_fixed { Kind::Buffer } else { Kind::Trainable });
             let is_folded = readers.is_filter_with_norm(name, is_computed);
             let is_copy = is_computed && floats.iter().any(|other| is_transpose(stored, other, folders));

@@ -11,6 +11,8 @@ const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
 pub(super) struct Signature<'a> {
     /// By their names in the model.
     tensors: HashMap<&'a str, Entry<'a>>,
+    /// A line for each, which starts with the name of its call.
+    outputs: &'a str,
 }
 
 struct Entry<'a> {
@@ -27,8 +29,8 @@ impl<'a> Signature<'a> {
             let (kind, target) = rest.split_once(" target='")?;
             Some((target.split('\'').next()?, Entry { operand, is_parameter: kind == "PARAMETER" }))
         };
-        let inputs = note(&graph.notes, SIGNATURE)?.split("# outputs").next()?;
-        Some(Self { tensors: inputs.lines().filter_map(entry).collect() })
+        let (inputs, outputs) = note(&graph.notes, SIGNATURE)?.split_once("# outputs")?;
+        Some(Self { tensors: inputs.lines().filter_map(entry).collect(), outputs })
     }
 
     /// None for a tensor that the exporter has added.
@@ -45,8 +47,7 @@ impl<'a> Signature<'a> {
         let (mut rewritten, mut named) = (BTreeSet::new(), HashSet::new());
         for node in graph.nodes.iter().flat_map(proto::Node::with_nested) {
             let Some(call) = node.call() else { continue };
-            let operands = call.split(|c: char| !c.is_alphanumeric() && c != '_');
-            let in_call = BTreeSet::from_iter(operands.filter_map(|operand| by_operand.get(operand).copied()));
+            let in_call = BTreeSet::from_iter(words(call).filter_map(|operand| by_operand.get(operand).copied()));
             rewritten.extend(in_call.iter().filter(|name| !stored.contains(*name)));
             let read = node.inputs.iter().filter(|name| self.is_parameter(name) == Some(true));
             rewritten.extend(read.map(String::as_str).filter(|name| !in_call.contains(name)));
@@ -55,12 +56,29 @@ impl<'a> Signature<'a> {
         let sources = graph.inner_values.iter().filter_map(|value| note(&value.notes, FOLDED_FROM));
         let sources = sources.flat_map(|list| list.split('\''));
         rewritten.extend(sources.filter(|name| self.is_parameter(name) == Some(true)));
-        // Where tensors were computed ahead, or the calls are not noted, a parameter that is gone may have been used.
+        // Where tensors were computed ahead, or calls are missing, a parameter that is gone may have been used.
         let is_added =
             |it: &proto::Tensor| !it.dims.is_empty() && it.is_float() && self.is_parameter(&it.name).is_none();
-        if named.is_empty() || graph.initializers.iter().any(is_added) {
+        if named.is_empty() || graph.initializers.iter().any(is_added) || self.lacks_arithmetic(graph) {
             rewritten.extend(parameters().map(|(&name, _)| name).filter(|name| !stored.contains(name)));
         }
         rewritten.into_iter().collect()
     }
+
+    /// Whether a sum or a product is read but never made. The optimiser drops one whose operand happens to be 0 or 1.
+    fn lacks_arithmetic(&self, graph: &'a proto::Graph) -> bool {
+        let calls = || graph.nodes.iter().flat_map(proto::Node::with_nested).filter_map(proto::Node::call);
+        let made = HashSet::<&str>::from_iter(
+            calls().filter_map(|call| call.strip_prefix('%').and_then(|it| words(it).next())),
+        );
+        let read = calls().flat_map(|call| call.split('%').skip(1)).chain(self.outputs.lines());
+        let is_arithmetic = |name: &&str| {
+            ["add", "sub", "mul", "div"].contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
+        };
+        read.filter_map(|text| words(text).next()).filter(is_arithmetic).any(|name| !made.contains(name))
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
 }

@@ -1,5 +1,8 @@
 //! JPEG decoding that refuses damage. A viewer fills in what it cannot read, and a model would take that for the photo.
 
+mod scan;
+mod segments;
+
 use image::{DynamicImage, RgbImage};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
@@ -7,9 +10,7 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 pub(super) fn decode(bytes: &[u8]) -> Result<DynamicImage, String> {
-    if !reaches_end_marker(bytes) {
-        return Err("the image is cut short; copy it again".into());
-    }
+    segments::check(bytes).map_err(|fault| format!("{fault}; copy it again"))?;
     let damaged = |error| format!("it is damaged ({error}); copy it again");
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     let options = options.jpeg_set_out_colorspace(ColorSpace::RGB);
@@ -20,17 +21,4 @@ pub(super) fn decode(bytes: &[u8]) -> Result<DynamicImage, String> {
     let pixels = decoder.decode().map_err(damaged)?;
     let image = decoder.info().and_then(|info| RgbImage::from_raw(info.width.into(), info.height.into(), pixels));
     image.map(DynamicImage::from).ok_or_else(|| "its colour space is not supported; save it as RGB".into())
-}
-
-/// Segments are skipped whole, since a thumbnail has an end of its own.
-fn reaches_end_marker(mut rest: &[u8]) -> bool {
-    loop {
-        let skipped = match *rest {
-            [] => return false,
-            [0xff, 0xd9, ..] => return true,
-            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
-            _ => 1,
-        };
-        rest = rest.get(skipped..).unwrap_or_default();
-    }
 }
