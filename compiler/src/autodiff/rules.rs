@@ -77,7 +77,8 @@ fn scalar<'t>(
         (Func::Erf, _) => g * (-a * a).exp() * FRAC_2_SQRT_PI,
         (Func::Mul, _) => g * operands[1 - position],
         (Func::Div, 0) => g / b,
-        (Func::Div, _) => -g * (y / b),
+        // In this order it overflows only where the answer does. With `y`, a norm would save one more tensor.
+        (Func::Div, _) => -g / b * a / b,
         (Func::Rem, _) => -g * ((a - y) / b).round(),
         (Func::Pow, 0) => only_where(!b.equal(0.0), g * (b * a.pow(b - 1.0))),
         (Func::Pow, _) => g * only_where(!a.equal(0.0).minimum(b.greater_equal(0.0)), y * a.log()),

@@ -140,9 +140,9 @@ impl<'t> Update<'t> {
             let greatest = self.slot(parameter, "greatest_square");
             square = self.commit(greatest, greatest.maximum(square));
         }
-        let [size, root, epsilon] = [self.rate / self.corrections[0], self.corrections[1].sqrt(), self.epsilon]
+        let [size, scale, epsilon] = [self.rate / self.corrections[0], 1.0 / self.corrections[1].sqrt(), self.epsilon]
             .map(|scalar| scalar.cast(gradient.dtype()));
-        size * mean / (square.sqrt() / root + epsilon)
+        size * mean / (square.sqrt() * scale + epsilon)
     }
 
     fn average(&self, parameter: &Parameter, name: &str, value: Tensor<'t>, share: Tensor<'t>) -> Tensor<'t> {

@@ -137,10 +137,8 @@ impl<'a> Scan<'a> {
                 bits.ended_blocks = if self.is_progressive { (1 << zeros) + bits.take(zeros) } else { 1 };
                 break;
             }
-            let open = (0..zeros).fold(!passed >> at, |open, _| open & open.wrapping_sub(1));
-            let distance = open.trailing_zeros();
-            let corrections = (passed >> at & !u64::MAX.unbounded_shl(distance)).count_ones();
-            bits.position += usize::from(size) + corrections as usize;
+            let (distance, corrections) = if passed == 0 { (zeros, 0) } else { beyond_zeros(zeros, passed >> at) };
+            bits.position += usize::from(size) + corrections;
             at += distance;
             if size > 0 {
                 filled |= (at <= last).then(|| 1 << at)?;
@@ -155,6 +153,12 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// How far away the coefficient after `zeros` empty ones is, and how many filled ones lie before it.
+fn beyond_zeros(zeros: u32, filled: u64) -> (u32, usize) {
+    let distance = (0..zeros).fold(!filled, |empty, _| empty & empty.wrapping_sub(1)).trailing_zeros();
+    (distance, (filled & !u64::MAX.unbounded_shl(distance)).count_ones() as usize)
+}
+
 struct Bits<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -165,8 +169,9 @@ struct Bits<'a> {
 impl Bits<'_> {
     /// The next 16, with zeros beyond the end.
     fn peek(&self) -> u32 {
-        let byte = |offset| self.bytes.get(self.position / 8 + offset).copied().unwrap_or(0);
-        u32::from_be_bytes([byte(0), byte(1), byte(2), 0]) << (self.position % 8) >> 16
+        let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
+        let padded = || std::array::from_fn(|offset| rest.get(offset).copied().unwrap_or(0));
+        u32::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded)) << (self.position % 8) >> 16
     }
 
     fn take(&mut self, count: u32) -> u32 {
