@@ -166,9 +166,18 @@ def results_of(module, operands, slope):
     return [(y.detach().float(), gradient.float()) for y, gradient in zip(outputs, gradients)]
 
 
-def faults(name, operands, got, expected, exact, is_compared):
-    agrees, is_exact = (torch.isclose(got, it, rtol=2e-4, atol=1e-6, equal_nan=True) for it in (expected, exact))
-    is_wrong = is_compared & ~agrees & ~(is_exact & exact.isfinite())
+def results_without_subnormals(module, operands, slope):
+    torch.set_flush_denormal(True)
+    try:
+        return results_of(module, operands, slope)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def faults(name, operands, got, references, is_compared):
+    expected, exact, _ = references
+    agrees, is_exact, is_flushed = (torch.isclose(got, it, rtol=2e-4, atol=1e-6, equal_nan=True) for it in references)
+    is_wrong = is_compared & ~agrees & ~(is_exact & exact.isfinite()) & ~is_flushed
     for place in map(tuple, is_wrong.nonzero()[:4].tolist()):
         sample = next(at for at, size in zip(place, got.shape) if size == operands.shape[1])
         at = [float(f"{it:.3g}") for it in operands[:, sample].flatten()]
@@ -177,7 +186,8 @@ def faults(name, operands, got, expected, exact, is_compared):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_values_and_gradients_at_the_edges(family):
-    """Where PyTorch overflows or cancels in float32, its float64 counts too. Where its gradient is NaN, any other does."""
+    """Where PyTorch overflows or cancels in float32, its float64 counts too, and so does its result when it takes
+    subnormal numbers for zero, as a driver may. Where its gradient is NaN, any other does."""
     functions, operands = FAMILIES[family]
     module, found = Sweep(functions, operands), []
     eager, double = copy.deepcopy(module), copy.deepcopy(module).double()
@@ -189,9 +199,14 @@ def test_values_and_gradients_at_the_edges(family):
     for slope in torch.ones(()), torch.zeros(()):
         module.load_state_dict(eager.state_dict())
         _, outputs = trainer.step(operands, slope, return_output=True)
-        references = zip(results_of(eager, operands, slope), results_of(double, operands.double(), slope))
-        for name, y, offset, (expected, exact) in zip(functions, outputs, module.offsets, references):
-            found += faults(name, operands, y, expected[0], exact[0], slope == 1)
-            name, is_compared = f"{slope:g} x gradient of {name}", ~expected[1].isnan() & ~has_nan
-            found += faults(name, operands, -offset.detach(), expected[1], exact[1], is_compared)
+        references = zip(
+            results_of(eager, operands, slope),
+            results_of(double, operands.double(), slope),
+            results_without_subnormals(eager, operands, slope),
+        )
+        for name, y, offset, results in zip(functions, outputs, module.offsets, references):
+            values, gradients = zip(*results)
+            found += faults(name, operands, y, values, slope == 1)
+            name, is_compared = f"{slope:g} x gradient of {name}", ~gradients[0].isnan() & ~has_nan
+            found += faults(name, operands, -offset.detach(), gradients, is_compared)
     assert not found, "\n".join(found)
