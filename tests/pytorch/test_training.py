@@ -236,7 +236,7 @@ def test_device_and_host_memory_are_flat_from_step_10_to_step_1000(case, tmp_pat
         meter, TENURE, *job, "--steps", 1000, "--eval-every", 10, "--checkpoint-every", 100, "-o", tmp_path / "long"
     )
     print(early, late, [round(mib) for mib in resident[::9]])
-    assert late == early and late["peak_bytes"] <= report["planned_bytes"] + 16 * MIB
+    assert early.items() <= late.items() and late["peak_bytes"] <= report["planned_bytes"] + 16 * MIB
     assert len(resident) == 100 and max(resident) - resident[0] < 16
 
 

@@ -83,7 +83,7 @@ impl Source<'_> {
         if let Some(is_same) = self.is_same_file(name, store) {
             return Ok(Some(is_same));
         }
-        let Ok(photo) = self.preprocess.load(&self.folder.join(name)) else { return Ok(None) };
+        let Ok(photo) = self.preprocess.load(self.folder.join(name)) else { return Ok(None) };
         Ok(Some(store.distance(name, &encoder.encode(&[photo])?[0])? <= SAME_PHOTO))
     }
 
