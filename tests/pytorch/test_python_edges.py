@@ -185,9 +185,11 @@ def faults(name, operands, got, references, is_compared):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_values_and_gradients_at_the_edges(family):
+def test_values_and_gradients_at_the_edges(family, monkeypatch):
     """Where PyTorch overflows or cancels in float32, its float64 counts too, and so does its result when it takes
     subnormal numbers for zero, as a driver may. Where its gradient is NaN, any other does."""
+    # oneDNN's answers depend on the processor: with AVX-512 its gelu(inf) is NaN.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     functions, operands = FAMILIES[family]
     module, found = Sweep(functions, operands), []
     eager, double = copy.deepcopy(module), copy.deepcopy(module).double()
