@@ -7,19 +7,40 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod tuning;
+mod failure;
+#[cfg(feature = "jobs")]
+pub mod jobs;
+#[cfg(feature = "jobs")]
+mod model;
+pub mod monitor;
+mod session;
+pub mod view;
 
+pub use failure::{Cause, Failure};
+#[cfg(feature = "jobs")]
+pub use jobs::{Embedding, Trainer};
+#[cfg(feature = "jobs")]
+pub use model::{Gradients, Model, ModelSource, Network, PhotoSettings, Sizes, WeightUse};
+pub use session::{Batch, Choices, Planner, Runner, Session, TargetChoice, TuneError, measure_speed, tune};
 pub use tenure_compiler::{
-    Array, ArrayError, Artifact, ArtifactError, Backward, Bytes, CompileError, DType, DeviceClass, Dim, Graph, Init,
-    InputError, InputSpec, Loss, Manifest, Mode, Optimizer, Options, OverBudget, OwnWeights, Plan, Precision, Program,
-    Rows, RowsInteract, Scalar, Shapes, Slot, Target, Tensor, TraceError, Tracer, Type, WeightError, Weights, compile,
-    compile_all, interp, ir, largest_batch, onnx, plan, trace, training,
+    CompileError, Options, OverBudget, Precision, Program, compile, compile_all, largest_batch, tile_variants,
 };
-#[doc(hidden)]
-pub use tenure_compiler::{foreign, limits, shape};
+pub use tenure_core::{
+    Array, ArrayError, Artifact, ArtifactError, Bytes, DType, DeviceClass, Diagnosis, Dim, Encoding, Explain, Init,
+    InputError, InputSpec, Limits, Loadable, Manifest, OwnWeights, PlainWords, Plan, Product, Remedy, Rows, Scalar,
+    Setting, Shapes, Slot, Speed, Target, TargetFileError, Tile, Tuning, Type, WeightError, Weights, Words, Work,
+    limits,
+};
 pub use tenure_data as data;
+pub use tenure_graph::{
+    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, interp, ir, trace, training,
+};
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
-#[doc(hidden)]
-pub use tenure_runtime::Unloaded;
-pub use tenure_runtime::{Adapter, Device, Error, Executor, Outputs, wgpu};
-pub use tuning::{TuneError, tune};
+pub use tenure_onnx as onnx;
+pub use tenure_runtime::{Adapter, Device, Error, Executor, Outputs, Unloaded, wgpu};
+
+/// The parts of a [`Plan`], and the packer that places its tensors.
+pub mod plan {
+    pub use tenure_compiler::{pack, peak};
+    pub use tenure_core::plan::*;
+}

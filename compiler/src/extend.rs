@@ -1,14 +1,18 @@
 //! Adds plans to a program whose device memory is already fixed.
 
 use std::collections::HashMap;
+use std::slice;
+
+use tenure_core::plan::{Location, Space};
+use tenure_core::{Bytes, Plan, Rows};
+use tenure_graph::Graph;
+use tenure_graph::ir::ValueNumbers;
 
 use crate::budget::Shrinker;
-use crate::fuse::{Home, Stored};
-use crate::ir::ValueNumbers;
-use crate::lower::{Lowered, Shaping, lower};
-use crate::memory::{Placement, Resident, place, stream};
-use crate::plan::{self, Location, Space};
-use crate::{Bytes, CompileError, Graph, Plan, Program, Rows, passes};
+use crate::kernel::{Home, Stored};
+use crate::memory::{Placement, Resident, Schedule, stream};
+use crate::rewrite::{self, Ceilings, Cuts};
+use crate::{CompileError, Program, emit, pipeline};
 
 /// How often a plan is made again with less room, after it took more than the arena has.
 const RETRIES: usize = 6;
@@ -18,7 +22,6 @@ impl Program {
     /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
     /// pack less well, and needs room for its own constants. A program that replaces one of `earlier` bytes takes
     /// just as many, if they are enough.
-    #[doc(hidden)]
     pub fn leave_room(&mut self, earlier: Option<Bytes>) {
         let (plan, budget) = (self.plan(), self.options.budget.unwrap_or(Bytes(u64::MAX)));
         let Some(last) = plan.buffers.iter().rposition(|buffer| buffer.space == Space::Arena) else { return };
@@ -33,45 +36,50 @@ impl Program {
     /// weights that no earlier plan has on the device are streamed. `Executor::catch_up` makes it runnable.
     pub fn extend(&mut self, graph: &Graph) -> Result<(), CompileError> {
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| &**graph));
-        let graph = passes::prepare_beside(graph, &earlier)?;
-        let (options, target, arena) = (&self.options, &self.plan().target, self.plan().bytes_in(Space::Arena));
-        let shaping = Shaping { largest_port: Some(Bytes(0)), ..self.shaping };
-        let (mut shrinker, mut room) = (Shrinker::new(&graph, shaping, options, target)?, arena);
-        let mut draft = match lower(&graph, self.shaping, options, target) {
-            Err(CompileError::TooLarge { .. }) => shrinker.within(room)?,
-            plain => plain?,
+        let graph = rewrite::prepare_later(graph, &earlier)?;
+        let (schedule, placement) = self.fitted_into_arena(&graph)?;
+        let plans = emit::plans(slice::from_ref(&schedule), &placement, &self.plan().target)?;
+        plans.iter().try_for_each(Plan::check)?;
+        self.manifest.plans.iter_mut().for_each(|plan| plan.buffers.clone_from(&placement.buffers));
+        self.manifest.plans.extend(plans);
+        self.graphs.push(schedule.graph);
+        self.residents.extend(placement.residents);
+        Ok(())
+    }
+
+    /// Uncut if that fits, and else shrunk to less and less room until its packing does.
+    fn fitted_into_arena(&self, graph: &Graph) -> Result<(Schedule, Placement), CompileError> {
+        let (goal, arena) = (pipeline::goal(&self.options, &self.plan().target)?, self.plan().bytes_in(Space::Arena));
+        let mut shrinker = Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, goal)?;
+        let mut draft = match goal.schedule(graph, Cuts { ceilings: self.ceilings, ..Cuts::default() }) {
+            Err(CompileError::TooLarge { .. }) => shrinker.within(arena)?,
+            uncut => uncut?,
         };
-        let mut least = Bytes(u64::MAX);
+        let (mut room, mut least) = (arena, Bytes(u64::MAX));
         for attempt in 0..RETRIES {
-            let (peak, shared) = (draft.lifetimes.peak(), self.share_residents(&mut draft)?);
-            let alone = place(std::slice::from_ref(&draft), Some(arena), self.plan().staging.upload_slot, target);
-            let Some(placement) = self.adopted(&alone, &shared) else {
-                let in_arena = alone.buffers.iter().filter(|buffer| buffer.space == Space::Arena);
-                let needed = Bytes(in_arena.map(|buffer| buffer.bytes.0).sum());
-                least = least.min(needed);
-                if attempt > 0 {
-                    room = Bytes(peak.min(room).0.saturating_sub(needed.0.saturating_sub(arena.0) + room.0 / 16));
-                }
-                draft = shrinker.within(room)?;
-                continue;
-            };
-            let plans = plan::assemble(std::slice::from_ref(&draft), &placement, target)?;
-            plans.iter().try_for_each(Plan::check)?;
-            self.manifest.plans.iter_mut().for_each(|plan| plan.buffers.clone_from(&placement.buffers));
-            self.manifest.plans.extend(plans);
-            self.graphs.push(draft.graph);
-            self.residents.extend(placement.residents);
-            return Ok(());
+            let peak = draft.peak();
+            let shared = self.share_residents(&mut draft)?;
+            let alone = goal.place(slice::from_ref(&draft), Some(arena), self.plan().staging.upload_slot);
+            if let Some(placement) = self.adopted(&alone, &shared) {
+                return Ok((draft, placement));
+            }
+            let in_arena = alone.buffers.iter().filter(|buffer| buffer.space == Space::Arena);
+            let needed = Bytes(in_arena.map(|buffer| buffer.bytes.0).sum());
+            least = least.min(needed);
+            if attempt > 0 {
+                let excess = needed.0.saturating_sub(arena.0);
+                room = Bytes(peak.min(room).0.saturating_sub(excess + room.0 / 16));
+            }
+            draft = shrinker.within(room)?;
         }
         Err(CompileError::NoRoom { arena, needed: least })
     }
 
     /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for a `graph` that has a plan.
     /// Gives whether its rows are independent.
-    #[doc(hidden)]
     pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<bool, CompileError> {
         let options = self.options.clone().any_batch();
-        let (ladder, rows) = passes::with_smaller_batches(std::slice::from_ref(graph), &options);
+        let (ladder, rows) = rewrite::with_smaller_batches(slice::from_ref(graph), &options);
         ladder[1..].iter().try_for_each(|graph| self.extend(graph))?;
         let is_independent = matches!(rows, Rows::Independent { .. });
         if is_independent || matches!(self.manifest.rows, Rows::Fixed { .. }) {
@@ -81,26 +89,23 @@ impl Program {
     }
 
     /// Where the draft's weights and slots lie already, by tensor. Weights that are not on the device are streamed.
-    fn share_residents(&self, draft: &mut Lowered) -> Result<HashMap<usize, Location>, CompileError> {
+    fn share_residents(&self, draft: &mut Schedule) -> Result<HashMap<usize, Location>, CompileError> {
         let (graph, mut values) = (draft.graph.clone(), ValueNumbers::default());
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| values.of(graph)));
         let (numbers, mut resident) = (values.of(&graph), HashMap::new());
         for Resident { plan, tensor, recipe } in &self.residents {
             let placed = &self.manifest.plans[*plan][*tensor];
-            resident.insert((earlier[*plan][recipe.node.0], &recipe.form, placed.is_half), placed.location);
+            resident.insert((earlier[*plan][recipe.node.0], &recipe.arrangement, placed.encoding), placed.location);
         }
         let (mut shared, mut streamed) = (HashMap::new(), Vec::new());
-        for (id, Stored { name, home, is_half, .. }) in draft.kernels.tensors() {
+        for (id, Stored { name, home, encoding, .. }) in draft.kernels.tensors() {
             let (Home::Weights(recipe) | Home::State(recipe)) = home else { continue };
-            let location = resident.get(&(numbers[recipe.node.0], &recipe.form, *is_half));
+            let location = resident.get(&(numbers[recipe.node.0], &recipe.arrangement, *encoding));
             shared.extend(location.map(|&location| (id.0, location)));
             match home {
                 _ if location.is_some_and(|it| self.plan().buffers[it.buffer].space.is_on_device()) => {}
                 Home::Weights(_) => streamed.push(id),
-                _ => {
-                    let cause = "the device has no place for it; compile for these shapes from the start".into();
-                    return Err(CompileError::Unsupported { layer: name.clone(), cause });
-                }
+                _ => return Err(CompileError::NotShared(format!("the device has no place for `{name}`"))),
             }
         }
         stream(draft, &streamed, &self.options);

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tenure_core::plan::{PlacedTensor, SlotPiece};
+use tenure_core::shape::permuted;
+use tenure_core::{Loadable, Manifest, Plan, Residents, Rows, Slot, Wanted, Weights};
+use tenure_graph::Graph;
+use tenure_graph::interp::Evaluator;
+use tenure_graph::ir::Op;
+
+use crate::Options;
 use crate::budget::Fitted;
-use crate::fuse::Form;
-use crate::interp::{Evaluator, InterpretError};
-use crate::ir::Op;
-use crate::lower::Shaping;
-use crate::manifest::SlotPiece;
+use crate::kernel::Arrangement;
 use crate::memory::Resident;
-use crate::plan::{Location, PlacedTensor};
-use crate::shape::permuted;
-use crate::{Graph, Manifest, Options, Plan, Rows, Slot, Weights};
+use crate::rewrite::Ceilings;
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
 pub struct Program {
@@ -20,17 +22,17 @@ pub struct Program {
     pub(crate) graphs: Vec<Arc<Graph>>,
     pub(crate) residents: Vec<Resident>,
     pub(crate) options: Options,
-    pub(crate) shaping: Shaping,
+    pub(crate) ceilings: Ceilings,
 }
 
 impl Program {
     pub(crate) fn new(plans: Vec<Plan>, rows: Rows, fitted: Fitted, options: &Options) -> Self {
         let mut program = Self {
             manifest: Manifest { plans, slots: Vec::new(), rows },
-            graphs: fitted.lowered.into_iter().map(|lowered| lowered.graph).collect(),
+            graphs: fitted.schedules.into_iter().map(|schedule| schedule.graph).collect(),
             residents: fitted.placement.residents,
             options: options.clone(),
-            shaping: fitted.shaping,
+            ceilings: fitted.ceilings,
         };
         program.manifest.slots = program.slots();
         program
@@ -54,7 +56,10 @@ impl Program {
         let mut slots: Vec<Slot> = Vec::new();
         for Resident { plan, tensor, recipe } in &self.residents {
             let (graph, location) = (&self.graphs[*plan], self.manifest.plans[*plan][*tensor].location);
-            let (Form::Plain(layout), Some(parameter)) = (&recipe.form, graph.slot_at(recipe.node)) else { continue };
+            let (Arrangement::Plain(layout), Some(parameter)) = (&recipe.arrangement, graph.slot_at(recipe.node))
+            else {
+                continue;
+            };
             let (name, ty) = (parameter.name.clone(), parameter.ty.clone());
             let order = layout.order(ty.shape.len());
             let piece = match &graph[recipe.node].op {
@@ -75,53 +80,45 @@ impl Program {
         slots
     }
 
-    /// Where each of the [`residents`](Self::residents) goes.
-    pub(crate) fn resident_tensors(&self) -> impl Iterator<Item = &PlacedTensor> {
-        self.residents.iter().map(|resident| &self.manifest.plans[resident.plan][resident.tensor])
+    fn tensor_of(&self, resident: &Resident) -> &PlacedTensor {
+        &self.manifest.plans[resident.plan][resident.tensor]
     }
 
-    /// The weights and the first state that the plans from `first_plan` on bring, as the device's words. They are
-    /// folded and laid out one at a time, so the host never holds a second copy of the model.
-    #[doc(hidden)]
-    pub fn residents<'a>(
-        &'a self,
-        weights: &'a dyn Weights,
-        first_plan: usize,
-    ) -> impl ExactSizeIterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
-        self.computed(self.residents.iter().filter(|resident| resident.plan >= first_plan).collect(), weights)
+    fn is_wanted(&self, resident: &Resident, wanted: Wanted<'_>) -> bool {
+        let graph = &self.graphs[resident.plan];
+        match wanted {
+            Wanted::FromPlan(first) => resident.plan >= first,
+            Wanted::ComputedFrom(is_named) => {
+                let sources = graph.ancestors([resident.recipe.node]).into_iter();
+                sources.filter_map(|node| graph.parameter_at(node)).any(|parameter| is_named(&parameter.name))
+            }
+        }
+    }
+}
+
+impl Loadable for Program {
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
-    /// Those of the [`residents`](Self::residents) that are computed from a parameter for which `is_wanted` holds.
-    #[doc(hidden)]
-    pub fn residents_from<'a>(
-        &'a self,
-        weights: &'a dyn Weights,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> impl Iterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
-        let reads_wanted = |resident: &&Resident| {
-            let graph = &self.graphs[resident.plan];
-            let mut sources = graph.ancestors([resident.recipe.node]).into_iter();
-            sources.any(|node| graph.parameter_at(node).is_some_and(|parameter| is_wanted(&parameter.name)))
-        };
-        self.computed(self.residents.iter().filter(reads_wanted).collect(), weights)
+    fn resident_tensors(&self) -> Vec<&PlacedTensor> {
+        self.residents.iter().map(|resident| self.tensor_of(resident)).collect()
     }
 
-    fn computed<'a>(
-        &'a self,
-        residents: Vec<&'a Resident>,
-        weights: &'a dyn Weights,
-    ) -> impl ExactSizeIterator<Item = Result<(Location, Vec<u32>), InterpretError>> {
+    /// Each is folded and laid out when it is asked for, and a value is dropped after the last that needs it.
+    fn residents<'a>(&'a self, weights: &'a dyn Weights, wanted: Wanted<'_>) -> Residents<'a> {
+        let residents = Vec::from_iter(self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)));
         let mut last_need = HashMap::new();
         for (position, Resident { plan, recipe, .. }) in residents.iter().enumerate() {
             let needed = self.graphs[*plan].ancestors([recipe.node]);
             last_need.extend(needed.into_iter().map(|node| ((*plan, node), position)));
         }
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
-        residents.into_iter().enumerate().map(move |(position, Resident { plan, tensor, recipe })| {
-            let (value, tensor) = (evaluators[*plan].strided(recipe.node)?, &self.manifest.plans[*plan][*tensor]);
+        Box::new(residents.into_iter().enumerate().map(move |(position, resident)| {
+            let Resident { plan, recipe, .. } = resident;
+            let value = evaluators[*plan].strided(recipe.node)?;
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            let words = recipe.form.arrange(value).into_stored_words(tensor.is_half);
-            Ok((tensor.location, words.map_err(|cause| InterpretError::Value(format!("`{}`: {cause}", tensor.name)))?))
-        })
+            Ok((self.tensor_of(resident), recipe.arrangement.arrange(value)))
+        }))
     }
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
-use tenure_compiler::foreign::explain;
-use tenure_compiler::interp::permute;
-use tenure_compiler::{Array, ArrayError, DType, Type};
+use tenure_core::foreign::explain;
+use tenure_core::movement::permute;
+use tenure_core::{Array, ArrayError, DType, Type};
 
 use crate::file::read_with;
 use crate::{FileError, write_atomically};
@@ -95,7 +95,6 @@ pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<(), FileError> {
 }
 
 /// Whether [`write`] made the file that starts so. NumPy spells and pads its headers differently.
-#[doc(hidden)]
 pub fn is_own(start: &[u8]) -> bool {
     let rewritten = |stored: npyz::NpyHeader| header(stored.dtype(), stored.shape());
     has_shallow_header(start)

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
 
 use rayon::prelude::*;
-use tenure_compiler::Array;
+use tenure_core::Array;
 use twox_hash::XxHash64;
 use walkdir::WalkDir;
 
@@ -56,7 +56,7 @@ pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
     let roots = roots.map_err(|error| FileError::new("list", folder, error))?;
     let text = read_with(list, |bytes| {
         let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
-        let refusal = || tenure_compiler::foreign::explain(&bytes, "list of names", "give text with one on each line");
+        let refusal = || tenure_core::foreign::explain(&bytes, "list of names", "give text with one on each line");
         if text.contains('\0') { Err(refusal()) } else { Ok(text) }
     })?;
     let inside = |spelling: &str| {

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use serde::{Deserialize, Serialize};
-use tenure_compiler::Array;
-use tenure_compiler::foreign::stand_in;
+use tenure_core::foreign::stand_in;
+use tenure_core::shape::join;
+use tenure_core::{Array, PlainWords, Remedy, Setting};
 
 use crate::FileError;
 use crate::file::read_with;
@@ -85,23 +87,40 @@ impl Preprocess {
             mean: [f32; 3],
             std: [f32; 3],
         }
-        read_with(path.as_ref(), |bytes| {
-            let advice = |error| format!("{error}; give timm's config.json, or --resize, --crop, --mean and --std");
+        let parsed = read_with(path.as_ref(), |bytes| {
             let json: serde_json::Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
-                .map_err(|error| stand_in(&bytes).map_or_else(|| advice(error.to_string()), String::from))?;
+                .map_err(|error| stand_in(&bytes).map_or_else(|| error.to_string(), String::from))?;
             let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
             let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
-                config.map_err(|error| advice(error.to_string()))?;
+                config.map_err(|error| error.to_string())?;
             let scaled = [height, width].map(|side| (side as f64 / crop_pct) as usize);
             let resize = match crop_mode.as_deref().unwrap_or("center") {
                 "center" if scaled[0] == scaled[1] => Resize::ShorterSide(scaled[0]),
                 "center" => Resize::Around(scaled),
                 "squash" => Resize::Exact(scaled),
                 "border" => Resize::Within(scaled),
-                mode => return Err(advice(format!("the crop mode `{mode}` is not supported"))),
+                mode => return Err(format!("the crop mode `{mode}` is not supported")),
             };
             Ok(Self { resize, crop: Some([height, width]), interpolation, mean, std })
-        })
+        });
+        let by_hand = [Setting::Resize, Setting::Crop, Setting::Mean, Setting::Std].map(Remedy::Give);
+        parsed.map_err(|error| error.trying([Remedy::other("timm's config.json"), Remedy::Together(by_hand.into())]))
+    }
+
+    /// The settings that ask for it.
+    pub fn settings(&self) -> Remedy {
+        let resize = match self.resize {
+            Resize::ShorterSide(side) => side.to_string(),
+            Resize::Exact(size) => join(size, "x"),
+            Resize::Within(size) => format!("within:{}", join(size, "x")),
+            Resize::Around(size) => format!("around:{}", join(size, "x")),
+        };
+        let mut settings = vec![Remedy::Set(Setting::Resize, resize)];
+        settings.extend(self.crop.map(|size| Remedy::Set(Setting::Crop, join(size, "x"))));
+        settings.push(Remedy::Set(Setting::Interpolation, format!("{:?}", self.interpolation).to_lowercase()));
+        settings.push(Remedy::Set(Setting::Mean, join(self.mean, ",")));
+        settings.push(Remedy::Set(Setting::Std, join(self.std, ",")));
+        Remedy::Together(settings)
     }
 
     /// The size of every prepared photo, if they all have one.
@@ -110,7 +129,6 @@ impl Preprocess {
     }
 
     /// As [`size`](Self::size), or why these settings would fail for every photo.
-    #[doc(hidden)]
     pub fn checked_size(&self) -> Result<[usize; 2], String> {
         self.apply(&RgbImage::new(1, 1))?;
         self.size().ok_or_else(|| "the photos would differ in size; give a crop".into())
@@ -166,25 +184,20 @@ impl Preprocess {
             Interpolation::Bicubic => ResizeAlg::Convolution(FilterType::CatmullRom),
             Interpolation::Lanczos => ResizeAlg::Convolution(FilterType::Lanczos3),
         };
-        let source = ImageRef::new(image.width(), image.height(), image, PixelType::U8x3).map_err(|e| e.to_string())?;
-        let mut target = Image::new(width as u32, height as u32, PixelType::U8x3);
+        // The typed call compiles the filters of one kind of pixel, where the other takes a minute for all kinds.
+        let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image);
+        let source = source.map_err(|error| error.to_string())?;
+        let mut target = RgbImage::new(width as u32, height as u32);
+        let mut view =
+            TypedImage::<U8x3>::from_buffer(width as u32, height as u32, &mut target).expect("the sizes agree");
         let options = ResizeOptions::new().resize_alg(algorithm).crop(left, top, columns, rows);
-        Resizer::new().resize(&source, &mut target, &options).map_err(|error| error.to_string())?;
-        Ok(RgbImage::from_raw(width as u32, height as u32, target.into_vec()).expect("the sizes agree"))
+        Resizer::new().resize_typed(&source, &mut view, &options).map_err(|error| error.to_string())?;
+        Ok(target)
     }
 }
 
-/// As the options that ask for it.
 impl fmt::Display for Preprocess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.resize {
-            Resize::ShorterSide(side) => write!(f, "--resize {side}"),
-            Resize::Exact([height, width]) => write!(f, "--resize {height}x{width}"),
-            Resize::Within([height, width]) => write!(f, "--resize within:{height}x{width}"),
-            Resize::Around([height, width]) => write!(f, "--resize around:{height}x{width}"),
-        }?;
-        self.crop.iter().try_for_each(|[height, width]| write!(f, " --crop {height}x{width}"))?;
-        let [mean, std] = [self.mean, self.std].map(|values| tenure_compiler::shape::join(values, ","));
-        write!(f, " --interpolation {} --mean {mean} --std {std}", format!("{:?}", self.interpolation).to_lowercase())
+        f.write_str(&self.settings().worded(&PlainWords))
     }
 }

@@ -1,6 +1,7 @@
 //! The networks that have a name on the command line.
 
-use tenure_compiler::{DType, Dim, Graph, InputSpec, Mode, Tensor, TraceError, Tracer, WeightError};
+use tenure_core::{DType, Dim, InputSpec, WeightError};
+use tenure_graph::{Graph, Mode, Tensor, TraceError, Tracer};
 
 use crate::resnet::{RESNET50, ResNet};
 use crate::{Checkpoint, inception, pyramid, vgg};
@@ -55,7 +56,6 @@ impl Builtin {
         InputSpec { name: "input".into(), dtype: DType::F32, dims }
     }
 
-    #[doc(hidden)]
     pub fn is_classifier(&self) -> bool {
         matches!(self.network, Network::ResNet(_) | Network::Vgg16)
     }
@@ -71,7 +71,6 @@ impl Builtin {
     }
 
     /// The share of a photo's shorter side that it was evaluated on; none where it takes the whole image.
-    #[doc(hidden)]
     pub fn crop_share(&self) -> Option<f64> {
         match self.network {
             Network::ResNet(_) => Some(0.95),
@@ -81,7 +80,6 @@ impl Builtin {
     }
 
     /// Whether it was evaluated on photos resized by bicubic interpolation, and not by bilinear.
-    #[doc(hidden)]
     pub fn wants_bicubic(&self) -> bool {
         matches!(self.network, Network::ResNet(_))
     }
@@ -92,13 +90,11 @@ impl Builtin {
     }
 
     /// What the names of the last layer's weights start with.
-    #[doc(hidden)]
     pub fn head_prefix(&self) -> Option<&'static str> {
         self.head().map(|(prefix, _)| prefix)
     }
 
     /// The width of the last layer in a checkpoint from [`open_checkpoint`](Self::open_checkpoint).
-    #[doc(hidden)]
     pub fn classes_in(&self, checkpoint: &Checkpoint) -> Option<usize> {
         checkpoint.shape(&format!("{}weight", self.head_prefix()?))?.first().copied()
     }

@@ -8,9 +8,8 @@ use std::sync::{Mutex, PoisonError};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use tenure_compiler::foreign::{explain, start_of};
-use tenure_compiler::ir::Parameter;
-use tenure_compiler::{Array, DType, Type, WeightError, Weights};
+use tenure_core::foreign::{explain, start_of};
+use tenure_core::{Array, DType, Parameter, Type, WeightError, Weights};
 
 /// The parts of a name that `DataParallel`, `AveragedModel`, `torch.compile`, checkpointing and FSDP add.
 const WRAPPERS: [&str; 4] = ["module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"];
@@ -55,9 +54,7 @@ struct Stored {
 
 impl Checkpoint {
     /// What the Hub's libraries call the weights, and the list of their shards.
-    #[doc(hidden)]
     pub const WHOLE: &str = "model.safetensors";
-    #[doc(hidden)]
     pub const INDEX: &str = "model.safetensors.index.json";
 
     /// Takes a safetensors file, the `.json` index of several, or a folder with either under its usual name.
@@ -88,7 +85,6 @@ impl Checkpoint {
     }
 
     /// The files that an index lists, which lie beside it.
-    #[doc(hidden)]
     pub fn shards(index: &Path) -> Result<BTreeSet<String>, WeightError> {
         let read = || {
             let bytes = std::fs::read(index)?;
@@ -173,10 +169,10 @@ impl Checkpoint {
     }
 
     /// Refuses tensors that have none of these names. A deeper network's weights would otherwise load without a word.
-    #[doc(hidden)]
     pub fn check_all_among<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), WeightError> {
         if self.note("tenure_checkpoint").is_some() {
-            let advice = "it is a training checkpoint, for --resume; its weights are in model.safetensors beside it";
+            let advice =
+                "it is a training checkpoint, to resume a run from; its weights are in model.safetensors beside it";
             return Err(unreadable(&self.path, io::Error::other(advice)));
         }
         let used = BTreeSet::from_iter(names.into_iter().filter_map(|name| self.full_name(name)));

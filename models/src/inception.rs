@@ -1,7 +1,7 @@
 //! A regressor around one Inception-C block: a 3x40x48 image in, values in (-3, 3) out.
 
-use tenure_compiler::Tensor;
-use tenure_compiler::trace::Pool;
+use tenure_graph::Tensor;
+use tenure_graph::trace::Pool;
 
 use crate::layers::{BatchNorm, Conv2d, Layer, Linear, Through};
 

@@ -1,7 +1,7 @@
 //! Layers with PyTorch's parameter names, shapes and defaults. Each takes its input width from the tensor it meets.
 //!
 //! ```
-//! use tenure_compiler::Tracer;
+//! use tenure_graph::Tracer;
 //! use tenure_models::layers::{BatchNorm, Conv2d, Linear, Through};
 //!
 //! let tracer = Tracer::new();
@@ -9,11 +9,12 @@
 //! let features = image.through("conv", Conv2d::new(8, 3).padding(1)).through("norm", BatchNorm::new()).relu();
 //! tracer.output("logits", features.mean(&[2, 3], false).through("fc", Linear::new(10)));
 //! assert_eq!(tracer.finish()?.parameters()[0].name, "conv.weight");
-//! # Ok::<(), tenure_compiler::TraceError>(())
+//! # Ok::<(), tenure_graph::TraceError>(())
 //! ```
 
-use tenure_compiler::ir::Conv;
-use tenure_compiler::{Init, Tensor};
+use tenure_core::{Diagnosis, Init, Remedy, Setting};
+use tenure_graph::Tensor;
+use tenure_graph::ir::Conv;
 
 pub trait Layer<'t> {
     fn forward(self, x: Tensor<'t>) -> Tensor<'t>;
@@ -163,10 +164,9 @@ impl<'t> Layer<'t> for BatchNorm {
         }
         let count = x.ty().elements() / channels.max(1);
         if count < 2 {
-            return tracer.fail(format!(
-                "{} has one value per channel, and so no variance; use a larger batch, or --freeze-norm",
-                x.ty()
-            ));
+            let problem = Diagnosis::new(format!("{} has one value per channel, and so no variance", x.ty()));
+            return tracer
+                .fail_with(problem.trying([Remedy::other("a larger batch"), Remedy::Give(Setting::FreezeNorm)]));
         }
         let (y, [mean, variance]) = x.batch_norm_training([weight, bias], self.epsilon);
         let unbiased = variance * (count as f64 / (count - 1) as f64) as f32;

@@ -1,6 +1,6 @@
 //! ResNet-50 with a feature pyramid.
 
-use tenure_compiler::Tensor;
+use tenure_graph::Tensor;
 
 use crate::layers::{Conv2d, Through};
 use crate::resnet::RESNET50;

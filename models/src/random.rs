@@ -1,5 +1,4 @@
-use tenure_compiler::ir::Parameter;
-use tenure_compiler::{Array, Init, OwnWeights, WeightError, Weights};
+use tenure_core::{Array, Init, OwnWeights, Parameter, WeightError, Weights};
 
 /// Weights as a model starts training with. Each depends only on the seed and its own name.
 #[derive(Clone, Copy, Debug, Default)]

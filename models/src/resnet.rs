@@ -1,7 +1,7 @@
 //! Residual networks, with the stride in the 3x3 convolution as torchvision and timm have it.
 
-use tenure_compiler::Tensor;
-use tenure_compiler::trace::Pool;
+use tenure_graph::Tensor;
+use tenure_graph::trace::Pool;
 
 use crate::layers::{BatchNorm, Conv2d, Linear, Through};
 

@@ -1,7 +1,7 @@
 //! VGG16, with its layers numbered as torchvision's two `Sequential`s number them.
 
-use tenure_compiler::Tensor;
-use tenure_compiler::trace::Pool;
+use tenure_graph::Tensor;
+use tenure_graph::trace::Pool;
 
 use crate::layers::{Conv2d, Linear, Through};
 

@@ -6,7 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tenure::{Array, DType};
 
-use crate::error::{InputError, Raise};
+use crate::error::raised;
 
 #[derive(FromPyObject)]
 pub enum Elements<'py> {
@@ -29,7 +29,7 @@ pub fn from_python((elements, name): Given<'_>) -> PyResult<Array> {
         Elements::Floats(values) => Array::new(values.shape(), values.to_vec()?),
         Elements::Ints(values) => Array::from_ints(values.shape(), values.to_vec()?),
     };
-    Ok(array.or_raise::<InputError>()?.cast(dtype(&name)?))
+    Ok(array.map_err(raised)?.cast(dtype(&name)?))
 }
 
 pub fn all_from_python(named: Vec<(String, Given<'_>)>) -> PyResult<Vec<(String, Array)>> {

@@ -1,21 +1,22 @@
 //! The options that `compile` and `Trainer` share with the command.
 
 use pyo3::prelude::*;
-use tenure::{Bytes, Options, Precision};
+use tenure::{Bytes, Precision, Session, TargetChoice};
 
-use crate::error::InputError;
+use crate::device;
+use crate::error::{InputError, raised};
 
 #[derive(FromPyObject)]
 pub struct Choices {
     budget: Option<String>,
     precision: String,
-    pub target: String,
-    pub device: Option<String>,
-    pub tune: bool,
+    target: String,
+    device: Option<String>,
+    tune: bool,
 }
 
 impl Choices {
-    pub fn options(&self) -> PyResult<Options> {
+    pub fn open(self) -> PyResult<Session> {
         let refusal =
             |name: &str, given: &str, known: &str| InputError::new_err(format!("{name} is {given:?}; give {known}"));
         let precision = match &*self.precision {
@@ -23,13 +24,14 @@ impl Choices {
             "f16" => Precision::F16,
             other => return Err(refusal("precision", other, r#""f32" or "f16""#)),
         };
-        if !["device", "portable"].contains(&&*self.target) {
-            return Err(refusal("target", &self.target, r#""device" or "portable""#));
-        }
+        let targets = r#""device", "portable", or the file that `tenure devices --describe` wrote"#;
+        let target = TargetChoice::named(&self.target).ok_or_else(|| refusal("target", &self.target, targets))?;
         let parse = |text: &String| {
             text.trim().parse::<Bytes>().map_err(|_| refusal("budget", text, r#""512MiB", "8GB" or a number of bytes"#))
         };
-        let budget = self.budget.as_ref().map(parse).transpose()?;
-        Ok(budget.into_iter().fold(Options::default().precision(precision), Options::budget))
+        let mut choices = tenure::Choices::default();
+        (choices.target, choices.tune) = (Some(target), self.tune);
+        (choices.options.precision, choices.options.budget) = (precision, self.budget.as_ref().map(parse).transpose()?);
+        choices.open_on(device::open(self.device)?).map_err(raised)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use pyo3::prelude::*;
 use tenure::{Adapter, Device};
 
-use crate::error::{self, DeviceError};
+use crate::error::{DeviceError, raised};
 
 /// The process that opened the first device.
 static OPENER: OnceLock<u32> = OnceLock::new();
@@ -21,7 +21,7 @@ pub fn open(wanted: Option<String>) -> PyResult<Device> {
         return Ok(device.clone());
     }
     let adapter = wanted.as_deref().map_or_else(Adapter::best, Adapter::select);
-    let device = adapter.and_then(|adapter| adapter.open()).map_err(error::of_run)?;
+    let device = adapter.and_then(|adapter| adapter.open()).map_err(raised)?;
     open.insert(wanted, device.clone());
     Ok(device)
 }

@@ -1,10 +1,9 @@
-//! Tenure's errors as the exceptions of `tenure.errors`.
+//! Tenure's errors as the exceptions of `tenure.errors`, with their remedies in Python's words.
 
-use std::fmt::Display;
-
+use pyo3::import_exception;
 use pyo3::prelude::*;
-use pyo3::{PyTypeInfo, import_exception};
-use tenure::{CompileError, TuneError};
+use tenure::onnx::ImportError;
+use tenure::{Cause, CompileError, Error, Explain, Failure, PlainWords, Setting, Words};
 
 import_exception!(tenure.errors, BudgetError);
 import_exception!(tenure.errors, DeviceError);
@@ -16,42 +15,57 @@ import_exception!(tenure.errors, NoAdapterError);
 import_exception!(tenure.errors, OutOfMemoryError);
 import_exception!(tenure.errors, TraceError);
 
-pub trait Raise<T> {
-    fn or_raise<E: PyTypeInfo>(self) -> PyResult<T>;
-}
+/// The library's settings, as the arguments that set them.
+struct Arguments;
 
-impl<T, F: Display> Raise<T> for Result<T, F> {
-    fn or_raise<E: PyTypeInfo>(self) -> PyResult<T> {
-        self.map_err(|error| PyErr::new::<E, _>(error.to_string()))
+impl Words for Arguments {
+    fn name(&self, setting: &Setting) -> String {
+        match setting {
+            Setting::Shape => "an example".into(),
+            Setting::Tune => "tune=True".into(),
+            _ => PlainWords.name(setting),
+        }
+    }
+
+    fn with_value(&self, setting: &Setting, value: &str) -> String {
+        match setting {
+            Setting::Dim(name) => format!("dims={{{name:?}: {value}}}"),
+            Setting::Budget | Setting::Device | Setting::Output | Setting::Precision | Setting::Target => {
+                format!("{}={value:?}", self.name(setting))
+            }
+            _ => PlainWords.with_value(setting, value),
+        }
     }
 }
 
-pub fn of_run(error: tenure::Error) -> PyErr {
-    use tenure::Error::*;
-    let raise: fn(String) -> PyErr = match error {
-        NoAdapter | UnknownAdapter { .. } => NoAdapterError::new_err,
-        MissingFeature { .. } => MissingFeatureError::new_err,
-        OutOfMemory { .. } | OutOfHostMemory(_) => OutOfMemoryError::new_err,
-        DeviceLost(_) => DeviceLostError::new_err,
-        Input(_) | Weights(_) | Value(_) => InputError::new_err,
-        _ => DeviceError::new_err,
+fn message(error: &impl Explain) -> String {
+    error.diagnosis().worded(&Arguments)
+}
+
+/// The exception whose class suits the cause.
+pub fn raised(error: impl Into<Failure>) -> PyErr {
+    let failure = error.into();
+    let class: fn(String) -> PyErr = match failure.cause() {
+        Cause::Compile(CompileError::OverBudget(over)) => {
+            return BudgetError::new_err((message(&failure), over.smallest.total_bytes().0));
+        }
+        Cause::Compile(CompileError::NoRoom { .. } | CompileError::TooLarge { .. }) => BudgetError::new_err,
+        Cause::Run(Error::NoAdapter | Error::UnknownAdapter { .. }) => NoAdapterError::new_err,
+        Cause::Run(Error::MissingFeature { .. }) => MissingFeatureError::new_err,
+        Cause::Run(Error::OutOfMemory { .. } | Error::OutOfHostMemory(_)) => OutOfMemoryError::new_err,
+        Cause::Run(Error::DeviceLost(_)) => DeviceLostError::new_err,
+        Cause::Run(Error::Input(_) | Error::Weights(_) | Error::Value(_) | Error::Overflow { .. })
+        | Cause::Import(ImportError::Input(_))
+        | Cause::Array(_)
+        | Cause::Input(_)
+        | Cause::Settings => InputError::new_err,
+        Cause::Run(_) | Cause::WrongResult => DeviceError::new_err,
+        Cause::Import(ImportError::File { .. })
+        | Cause::Artifact(_)
+        | Cause::File(_)
+        | Cause::Io(_)
+        | Cause::Target(_) => FileError::new_err,
+        _ => TraceError::new_err,
     };
-    raise(error.to_string())
-}
-
-pub fn of_compile(error: CompileError) -> PyErr {
-    match error {
-        CompileError::OverBudget(over) => BudgetError::new_err((over.to_string(), over.smallest.total_bytes().0)),
-        CompileError::NoRoom { .. } | CompileError::TooLarge { .. } => BudgetError::new_err(error.to_string()),
-        _ => TraceError::new_err(error.to_string()),
-    }
-}
-
-pub fn of_tune(error: TuneError) -> PyErr {
-    match error {
-        TuneError::Compile(error) => of_compile(error),
-        TuneError::Run(error) => of_run(error),
-        TuneError::Cache(error) => FileError::new_err(error.to_string()),
-        _ => DeviceError::new_err(error.to_string()),
-    }
+    class(message(&failure))
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tenure::ir::{Kind, NodeId, Parameter};
-use tenure::onnx::{self, Attribute, ImportError};
+use tenure::onnx::{self, Attribute};
 use tenure::training::{self, Group, Settings};
-use tenure::{Backward, Dim, Init, InputSpec, Loss, Shapes, Tensor, Type};
+use tenure::{Backward, Dim, Failure, Init, InputSpec, Loss, Remedy, Shapes, Tensor, Type};
 
 use crate::array::{self, Given, Returned};
-use crate::error::{FileError, InputError, Raise, TraceError};
+use crate::error::raised;
 
 /// A tensor's number, element type and shape.
 type Traced = (usize, String, Vec<usize>);
@@ -31,9 +31,14 @@ impl Tracer {
         self.0.tensor(NodeId(number))
     }
 
+    /// Python says where the mistake was made.
+    fn status(&self) -> PyResult<()> {
+        self.0.status().map_err(|error| raised(tenure::TraceError { layer: String::new(), ..error }))
+    }
+
     fn checked(&self, tensor: Tensor<'_>) -> PyResult<Traced> {
-        self.0.status().map_err(|error| TraceError::new_err(error.cause))?;
-        Ok((tensor.id().0, tensor.dtype().to_string(), tensor.shape()))
+        self.status()?;
+        Ok((tensor.id.0, tensor.dtype().to_string(), tensor.shape()))
     }
 }
 
@@ -106,7 +111,7 @@ impl Tracer {
 
     fn require(&self, condition: usize, message: &str) -> PyResult<()> {
         self.0.require(self.tensor(condition), message);
-        self.0.status().map_err(|error| TraceError::new_err(error.cause))
+        self.status()
     }
 
     /// The elements, if they are the same in every run.
@@ -136,7 +141,7 @@ impl Tracer {
     }
 
     fn finish(&mut self) -> PyResult<Graph> {
-        std::mem::take(&mut self.0).finish().map(Graph).or_raise::<TraceError>()
+        std::mem::take(&mut self.0).finish().map(Graph).map_err(raised)
     }
 }
 
@@ -149,7 +154,7 @@ impl Graph {
     fn trained(&self, groups: Vec<(String, PyRef<'_, Rule>, Vec<String>)>) -> PyResult<Self> {
         let group = |(settings, rule, weights): (_, PyRef<'_, Rule>, _)| Group { settings, rule: rule.0, weights };
         let request = groups.into_iter().map(group).fold(Backward::default().loss(Loss::Output), Backward::group);
-        self.0.clone().backward(&request).map(Self).or_raise::<TraceError>()
+        self.0.clone().backward(&request).map(Self).map_err(raised)
     }
 
     /// The names of the parameters that a run changes.
@@ -170,11 +175,19 @@ impl Graph {
     }
 }
 
-/// Says how an input differs from the type that it must have, if it does.
+/// Says how an input differs from the type that it must have, if it does, and what else to try.
 #[pyfunction]
-pub fn check_input(name: &str, expected: (String, Vec<usize>), found: (String, Vec<usize>)) -> PyResult<()> {
+#[pyo3(signature = (name, expected, found, remedy=None))]
+pub fn check_input(
+    name: &str,
+    expected: (String, Vec<usize>),
+    found: (String, Vec<usize>),
+    remedy: Option<String>,
+) -> PyResult<()> {
     let [expected, found] = [expected, found].map(|(dtype, shape)| array::dtype(&dtype).map(|it| Type::new(it, shape)));
-    InputSpec::fixed(name, &expected?).check(&found?).or_raise::<InputError>()
+    InputSpec::fixed(name, &expected?)
+        .check(&found?)
+        .map_err(|error| raised(Failure::from(error).trying(remedy.map(Remedy::Other))))
 }
 
 #[pyclass(frozen, eq)]
@@ -213,7 +226,7 @@ pub struct Onnx(onnx::Model);
 impl Onnx {
     #[new]
     fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| onnx::Model::open(path)).map(Self).or_raise::<FileError>()
+        py.detach(|| onnx::Model::open(path)).map(Self).map_err(raised)
     }
 
     /// Each input's name and element type, and the names of its axes.
@@ -233,14 +246,13 @@ impl Onnx {
     /// The inputs' shapes, for these sizes of the named axes.
     fn shapes(&self, dims: Vec<(String, usize)>) -> PyResult<Vec<Vec<usize>>> {
         let shapes = dims.iter().fold(Shapes::default(), |shapes, (name, size)| shapes.dim(name, *size));
-        Ok(shapes.resolve(self.0.inputs()).or_raise::<InputError>()?.into_iter().map(|ty| ty.shape).collect())
+        Ok(shapes.resolve(self.0.inputs()).map_err(raised)?.into_iter().map(|ty| ty.shape).collect())
     }
 
     fn trace(&self, py: Python<'_>, shapes: Vec<(String, Vec<usize>)>, outputs: Vec<String>) -> PyResult<Graph> {
         let shapes = shapes.into_iter().fold(Shapes::default(), |all, (name, shape)| all.input(&name, shape));
-        match py.detach(|| self.0.import(&shapes, &Vec::from_iter(outputs.iter().map(String::as_str)))) {
-            Err(ImportError::Input(error)) => Err(InputError::new_err(error.to_string())),
-            other => other.map(Graph).or_raise::<TraceError>(),
-        }
+        py.detach(|| self.0.import(&shapes, &Vec::from_iter(outputs.iter().map(String::as_str))))
+            .map(Graph)
+            .map_err(raised)
     }
 }

@@ -1,6 +1,6 @@
 use pyo3::prelude::*;
-use tenure::cli::view::{page, text};
 use tenure::plan::{Role, Space};
+use tenure::view::{page, text};
 
 /// All the device memory that a model takes, and what runs in it. It draws itself in a notebook.
 #[pyclass(frozen, module = "tenure")]
@@ -40,6 +40,12 @@ impl Plan {
     #[getter]
     fn flops(&self) -> u64 {
         self.0.flops()
+    }
+
+    /// The time of one run by the target's speed, which is a rough guide.
+    #[getter]
+    fn estimated_ms(&self) -> f64 {
+        1e3 * self.0.estimated_time().as_secs_f64()
     }
 
     /// The part of `flops` that is spent to save memory.

@@ -1,4 +1,4 @@
-//! A program, and its executor while it is on the device. Whatever takes time runs without the GIL.
+//! The library's `Runner`, or a loaded artifact, behind a lock. Whatever takes time runs without the GIL.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -9,12 +9,12 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenure::data::write_atomically;
-use tenure::{Array, Artifact, Bytes, Device, Executor, Plan as Planned, Program, Target, Unloaded};
+use tenure::{Array, Artifact, Bytes, CompileError, Executor, Failure, Manifest};
 
 use crate::array::{self, Given, Returned};
 use crate::choices::Choices;
 use crate::device;
-use crate::error::{self, DeviceError, FileError, InputError, Raise};
+use crate::error::{DeviceError, InputError, raised};
 use crate::graph::Graph;
 use crate::plan::Plan;
 
@@ -26,28 +26,14 @@ thread_local! {
     static IS_HANDLING_SIGNALS: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Compiled {
-    program: Program,
-    device: Device,
-    /// The values last sent or read. Later plans fold the frozen ones, and one that comes again is not sent.
-    weights: HashMap<String, Array>,
-    unloaded: Option<Unloaded>,
-    is_ahead_of_executor: bool,
-}
-
 enum Origin {
-    Compiled(Box<Compiled>),
-    Stored(Artifact),
+    Compiled(tenure::Runner),
+    Stored(Artifact, Executor),
 }
 
-struct State {
-    origin: Origin,
-    executor: Option<Executor>,
-}
-
-/// The state is None only while the runner is dropped.
+/// It holds None only while the runner is dropped.
 #[pyclass(frozen)]
-pub struct Runner(Option<Mutex<State>>);
+pub struct Runner(Option<Mutex<Origin>>);
 
 impl Drop for Runner {
     fn drop(&mut self) {
@@ -58,16 +44,16 @@ impl Drop for Runner {
 }
 
 impl Runner {
-    fn of(origin: Origin, executor: Option<Executor>) -> Self {
-        Self(Some(Mutex::new(State { origin, executor })))
+    fn of(origin: Origin) -> Self {
+        Self(Some(Mutex::new(origin)))
     }
 
     fn of_artifact(artifact: Artifact, device: Option<String>) -> PyResult<Self> {
-        let executor = Executor::new(&artifact, &device::open(device)?).map_err(error::of_run)?;
-        Ok(Self::of(Origin::Stored(artifact), Some(executor)))
+        let executor = Executor::new(&artifact, &device::open(device)?).map_err(raised)?;
+        Ok(Self::of(Origin::Stored(artifact, executor)))
     }
 
-    fn locked<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce(&mut State) -> PyResult<T>) -> PyResult<T> {
+    fn locked<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce(&mut Origin) -> PyResult<T>) -> PyResult<T> {
         device::refuse_fork()?;
         if IS_HANDLING_SIGNALS.get() {
             return Err(DeviceError::new_err(
@@ -90,119 +76,82 @@ impl Runner {
         choices: Choices,
         earlier_bytes: Option<u64>,
     ) -> PyResult<Self> {
-        let (graphs, options) = (Vec::from_iter(graphs.iter().map(|graph| graph.0.clone())), choices.options()?);
+        let graphs = Vec::from_iter(graphs.iter().map(|graph| graph.0.clone()));
         let weights: HashMap<_, _> = array::all_from_python(weights)?.into_iter().collect();
-        py.detach(|| {
-            let device = device::open(choices.device)?;
-            let mut target = if choices.target == "portable" { Target::portable() } else { device.target().clone() };
-            if choices.tune {
-                target =
-                    tenure::tune(&graphs, &weights, &options, &target, &device, |_, _| {}).map_err(error::of_tune)?;
-            }
-            let mut program = tenure::compile_all(&graphs, &options, &target).map_err(error::of_compile)?;
-            program.leave_room(earlier_bytes.map(Bytes));
-            let compiled =
-                Compiled { program, device, weights: HashMap::new(), unloaded: None, is_ahead_of_executor: false };
-            Ok(Self::of(Origin::Compiled(compiled.into()), None))
-        })
+        let compile =
+            || tenure::Runner::new(&choices.open()?, &graphs, &weights, earlier_bytes.map(Bytes)).map_err(raised);
+        py.detach(compile).map(|runner| Self::of(Origin::Compiled(runner)))
     }
 
     #[staticmethod]
     fn open(py: Python<'_>, path: PathBuf, device: Option<String>) -> PyResult<Self> {
-        let unreadable = |cause| FileError::new_err(format!("cannot read `{}`: {cause}", path.display()));
+        let unreadable = |cause| raised(Failure::from(cause).within(format!("cannot read `{}`", path.display())));
         py.detach(|| Self::of_artifact(Artifact::open(&path).map_err(unreadable)?, device))
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, bytes: &[u8], device: Option<String>) -> PyResult<Self> {
-        py.detach(|| Self::of_artifact(Artifact::from_bytes(bytes.to_vec()).or_raise::<FileError>()?, device))
+        py.detach(|| Self::of_artifact(Artifact::from_bytes(bytes.to_vec()).map_err(raised)?, device))
     }
 
     /// A runner that was opened writes the file that it came from.
     fn save(&self, py: Python<'_>, path: PathBuf, weights: Vec<(String, Given<'_>)>, note: String) -> PyResult<()> {
         let weights = array::all_from_python(weights)?.into_iter().collect();
-        self.locked(py, |it| {
-            write_atomically(&path, |file| it.origin.write(file, &weights, note)).or_raise::<FileError>()
-        })
+        self.locked(py, |it| write_atomically(&path, |file| it.write(file, &weights, note)).map_err(raised))
     }
 
     fn to_bytes(&self, py: Python<'_>, weights: Vec<(String, Given<'_>)>, note: String) -> PyResult<Vec<u8>> {
         let (weights, mut bytes) = (array::all_from_python(weights)?.into_iter().collect(), Vec::new());
-        self.locked(py, |it| it.origin.write(&mut bytes, &weights, note).or_raise::<FileError>())?;
+        self.locked(py, |it| it.write(&mut bytes, &weights, note).map_err(raised))?;
         Ok(bytes)
     }
 
     fn note(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        self.locked(py, |it| match &it.origin {
-            Origin::Stored(artifact) => Ok(artifact.note(NOTE).map(Into::into)),
+        self.locked(py, |it| match it {
+            Origin::Stored(artifact, _) => Ok(artifact.note(NOTE).map(Into::into)),
             Origin::Compiled(_) => Ok(None),
         })
     }
 
     fn plan(&self, py: Python<'_>) -> PyResult<Plan> {
-        self.locked(py, |it| Ok(Plan(it.origin.plan().clone())))
+        self.locked(py, |it| Ok(Plan(it.manifest().plans[0].clone())))
     }
 
     /// The names of the first plan's inputs and outputs.
     fn ports(&self, py: Python<'_>) -> PyResult<[Vec<String>; 2]> {
         self.locked(py, |it| {
-            let plan = it.origin.plan();
+            let plan = &it.manifest().plans[0];
             Ok([&plan.inputs, &plan.outputs].map(|ports| ports.iter().map(|port| port.name.clone()).collect()))
         })
     }
 
-    /// Gives the new plan's position. The weights that only it reads must be written before the next run.
-    fn extend(&self, py: Python<'_>, graph: &Graph) -> PyResult<usize> {
-        self.locked(py, |it| {
-            let program = it.origin.compiled()?.growing();
-            program.extend(&graph.0).map_err(error::of_compile)?;
-            Ok(program.manifest().plans.len() - 1)
+    /// Gives the new plan's position, or None where the graph cannot share this program's parameters.
+    fn extend(&self, py: Python<'_>, graph: &Graph) -> PyResult<Option<usize>> {
+        self.locked(py, |it| match it.compiled()?.extend(&graph.0) {
+            Err(CompileError::NotShared(_)) => Ok(None),
+            other => other.map(Some).map_err(raised),
         })
     }
 
-    /// The positions of the plans that, with the graph's own, make up any batch. None where rows are not independent.
     fn extend_to_any_batch(&self, py: Python<'_>, graph: &Graph) -> PyResult<Option<Vec<usize>>> {
-        self.locked(py, |it| {
-            let program = it.origin.compiled()?.growing();
-            let before = program.manifest().plans.len();
-            let is_independent = program.extend_to_any_batch(&graph.0).map_err(error::of_compile)?;
-            Ok(is_independent.then(|| (before..program.manifest().plans.len()).collect()))
-        })
+        self.locked(py, |it| Ok(it.compiled()?.extend_to_any_batch(&graph.0).map_err(raised)?.map(Vec::from_iter)))
     }
 
-    /// Sends those of the values that are new. The first call needs all, and takes the memory.
     fn write(&self, py: Python<'_>, values: Vec<(String, Given<'_>)>) -> PyResult<()> {
         let values = array::all_from_python(values)?;
-        self.locked(py, |it| it.origin.compiled()?.send(values, &mut it.executor).map_err(error::of_run))
+        self.locked(py, |it| it.compiled()?.write(values).map_err(raised))
     }
 
-    /// The present value of a slot.
     fn read<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Returned<'py>> {
-        let value = self.locked(py, |it| {
-            let value = it.executor()?.read_state(name).map_err(error::of_run)?;
-            it.origin.compiled()?.weights.insert(name.into(), value.clone());
-            Ok(value)
-        })?;
-        Ok(array::to_python(py, &value))
+        Ok(array::to_python(py, &self.locked(py, |it| it.compiled()?.read(name).map_err(raised))?))
     }
 
-    /// Runs are about to change these slots, so that what was last read of them says nothing any more.
     fn forget(&self, py: Python<'_>, names: Vec<String>) -> PyResult<()> {
-        self.locked(py, |it| {
-            let weights = &mut it.origin.compiled()?.weights;
-            names.iter().for_each(|name| _ = weights.remove(name));
-            Ok(())
-        })
+        self.locked(py, |it| it.compiled().map(|runner| runner.forget(&names)))
     }
 
-    /// Gives the device's memory back, and with it all state.
     fn unload(&self, py: Python<'_>) -> PyResult<()> {
-        self.locked(py, |it| {
-            let compiled = it.origin.compiled()?;
-            compiled.weights.clear();
-            compiled.unloaded = it.executor.take().map(Executor::unload).or(compiled.unloaded.take());
-            Ok(())
-        })
+        self.locked(py, |it| it.compiled().map(tenure::Runner::unload))
     }
 
     /// Runs one of `plans`, or of all, and puts each output but the `unwanted` into `outputs`. A result would be lost
@@ -224,80 +173,38 @@ impl Runner {
         let is_allowed = |plan| plans.as_ref().is_none_or(|plans| plans.contains(&plan));
         let is_wanted = |name: &str| unwanted.iter().all(|it| it != name);
         let results =
-            self.locked(py, |it| it.ready()?.run_among(is_allowed, &inputs, is_wanted, goes_on).map_err(error::of_run));
+            self.locked(py, |it| it.executor()?.run_among(is_allowed, &inputs, is_wanted, goes_on).map_err(raised));
         signal?;
         results?.into_iter().try_for_each(|(name, array)| outputs.set_item(name, array::to_python(py, &array)))
     }
 }
 
-impl State {
-    /// With all of the program's plans.
-    fn ready(&mut self) -> PyResult<&mut Executor> {
-        if let Origin::Compiled(compiled) = &mut self.origin
-            && compiled.is_ahead_of_executor
-        {
-            compiled.send(Vec::new(), &mut self.executor).map_err(error::of_run)?;
+impl Origin {
+    fn compiled(&mut self) -> PyResult<&mut tenure::Runner> {
+        match self {
+            Self::Compiled(runner) => Ok(runner),
+            Self::Stored(..) => Err(InputError::new_err("a loaded model stays as it was saved")),
         }
-        self.executor()
     }
 
     fn executor(&mut self) -> PyResult<&mut Executor> {
-        self.executor.as_mut().ok_or_else(|| DeviceError::new_err("the program is not on the device"))
-    }
-}
-
-impl Compiled {
-    fn growing(&mut self) -> &mut Program {
-        self.is_ahead_of_executor = true;
-        &mut self.program
-    }
-
-    fn send(&mut self, mut values: Vec<(String, Array)>, executor: &mut Option<Executor>) -> Result<(), tenure::Error> {
-        values.retain(|(name, value)| self.weights.get(name).is_none_or(|sent| !have_the_same_bits(sent, value)));
-        let names = Vec::from_iter(values.iter().map(|(name, _)| name.clone()));
-        self.weights.extend(values);
-        let (program, weights) = (&self.program, &self.weights);
-        let sent = match (&mut *executor, &self.unloaded) {
-            (Some(executor), _) if self.is_ahead_of_executor => {
-                executor.catch_up(program, weights).and_then(|()| executor.update(program, weights, &names))
-            }
-            (Some(executor), _) => executor.update(program, weights, &names),
-            (None, Some(unloaded)) => Executor::load_again(unloaded, program, weights).map(|it| *executor = Some(it)),
-            (None, None) => Executor::load(program, weights, &self.device).map(|it| *executor = Some(it)),
-        };
-        self.is_ahead_of_executor &= sent.is_err();
-        if sent.is_err() {
-            names.iter().for_each(|name| _ = self.weights.remove(name));
-        }
-        sent
-    }
-}
-
-fn have_the_same_bits(a: &Array, b: &Array) -> bool {
-    a.ty() == b.ty() && matches!((a.device_words(), b.device_words()), (Ok(a), Ok(b)) if a == b)
-}
-
-impl Origin {
-    fn compiled(&mut self) -> PyResult<&mut Compiled> {
         match self {
-            Self::Compiled(compiled) => Ok(compiled),
-            Self::Stored(_) => Err(InputError::new_err("a loaded model stays as it was saved")),
+            Self::Compiled(runner) => runner.executor().map_err(raised),
+            Self::Stored(_, executor) => Ok(executor),
         }
     }
 
-    fn plan(&self) -> &Planned {
+    fn manifest(&self) -> &Manifest {
         match self {
-            Self::Compiled(compiled) => compiled.program.plan(),
-            Self::Stored(artifact) => artifact.plan(),
+            Self::Compiled(runner) => runner.program().manifest(),
+            Self::Stored(artifact, _) => artifact.manifest(),
         }
     }
 
     fn write(&self, file: &mut dyn Write, weights: &HashMap<String, Array>, note: String) -> io::Result<()> {
         match self {
-            Self::Compiled(compiled) => {
-                Artifact::write(file, &compiled.program, weights, &[(NOTE, note)]).map_err(io::Error::other)
-            }
-            Self::Stored(artifact) => file.write_all(artifact.as_bytes()),
+            Self::Compiled(runner) => Ok(Artifact::write(file, runner.program(), weights, &[(NOTE, note)])?),
+            Self::Stored(artifact, _) => file.write_all(artifact.as_bytes()),
         }
     }
 }

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use tenure::data::store;
 
 use crate::array::{self, Returned};
-use crate::error::{FileError, Raise};
+use crate::error::raised;
 
 #[pyclass(frozen)]
 pub struct FeatureStore(store::FeatureStore);
@@ -13,7 +13,7 @@ pub struct FeatureStore(store::FeatureStore);
 impl FeatureStore {
     #[new]
     fn new(py: Python<'_>, folder: PathBuf) -> PyResult<Self> {
-        py.detach(|| store::FeatureStore::open(folder)).map(Self).or_raise::<FileError>()
+        py.detach(|| store::FeatureStore::open(folder)).map(Self).map_err(raised)
     }
 
     fn names(&self) -> Vec<&str> {
@@ -21,6 +21,6 @@ impl FeatureStore {
     }
 
     fn get<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Returned<'py>>> {
-        Ok(py.detach(|| self.0.get(name)).or_raise::<FileError>()?.map(|vector| array::to_python(py, &vector)))
+        Ok(py.detach(|| self.0.get(name)).map_err(raised)?.map(|vector| array::to_python(py, &vector)))
     }
 }

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from typing import Literal, NamedTuple
 
 Precision = Literal["f32", "f16"]
-Target = Literal["device", "portable"]
+# "device", "portable", or the file that `tenure devices --describe` wrote.
+Target = str | os.PathLike[str]
 
 
 class Choices(NamedTuple):
     budget: str | None
     precision: Precision
-    target: Target
+    target: str
     device: str | None
     tune: bool
 

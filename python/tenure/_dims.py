@@ -82,11 +82,8 @@ class Dims:
             if axis == 0 or size == expected.shape[axis]:
                 continue
             if (name, axis) not in self._ranges:
-                try:
-                    _native.check_input(name, Type(expected.dtype, given.shape[:1] + expected.shape[1:]), given)
-                except InputError as refusal:
-                    advice = 'if its sizes change, compile with dims, such as {"seq": (1, 512)}'
-                    raise InputError(f"{refusal}\n  {advice}") from None
+                wanted = Type(expected.dtype, given.shape[:1] + expected.shape[1:])
+                _native.check_input(name, wanted, given, 'dims, such as {"seq": (1, 512)}, if its sizes change')
             dim, least, most = self._ranges[name, axis]
             if not least <= size <= most:
                 raise InputError(f"`{dim}` of `{name}` is {size}, and dims allows {least} to {most}; widen that")

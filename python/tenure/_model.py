@@ -101,7 +101,8 @@ def compile(
             (axis 0), "seq" (axis 1), "height" and "width" (the last two); an ONNX file has its own names.
         output: A submodule or an ONNX tensor, or a list of them, to return instead. What follows it is never computed.
         precision: "f16" stores weights and activations in half the memory.
-        target: "portable" makes a model that can be saved for any device.
+        target: "portable" makes a model that can be saved for any device. The file that `tenure devices --describe`
+            wrote gives that device's limits and speeds.
         device: A part of an adapter's name, or its index in `tenure devices`. The best by default.
         tune: Whether to time the variants of each kernel and take the fastest. The choices are cached.
     """
@@ -121,7 +122,7 @@ def compile(
         types = types_of(arrays)
         entry = Entry(Inference(capture, layers), Dims(types, usual_axes(types), dims or {}))
     entry.source.take(arguments)
-    session = Session([entry], mirror, Choices(text(budget), precision, target, text(device), tune))
+    session = Session([entry], mirror, Choices(text(budget), precision, os.fspath(target), text(device), tune))
     return Model(Compiled(session, entry, positions, arguments), text(device))
 
 

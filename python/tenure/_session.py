@@ -37,9 +37,9 @@ class Program:
     def position_of(self, trace: Trace) -> int | None:
         return next((at for at, it in self.traces.items() if it.graph.computes_the_same_as(trace.graph)), None)
 
-    def add(self, trace: Trace) -> int:
-        if (position := self.position_of(trace)) is None:
-            position = self.runner.extend(trace.graph)
+    def add(self, trace: Trace) -> int | None:
+        """None where it trains other weights than the program has room for, or a tensor's name has another shape."""
+        if (position := self.position_of(trace)) is None and (position := self.runner.extend(trace.graph)) is not None:
             self.traces[position] = trace
         return position
 
@@ -183,8 +183,8 @@ class Session:
                 if types != first.types and not (least_batch and entry.dims.batch_alone(types)):
                     trace = entry.source.frozen(self._present_trace(entry, types))
                     # An artifact has one way to deliver results, and refuses the shapes that need another.
-                    if trace.delivery == first.delivery:
-                        program.add(trace)
+                    if trace.delivery == first.delivery and program.add(trace) is None:
+                        raise TraceError("the model has other weights for other shapes; save one model for each")
             weights = self._mirror.values([*program.traces.values()])
             return Snapshot(program.runner, weights, first.delivery, least_batch or 1, entry.source.minds_order(first))
 
@@ -221,13 +221,11 @@ class Session:
         if entry.serves(first, types):
             return first
         trace = entry.source.trace(types)
-        try:
-            with signals_deferred():
-                position = first.program.add(trace)
-                if first.program is self._loaded:
-                    self._mirror.add(trace)
-        except TraceError:
-            # It trains other weights than the program has room for, or a tensor of one name has another shape.
+        with signals_deferred():
+            position = first.program.add(trace)
+            if position is not None and first.program is self._loaded:
+                self._mirror.add(trace)
+        if position is None:
             return self._new_program(entry, trace)
         return self._keep(entry, Route(trace, first.program, [position], is_first=False))
 

@@ -2,27 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
-# The library's messages name the command's options.
-_SPELLINGS = {
-    r"--dim (\w+)=N or --shape": r'dims={"\1": N} or an example',
-    r"--(budget) (\d\w*)": r'\1="\2"',
-    r"--(target|precision) (\w+)": r'\1="\2"',
-    r"--output (\S+)": r'output="\1"',
-    r"--freeze-norm": "batch norms in evaluation mode",
-    r"weights in --wrt": "trained weights",
-    r"--(budget|batch|device|tune)\b": r"\1",
-}
-
 
 class Error(Exception):
     """The base of all of Tenure's exceptions."""
-
-    def __init__(self, message: str) -> None:
-        for option, spelling in _SPELLINGS.items():
-            message = re.sub(option, spelling, message)
-        super().__init__(message)
 
 
 class TraceError(Error):

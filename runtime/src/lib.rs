@@ -1,20 +1,25 @@
-//! Runs Tenure's plans through wgpu.
+//! Runs Tenure's plans through wgpu. It knows no compiler: an [`Artifact`](tenure_core::Artifact) is all it needs.
+//!
+//! The [`Engine`] does the work, and is async, since a browser cannot wait. [`Executor`] is its blocking face.
 
-mod adapter;
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
 mod device;
+mod engine;
 mod error;
-mod executor;
-mod kernels;
 mod memory;
 mod outputs;
 mod pipelines;
+mod ports;
 mod queue;
 mod route;
 mod staging;
+mod steps;
 
-pub use adapter::Adapter;
+#[cfg(not(target_family = "wasm"))]
+pub use blocking::{Adapter, Executor};
 pub use device::Device;
+pub use engine::{Engine, Unloaded};
 pub use error::Error;
-pub use executor::{Executor, Unloaded};
 pub use outputs::Outputs;
 pub use wgpu;

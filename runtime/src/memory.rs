@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 
-use tenure_compiler::plan::{Location, PlacedTensor, Transfer};
-use tenure_compiler::{Bytes, Plan};
+use tenure_core::plan::{Location, PlacedTensor, Transfer};
+use tenure_core::{Bytes, Plan};
 use wgpu::BufferUsages;
 
 use crate::queue::Queue;
-use crate::staging::Ring;
+use crate::staging::{Buffers, Ring};
 use crate::{Device, Error};
-
-/// By their numbers in the plan.
-pub(crate) type Buffers = BTreeMap<usize, wgpu::Buffer>;
 
 /// The number under which the [`Buffers`] hold the overflow flags, if there are any.
 pub(crate) const OVERFLOW_FLAGS: usize = usize::MAX;
@@ -48,7 +45,7 @@ impl Memory {
         Ok(())
     }
 
-    pub fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {
+    pub async fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {
         let mut uploads = Vec::new();
         for &(location, bytes) in stretches {
             match self.on_host.get_mut(&location.buffer) {
@@ -58,13 +55,13 @@ impl Memory {
                 None => uploads.push((location, bytes)),
             }
         }
-        self.ring.upload(&self.queue, &self.on_device, &uploads)
+        self.ring.upload(&self.queue, &self.on_device, &uploads).await
     }
 
-    pub fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
+    pub async fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
         let downloads =
             Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
-        let mut downloaded = self.ring.download(&self.queue, &self.on_device, &downloads)?.into_iter();
+        let mut downloaded = self.ring.download(&self.queue, &self.on_device, &downloads).await?.into_iter();
         let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {
             Some(words) => words[word_range(location, bytes)].to_vec(),
             None => downloaded.next().unwrap_or_default(),
@@ -72,7 +69,7 @@ impl Memory {
         Ok(stretches.iter().map(words).collect())
     }
 
-    pub fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
+    pub async fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
         let (from, to, window) = (&plan[transfer.from], &plan[transfer.to], &transfer.window);
         let range = |tensor: &PlacedTensor| word_range(tensor.location, tensor.filled_bytes());
         if let Some(words) = self.on_host.get(&from.location.buffer) {
@@ -82,9 +79,9 @@ impl Memory {
             } else {
                 window.read(whole, &from.ty.shape, &to.ty.shape, iteration)
             };
-            return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]);
+            return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]).await;
         }
-        let part = self.read(&[(from.location, from.ty.device_bytes())])?.remove(0);
+        let part = self.read(&[(from.location, from.filled_bytes())]).await?.remove(0);
         let words = self.on_host.get_mut(&to.location.buffer).expect("the checker found one end on the host");
         window.write(&mut words[range(to)], &to.ty.shape, &part, &from.ty.shape, iteration);
         Ok(())

@@ -1,5 +1,5 @@
-use tenure_compiler::interp::concat;
-use tenure_compiler::{Array, DType};
+use tenure_core::movement::concat;
+use tenure_core::{Array, DType};
 
 use crate::Error;
 
@@ -30,7 +30,7 @@ impl Outputs {
 
     /// The gradient of a weight or an input, where backward was asked for.
     pub fn gradient(&self, name: &str) -> Option<&Array> {
-        self.get(&format!("{}{name}", tenure_compiler::training::GRADIENT_PREFIX))
+        self.get(&format!("{}{name}", tenure_core::plan::GRADIENT_PREFIX))
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Array)> {

@@ -2,30 +2,24 @@
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
-use tenure_compiler::Bytes;
+use tenure_core::Bytes;
 
+use crate::device::each_beside;
 use crate::{Device, Error};
 
 /// By their WGSL.
 pub(crate) type Pipelines = HashMap<String, wgpu::ComputePipeline>;
 
-/// Builds the pipelines on other threads while this one does `meanwhile`.
-pub(crate) fn build(
+/// Builds the pipelines while `meanwhile` goes on.
+pub(crate) async fn build(
     device: &Device,
     shaders: Vec<&String>,
     planned: Bytes,
-    meanwhile: impl FnOnce() -> Result<(), Error>,
-) -> Result<Pipelines, Error> {
-    let mut built = Ok(Pipelines::new());
-    rayon::in_place_scope(|scope| {
-        // Each thread has its own error scopes.
-        let one = |wgsl: &String| device.guarded(planned, || Ok((wgsl.clone(), pipeline(device, wgsl))));
-        let built = &mut built;
-        scope.spawn(move |_| *built = shaders.into_par_iter().map(one).collect());
-        meanwhile()
-    })?;
-    built
+    meanwhile: impl Future<Output = Result<(), Error>>,
+) -> Result<Vec<(String, wgpu::ComputePipeline)>, Error> {
+    // Each thread has its own error scopes.
+    let one = async |wgsl: &String| device.guarded(planned, async { Ok((wgsl.clone(), pipeline(device, wgsl))) }).await;
+    each_beside(shaders, one, meanwhile).await
 }
 
 pub(crate) fn pipeline(device: &Device, wgsl: &str) -> wgpu::ComputePipeline {

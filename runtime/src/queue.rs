@@ -5,10 +5,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use tenure_compiler::Bytes;
+use tenure_core::Bytes;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
-use crate::{Device, Error, pipelines, staging};
+use crate::{Device, Error, pipelines};
 
 pub(crate) struct Queue {
     pub device: Device,
@@ -39,11 +39,11 @@ impl Queue {
     }
 
     /// Submits, waits, and fails unless this submission and all before it have run.
-    pub fn submit_and_confirm(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Error> {
+    pub async fn submit_and_confirm(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Error> {
         let mut encoder = self.counted(record);
         encoder.copy_buffer_to_buffer(&self.count, 0, &self.receipt, 0, Self::BYTES.0);
         self.device.queue.submit([encoder.finish()]);
-        staging::map(&self.device, std::slice::from_ref(&self.receipt), MapMode::Read)?;
+        self.device.map(std::slice::from_ref(&self.receipt), MapMode::Read).await?;
         let view = self.receipt.get_mapped_range(..).map_err(|_| self.device.lost())?;
         let count: u32 = bytemuck::pod_read_unaligned(&view);
         drop(view);

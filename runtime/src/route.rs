@@ -1,19 +1,20 @@
 //! Chooses the plans for a run's inputs, or says what is wrong with them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use tenure_compiler::shape::join;
-use tenure_compiler::{Array, InputError, InputSpec, Manifest, Plan, Rows};
+use tenure_core::shape::join;
+use tenure_core::{Array, InputError, InputSpec, Manifest, Plan, Rows};
 
 type Given<'a> = [(&'a str, &'a Array)];
 
 /// One run of one plan, on all rows or on these.
-pub(crate) struct Part {
+pub(crate) struct Portion {
     pub plan: usize,
     rows: Option<Range<usize>>,
 }
 
-impl Part {
+impl Portion {
     /// The plan's inputs in its order and its types, out of those that [`route`] accepted.
     pub fn inputs(&self, manifest: &Manifest, given: &Given<'_>) -> Vec<Array> {
         let plan = &manifest.plans[self.plan];
@@ -31,10 +32,10 @@ pub(crate) fn route(
     manifest: &Manifest,
     is_allowed: impl Fn(usize) -> bool,
     given: &Given<'_>,
-) -> Result<Vec<Part>, InputError> {
+) -> Result<Vec<Portion>, InputError> {
     let plans = || manifest.plans.iter().enumerate().filter(|(position, _)| is_allowed(*position));
     if let Some((plan, _)) = plans().find(|(_, plan)| check(plan, given, |_| None).is_ok()) {
-        return Ok(vec![Part { plan, rows: None }]);
+        return Ok(vec![Portion { plan, rows: None }]);
     }
     let batch = given.iter().find(|it| has_rows(manifest, it.0)).and_then(|it| it.1.shape().first().copied());
     let batch = batch.filter(|&rows| rows > 0);
@@ -46,7 +47,7 @@ pub(crate) fn route(
     let sizes = Vec::from_iter(plans().filter_map(|(position, plan)| Some((size(plan)?, position))));
     let (mut parts, mut done) = (Vec::new(), 0);
     while let Some(&(size, plan)) = sizes.iter().filter(|it| Some(done + it.0) <= batch).max() {
-        parts.push(Part { plan, rows: Some(done..done + size) });
+        parts.push(Portion { plan, rows: Some(done..done + size) });
         done += size;
     }
     if Some(done) == batch { Ok(parts) } else { Err(refusal(manifest, plans().map(|it| it.1), given, rows_of)) }
@@ -88,22 +89,24 @@ fn refusal<'m>(
     let nearest = plans.min_by_key(distance).expect("there is a plan");
     let mut error = check(nearest, given, rows_of).and(check(nearest, given, |_| None)).expect_err("no plan fits");
     if let InputError::Mismatch { name, found, advice, .. } = &mut error {
-        let ports =
-            manifest.plans.iter().flat_map(|plan| plan.inputs.iter().map(move |port| (port, &plan[port.tensor].ty)));
-        let shapes = Vec::from_iter(ports.filter(|it| it.0.name == *name).map(|it| &it.1.shape[..]));
-        let skipped = usize::from(has_rows(manifest, name));
-        let mut spelled =
-            Vec::from_iter(shapes.iter().map(|shape| "Nx".repeat(skipped) + &join(&shape[skipped..], "x")));
-        spelled.sort();
-        spelled.dedup();
-        if spelled.len() > 1 {
-            *advice += &format!("\n  there are plans for {}", spelled.join(", "));
-        }
-        let is_other_batch = shapes.iter().all(|shape| *shape != found.shape)
-            && shapes.iter().any(|shape| shape.get(1..) == found.shape.get(1..));
-        if let (Rows::Fixed { reason }, true) = (&manifest.rows, is_other_batch) {
-            *advice += &format!("\n  it cannot run in parts: {reason}");
-        }
+        advice.extend(what_else_runs(manifest, name, &found.shape).into_iter().map(|line| format!("\n  {line}")));
     }
     error
+}
+
+/// The shapes that the input may have, and why this one cannot run in parts.
+fn what_else_runs(manifest: &Manifest, input: &str, found: &[usize]) -> Vec<String> {
+    let shapes = Vec::from_iter(manifest.plans.iter().filter_map(|plan| Some(&plan.input_type(input)?.shape[..])));
+    let free_axes = usize::from(has_rows(manifest, input));
+    let spelled =
+        BTreeSet::from_iter(shapes.iter().map(|shape| "Nx".repeat(free_axes) + &join(&shape[free_axes..], "x")));
+    let mut lines = Vec::new();
+    if spelled.len() > 1 {
+        lines.push(format!("there are plans for {}", join(spelled, ", ")));
+    }
+    let is_other_batch = !shapes.contains(&found) && shapes.iter().any(|shape| shape.get(1..) == found.get(1..));
+    if let (Rows::Fixed { reason }, true) = (&manifest.rows, is_other_batch) {
+        lines.push(format!("it cannot run in parts: {reason}"));
+    }
+    lines
 }

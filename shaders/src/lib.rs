@@ -9,7 +9,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
-pub use structure::{Product, Stage, Structure, Team, Tile, Transposed};
+pub use structure::{Stage, Structure, Team, Transposed};
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -21,7 +21,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
             environment.add_template($name, include_str!(concat!("../wgsl/", $name))).expect("the template parses");
         )*};
     }
-    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "rows.wgsl");
+    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
     add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl");
     environment
 });
@@ -42,12 +42,8 @@ pub struct Shader {
 #[derive(Debug, Serialize)]
 pub struct Binding {
     pub name: String,
+    /// The WGSL type of the array's elements.
     pub element: &'static str,
-    pub is_vector: bool,
-    /// Whether each vector of `f32` is held as two `u64`.
-    pub is_wide: bool,
-    /// Whether each `u32` holds two `f16` elements.
-    pub is_half: bool,
     pub is_writable: bool,
 }
 

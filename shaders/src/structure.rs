@@ -1,6 +1,7 @@
 //! The loop structures, and the grids and loop counts that follow from their parameters.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use tenure_core::{Product, Tile};
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -22,7 +23,7 @@ pub enum Structure {
     },
     /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.
     /// Then `finish(item, step, total)` for each step.
-    Rows { items: usize, steps: usize, team: Team, stages: Vec<Stage> },
+    RowWise { items: usize, steps: usize, team: Team, stages: Vec<Stage> },
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
     /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth. [`Transposed`] gives the
@@ -54,16 +55,6 @@ pub struct Team {
     pub is_adjacent: bool,
 }
 
-/// `batches` products of `rows` by `taps * depth` and `taps * depth` by `columns`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Product {
-    pub batches: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub taps: usize,
-    pub depth: usize,
-}
-
 /// The operands whose quads lie along their other axis: `lhs(batch, quad, tap, k)` then gives four rows, and
 /// `rhs(batch, panel, tap, quad, column)` four steps of the depth. Only register tiles take them, and for `lhs` only
 /// those whose rows are a multiple of four.
@@ -73,39 +64,11 @@ pub struct Transposed {
     pub rhs: bool,
 }
 
-/// The part of a product that one workgroup computes. Each invocation holds `rows` by `quads` vectors of totals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Tile {
-    /// For software drivers. With `broadcasts`, the device's subgroups must have exactly `lanes` invocations.
-    Registers { lanes: usize, rows: usize, quads: usize, broadcasts: bool },
-    /// For GPUs.
-    Workgroup { threads_down: usize, threads_across: usize, rows: usize, quads: usize },
-}
-
-impl Tile {
-    pub fn columns(&self) -> usize {
-        match *self {
-            Self::Registers { lanes: across, quads, .. } | Self::Workgroup { threads_across: across, quads, .. } => {
-                4 * across * quads
-            }
-        }
-    }
-
-    pub fn workgroups(&self, shape: &Product) -> usize {
-        let rows = match *self {
-            Self::Registers { rows, .. } => rows,
-            Self::Workgroup { threads_down, rows, .. } => threads_down * rows,
-        };
-        shape.batches * shape.rows.div_ceil(rows) * shape.columns.div_ceil(self.columns())
-    }
-}
-
 impl Structure {
     pub fn workgroups(&self) -> usize {
         match self {
             Self::Map { items } => items.div_ceil(self.workgroup_size()),
-            Self::Reduce { items, team, .. } | Self::Rows { items, team, .. } => {
+            Self::Reduce { items, team, .. } | Self::RowWise { items, team, .. } => {
                 items.div_ceil(self.workgroup_size() / team.size)
             }
             Self::Product { shape, tile, .. } => tile.workgroups(shape),
@@ -117,7 +80,7 @@ impl Structure {
         match self {
             Self::Map { .. } => 0,
             Self::Reduce { steps, team, .. } => steps.div_ceil(team.size) + 1,
-            Self::Rows { steps, team, stages, .. } => (stages.len() + 1) * (steps.div_ceil(team.size) + 1),
+            Self::RowWise { steps, team, stages, .. } => (stages.len() + 1) * (steps.div_ceil(team.size) + 1),
             Self::Product { shape, .. } => shape.taps * (shape.depth.div_ceil(4) + 2) + 256,
         }
     }
@@ -125,8 +88,8 @@ impl Structure {
     pub(crate) fn workgroup_size(&self) -> usize {
         match *self {
             Self::Map { .. } => 128,
-            Self::Reduce { team, .. } | Self::Rows { team, .. } if team.size == 1 => 64,
-            Self::Reduce { .. } | Self::Rows { .. } => 256,
+            Self::Reduce { team, .. } | Self::RowWise { team, .. } if team.size == 1 => 64,
+            Self::Reduce { .. } | Self::RowWise { .. } => 256,
             Self::Product { tile: Tile::Registers { lanes, .. }, .. } => lanes,
             Self::Product { tile: Tile::Workgroup { threads_down, threads_across, .. }, .. } => {
                 threads_down * threads_across
@@ -138,7 +101,7 @@ impl Structure {
         match self {
             Self::Map { .. } => "map.wgsl",
             Self::Reduce { .. } => "reduce.wgsl",
-            Self::Rows { .. } => "rows.wgsl",
+            Self::RowWise { .. } => "row_wise.wgsl",
             Self::Product { tile: Tile::Registers { .. }, .. } => "product_registers.wgsl",
             Self::Product { tile: Tile::Workgroup { .. }, .. } => "product_workgroup.wgsl",
         }

@@ -1,5 +1,5 @@
 {% for binding in bindings %}
-@group(0) @binding({{ loop.index0 }}) var<storage, {{ "read_write" if binding.is_writable else "read" }}> {{ binding.name }}: array<{{ "vec2<u64>" if binding.is_wide else ("vec2<" if binding.is_half else "vec4<") ~ binding.element ~ ">" if binding.is_vector else binding.element }}>;
+@group(0) @binding({{ loop.index0 }}) var<storage, {{ "read_write" if binding.is_writable else "read" }}> {{ binding.name }}: array<{{ binding.element }}>;
 {% endfor %}
 {% if "to_halves" in helpers %}
 @group(0) @binding({{ bindings | length }}) var<storage, read_write> overflow: atomic<u32>;

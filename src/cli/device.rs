@@ -1,18 +1,9 @@
 //! The options that choose a device and what to compile for.
 
-use crate::{Adapter, Bytes, Device, DeviceClass, Options, Precision, Target};
-use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use crate::cli::budget::{Goal, budget};
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum TargetKind {
-    /// WebGPU's default limits and no optional feature
-    Portable,
-    /// The adapter's own limits and features
-    Device,
-}
+use super::terminal::Terminal;
+use crate::{Bytes, Choices, Precision, TargetChoice};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum PrecisionKind {
@@ -27,9 +18,10 @@ pub struct DeviceArgs {
     /// The adapter, by a part of its name or its index in `tenure devices` [default: the best]
     #[arg(long, value_name = "NAME|INDEX")]
     device: Option<String>,
-    /// What to compile for [default: portable for `plan` and `compile`, else device]
-    #[arg(long)]
-    target: Option<TargetKind>,
+    /// What to compile for: WebGPU's default limits, the adapter, or what `tenure devices --describe` wrote
+    /// [default: portable for `plan` and `compile`, else device]
+    #[arg(long, value_name = "portable|device|FILE.json", value_parser = target)]
+    target: Option<TargetChoice>,
     /// The most device memory to take, such as 512MiB or 8GB; the model is rewritten until it fits
     #[arg(long, value_name = "BYTES", value_parser = budget)]
     budget: Option<Bytes>,
@@ -38,44 +30,23 @@ pub struct DeviceArgs {
     precision: PrecisionKind,
     /// Time the variants of each kernel on the device and take the fastest; the choices are cached
     #[arg(long)]
-    pub tune: bool,
-}
-
-/// An open device, and what its programs are compiled for.
-pub struct Session {
-    pub device: Device,
-    pub goal: Goal,
+    tune: bool,
 }
 
 impl DeviceArgs {
-    /// Looks for an adapter only where an option asks for one.
-    pub fn planning_goal(&self) -> Result<(Goal, String)> {
-        if self.tune {
-            return self.open().map(|session| (session.goal, session.device.to_string()));
-        } else if self.target.map_or(self.device.is_none(), |kind| kind == TargetKind::Portable) {
-            return Ok((self.goal(Target::portable()), "any WebGPU device".into()));
-        }
-        let adapter = self.adapter()?;
-        Ok((self.goal(adapter.target()), adapter.to_string()))
+    pub fn choices(self) -> Choices {
+        let mut choices = Choices::default().monitor(Terminal::default());
+        (choices.device, choices.target, choices.tune) = (self.device, self.target, self.tune);
+        choices.options.budget = self.budget;
+        choices.options.precision = if self.precision == PrecisionKind::F16 { Precision::F16 } else { Precision::F32 };
+        choices
     }
+}
 
-    pub fn open(&self) -> Result<Session> {
-        let device = self.adapter()?.open()?;
-        if device.target().class == DeviceClass::Software {
-            eprintln!("note: {device} is a software driver, which runs on the CPU");
-        }
-        let is_portable = self.target == Some(TargetKind::Portable);
-        let goal = self.goal(if is_portable { Target::portable() } else { device.target().clone() });
-        Ok(Session { goal: Goal { tune_on: self.tune.then(|| device.clone()), ..goal }, device })
-    }
+fn target(text: &str) -> Result<TargetChoice, &'static str> {
+    TargetChoice::named(text).ok_or("give portable, device, or the file that `tenure devices --describe` wrote")
+}
 
-    fn goal(&self, target: Target) -> Goal {
-        let precision = if self.precision == PrecisionKind::F16 { Precision::F16 } else { Precision::F32 };
-        let options = self.budget.into_iter().fold(Options::default().precision(precision), Options::budget);
-        Goal { target, options, tune_on: None }
-    }
-
-    fn adapter(&self) -> Result<Adapter, crate::Error> {
-        self.device.as_deref().map_or_else(Adapter::best, Adapter::select)
-    }
+fn budget(text: &str) -> Result<Bytes, &'static str> {
+    text.trim().parse().map_err(|_| "write it as 512MiB, 8GB or a number of bytes")
 }

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::data::{Interpolation, Preprocess, Resize};
-use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::cli::model::Model;
-use crate::cli::report::Usage;
+use crate::PhotoSettings;
 use crate::cli::shapes::sizes;
+use crate::data::{Interpolation, Resize};
 
 #[derive(Args)]
 #[command(next_help_heading = "Photos (a built-in brings its own settings; an ONNX model must be told)")]
@@ -33,66 +31,10 @@ pub struct ImageArgs {
     preprocess: Option<PathBuf>,
 }
 
-impl ImageArgs {
-    pub fn is_any_given(&self) -> bool {
-        let sizes = self.resize.is_some() || self.crop.is_some() || self.interpolation.is_some();
-        sizes || self.mean.or(self.std).is_some() || self.preprocess.is_some()
+impl From<ImageArgs> for PhotoSettings {
+    fn from(ImageArgs { resize, crop, interpolation, mean, std, preprocess }: ImageArgs) -> Self {
+        Self { resize, crop, interpolation, mean, std, config: preprocess }
     }
-
-    pub fn preprocess(&self, model: &Model) -> Result<Preprocess> {
-        self.preprocess_from(model, None)
-    }
-
-    /// Images that all have `own_size` keep it, unless an option says otherwise.
-    pub fn preprocess_from(&self, model: &Model, own_size: Option<[usize; 2]>) -> Result<Preprocess> {
-        if self.mean.is_some_and(|mean| mean.iter().any(|&value| value > 1.0)) {
-            eprintln!("warning: --mean and --std are of values from 0 to 1; divide yours by 255");
-        }
-        let resize = self.resize.or(own_size.filter(|_| self.preprocess.is_none()).map(Resize::Exact));
-        let base = match &self.preprocess {
-            Some(path) => Some(Preprocess::from_timm_config(path)?),
-            None if self.resize.is_some() && self.interpolation.is_some() && self.mean.and(self.std).is_some() => None,
-            None => model.preprocess()?,
-        };
-        let base = base.as_ref();
-        let untold = || {
-            let example = Preprocess::imagenet([224; 2], Some(0.875), Interpolation::Bilinear);
-            Usage(format!(
-                "an ONNX model does not say how its photos were prepared; give --preprocess config.json, \
-                 or --resize, --mean and --std\n  torchvision's classifiers take {example}"
-            ))
-        };
-        let crop = match resize {
-            Some(Resize::ShorterSide(side)) => Some([side; 2]),
-            Some(Resize::Within(size) | Resize::Around(size)) => Some(size),
-            Some(Resize::Exact(_)) => None,
-            None => base.and_then(|base| base.crop),
-        };
-        let preprocess = Preprocess {
-            resize: resize.or(base.map(|base| base.resize)).ok_or_else(untold)?,
-            crop: self.crop.or(crop),
-            interpolation: self
-                .interpolation
-                .or(base.map(|base| base.interpolation))
-                .unwrap_or(Interpolation::Bilinear),
-            mean: self.mean.or(base.map(|base| base.mean)).ok_or_else(untold)?,
-            std: self.std.or(base.map(|base| base.std)).ok_or_else(untold)?,
-        };
-        self.crop.iter().try_for_each(|&crop| check_fits(crop, preprocess.resize))?;
-        Ok(preprocess)
-    }
-}
-
-/// Only a config or `within:` pads, since a larger `--crop` is likelier a slip.
-fn check_fits([height, width]: [usize; 2], resize: Resize) -> Result<()> {
-    let least = match resize {
-        Resize::ShorterSide(side) => [side; 2],
-        Resize::Exact(size) | Resize::Around(size) => size,
-        Resize::Within(_) => return Ok(()),
-    };
-    let [rows, columns] = least;
-    ensure!(height <= rows && width <= columns, "cannot take {height}x{width} from {rows}x{columns}; a crop must fit");
-    Ok(())
 }
 
 fn resize(text: &str) -> Result<Resize, String> {

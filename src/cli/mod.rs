@@ -1,23 +1,14 @@
-//! The command line. Results go to stdout; progress, warnings and errors to stderr.
+//! The command line: it parses, calls a job of the library, and prints. Results go to stdout; progress, warnings and errors to stderr.
 
 mod backward;
-mod budget;
 mod commands;
-mod compiled;
 mod device;
-mod embedding;
-mod fingerprint;
 mod images;
-mod inputs;
 mod model;
-mod predictions;
 mod report;
-mod results;
 mod shapes;
 mod terminal;
-mod training;
-pub mod view;
-mod weights;
+mod words;
 
 use std::ffi::OsString;
 

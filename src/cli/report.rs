@@ -4,6 +4,9 @@ use std::io::{ErrorKind, Write};
 
 use serde_json::{Value, json};
 
+use super::words::Flags;
+use crate::{Cause, Explain, Failure};
+
 pub struct Report {
     pub lines: Vec<String>,
     pub json: Value,
@@ -16,48 +19,40 @@ impl Report {
     }
 }
 
-/// Options that parse but make no sense together, which exits with status 2.
-#[derive(Debug)]
-pub struct Usage(pub String);
+/// A failure, with the keys that `--json` has besides its message.
+pub struct Failed {
+    pub failure: Failure,
+    pub json: Box<Value>,
+}
 
-impl std::fmt::Display for Usage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
+impl<E: Into<Failure>> From<E> for Failed {
+    fn from(error: E) -> Self {
+        Self { failure: error.into(), json: json!({}).into() }
     }
 }
 
-impl std::error::Error for Usage {}
+pub type Outcome = Result<Report, Failed>;
 
-/// A failure with more keys for `--json` than its message.
-#[derive(Debug)]
-pub struct Detailed {
-    pub message: String,
-    pub json: Value,
+pub fn message(failure: &Failure) -> String {
+    failure.diagnosis().worded(&Flags)
 }
 
-impl std::fmt::Display for Detailed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Detailed {}
-
-pub fn finish(result: anyhow::Result<Report>, as_json: bool) -> u8 {
-    let failure = if result.as_ref().is_err_and(anyhow::Error::is::<Usage>) { 2 } else { 1 };
-    let report = result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        let mut json = error.downcast_ref::<Detailed>().map_or(json!({}), |detailed| detailed.json.clone());
-        json["error"] = format!("{error:#}").into();
-        Report { lines: Vec::new(), json, is_success: false }
-    });
-    let lines = if as_json { vec![report.json.to_string()] } else { report.lines };
+/// Prints the outcome, and gives the exit status.
+pub fn finish(outcome: Outcome, as_json: bool) -> u8 {
+    let (lines, json, status) = match outcome {
+        Ok(Report { lines, json, is_success }) => (lines, json, u8::from(!is_success)),
+        Err(Failed { failure, mut json }) => {
+            eprintln!("error: {}", message(&failure));
+            json["error"] = message(&failure).into();
+            (Vec::new(), *json, if matches!(failure.cause(), Cause::Settings) { 2 } else { 1 })
+        }
+    };
+    let lines = if as_json { vec![json.to_string()] } else { lines };
     match lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}")) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             eprintln!("error: cannot write the result: {error}");
             1
         }
-        _ if report.is_success => 0,
-        _ => failure,
+        _ => status,
     }
 }

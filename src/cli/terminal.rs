@@ -1,55 +1,56 @@
-//! Tables and progress bars. A bar is drawn only on a terminal, and goes when it is dropped.
+//! Notices and progress bars on stderr. A bar is drawn only on a terminal, and goes when it is dropped.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::TERM_SIGNALS;
 
-/// Indented lines with aligned columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, right_aligned: [bool; N]) -> Vec<String> {
-    let rows = Vec::from_iter(rows);
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cell = |column: usize| match (&row[column], widths[column]) {
-            (text, width) if right_aligned[column] => format!("  {text:>width$}"),
-            (text, width) => format!("  {text:<width$}"),
+use super::words::Flags;
+use crate::monitor::{Monitor, Notice, Progress, Unit};
+
+#[derive(Default)]
+pub struct Terminal(MultiProgress);
+
+impl Monitor for Terminal {
+    fn notice(&self, notice: Notice) {
+        self.0.suspend(|| eprintln!("{}", notice.worded(&Flags)));
+    }
+
+    fn begin(&self, task: &str, unit: Unit) -> Box<dyn Progress> {
+        let template = match unit {
+            Unit::Nothing => "{spinner} {msg}, {elapsed}",
+            Unit::Items => "{spinner} {msg} {wide_bar} {pos}/{len}, {elapsed}",
+            Unit::Photos => "{spinner} {msg} {wide_bar} {pos}/{len}, {per_sec:1}, {eta} left",
+            Unit::Bytes => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes}, {eta} left",
         };
-        String::from_iter((0..N).map(cell)).trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
-}
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar =
+            ProgressBar::new(0).with_style(style).with_message(task.to_owned()).with_finish(ProgressFinish::AndClear);
+        let bar = self.0.add(bar);
+        bar.enable_steady_tick(Duration::from_millis(200));
+        Box::new(bar)
+    }
 
-pub fn counter(message: &str, total: usize) -> ProgressBar {
-    let bar = styled("{spinner} {msg} {wide_bar} {pos}/{len}, {elapsed}", message);
-    bar.set_length(total as u64);
-    bar
-}
-
-/// Shows how many of all are done.
-pub fn progress(bar: &ProgressBar) -> impl Fn(usize, usize) {
-    |done, total| {
-        bar.set_length(total as u64);
-        bar.set_position(done as u64);
+    /// Set by the first Ctrl-C, or by a scheduler's SIGTERM. A second ends the process at once.
+    fn stop_flag(&self) -> std::io::Result<Arc<AtomicBool>> {
+        let flag = Arc::<AtomicBool>::default();
+        for &signal in TERM_SIGNALS {
+            signal_hook::flag::register_conditional_shutdown(signal, 1, flag.clone())?;
+            signal_hook::flag::register(signal, flag.clone())?;
+        }
+        Ok(flag)
     }
 }
 
-pub fn photo_counter(total: usize) -> ProgressBar {
-    let bar = styled("{spinner} {msg} {wide_bar} {pos}/{len}, {per_sec:1}, {eta} left", "embedding");
-    bar.set_length(total as u64);
-    bar
-}
+impl Progress for ProgressBar {
+    fn set(&self, done: u64, total: u64) {
+        self.set_length(total);
+        self.set_position(done);
+    }
 
-pub fn download(message: &str) -> ProgressBar {
-    styled("{spinner} {msg} {wide_bar} {bytes}/{total_bytes}, {eta} left", message)
-}
-
-pub fn spinner(message: &str) -> ProgressBar {
-    styled("{spinner} {msg}, {elapsed}", message)
-}
-
-fn styled(template: &str, message: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the template is valid");
-    let bar = ProgressBar::new(0).with_style(style).with_message(message.to_owned());
-    bar.enable_steady_tick(Duration::from_millis(200));
-    bar.with_finish(ProgressFinish::AndClear)
+    fn describe(&self, state: String) {
+        self.set_message(state);
+    }
 }

@@ -123,7 +123,7 @@ def test_another_kind_of_file_is_named_wherever_it_is_given(model, write, expect
 
 def test_weights_and_a_model_in_each_others_place(model, refused):
     save_file({"w": torch.from_numpy(WEIGHT)}, "w.safetensors")
-    assert "name the network first, and give this as --weights" in refused("run", "w.safetensors")
+    assert "name the network first\n  try --weights w.safetensors" in refused("run", "w.safetensors")
     assert "no safetensors file but an ONNX model" in refused("run", model, "--weights", model)
     assert "no place for `w`" in refused("run", "resnet18", "--weights", "w.safetensors")
     save_file({"w": torch.ones(3, 10)}, "w.safetensors")

@@ -21,6 +21,8 @@ const VERSION_1: &[u8] = include_bytes!("../data/tiny/artifact_v1.tenure");
 const VERSION_2: &[u8] = include_bytes!("../data/tiny/artifact_v2.tenure");
 /// The same as version 1 with `--precision f16`, which has overflow flags, in format version 3.
 const VERSION_3: &[u8] = include_bytes!("../data/tiny/artifact_v3.tenure");
+/// The same with `--precision f16 --budget 3200B`, in format version 4.
+const VERSION_4: &[u8] = include_bytes!("../data/tiny/artifact_v4.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
     let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
@@ -76,7 +78,7 @@ fn a_file_of_each_version_runs_on_a_device_with_the_default_limits() {
     let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
     let (device, (input, expected)) = (Device::from_wgpu(device, queue), reference([3, 3, 4, 4]));
-    for (bytes, tolerance) in [(VERSION_1, 1e-5), (VERSION_2, 1e-5), (VERSION_3, 2e-3)] {
+    for (bytes, tolerance) in [(VERSION_1, 1e-5), (VERSION_2, 1e-5), (VERSION_3, 2e-3), (VERSION_4, 2e-3)] {
         let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), &device).unwrap();
         assert_close(&executor.run(&[("input", &input)]).unwrap()["output"], &expected, tolerance);
     }
@@ -91,7 +93,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[4], &VERSION_1[9..]].concat()).to_string().contains("format version 4"));
+    assert!(refusal([&VERSION_1[..8], &[5], &VERSION_1[9..]].concat()).to_string().contains("format version 5"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 

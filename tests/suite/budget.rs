@@ -86,7 +86,7 @@ fn a_refusal_names_the_smallest_budget_and_the_layer_in_the_way() {
         json_of(&mut command(&format!("{job} --budget {budget}")));
     }
     assert_fails(&mut command("plan resnet18 --budget lots"), 2, "512MiB");
-    assert_fails(&mut command("plan resnet18 --batch max"), 2, "needs a --budget");
+    assert_fails(&mut command("plan resnet18 --batch max"), 2, "needs a budget\n  try --budget");
 }
 
 #[test]

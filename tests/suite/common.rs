@@ -13,7 +13,8 @@ pub fn device() -> &'static Device {
 /// The kernel structures for software drivers, with what the device offers and without, and those for GPUs.
 pub fn targets() -> [Target; 3] {
     let software = device().target().with(|it| it.class = DeviceClass::Software);
-    let plain = software.with(|it| (it.subgroup_size, it.has_wide_loads, it.has_array_totals) = (None, false, false));
+    let plain =
+        software.with(|it| (it.subgroup_size, it.has_wide_loads, it.tuning.has_array_totals) = (None, false, false));
     [software, plain, Target::portable()]
 }
 

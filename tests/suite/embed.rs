@@ -193,7 +193,7 @@ fn a_store_takes_only_vectors_of_its_own_kind() {
 fn mistakes_are_named_before_any_work() {
     let scene = Scene::new(1);
     assert_fails(&mut scene.embed("--crop 9"), 1, "a crop must fit");
-    assert_fails(&mut scene.embed("--output pool"), 2, "choose one with --output");
+    assert_fails(&mut scene.embed("--output pool"), 2, "--output to choose one");
     let (photo, list) = (scene.photos.join("0.bmp"), scene.root.path().join("list"));
     fs::write(&list, "elsewhere/0.bmp").unwrap();
     assert_fails(scene.embed("--files").arg(&list), 1, "elsewhere/0.bmp: there is no such file");

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tenure::interp::Interpreter;
 use tenure::ir::Parameter;
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
-use tenure::{Array, Bytes, CompileError, Error, Executor, Graph, Init, Options};
+use tenure::{Array, Bytes, CompileError, Error, Executor, Graph, Init, Loadable, Options};
 
 use crate::common::*;
 
@@ -64,9 +64,9 @@ fn streamed_weights_are_stored_once_for_all_batches() {
     let graph = |rows: usize| trace(|t| t.input("x", [rows, 256]).through("fc", Linear::new(512)));
     let mut program =
         tenure::compile(&graph(4), &Options::default().budget(Bytes::kib(200)), device().target()).unwrap();
-    let before = program.residents(&WEIGHTS, 0).len();
+    let before = program.resident_tensors().len();
     program.extend_to_any_batch(&graph(4)).unwrap();
-    assert!(program.plan().streamed_bytes().0 > 0 && program.residents(&WEIGHTS, 0).len() == before);
+    assert!(program.plan().streamed_bytes().0 > 0 && program.resident_tensors().len() == before);
     let inputs = random_inputs(&graph(7), 0);
     let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &inputs);
     assert_close(&got[0], &Interpreter::new(&graph(7), &WEIGHTS).run(&inputs).unwrap()[0], 5e-5);

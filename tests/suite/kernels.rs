@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
 use tenure::trace::Pool;
-use tenure::{Array, Bytes, DeviceClass, Options, Target};
+use tenure::{Array, Bytes, DeviceClass, Options, Target, tile_variants};
 
 use crate::common::*;
 
@@ -35,7 +35,7 @@ fn totals_in_an_array_and_in_variables() {
     for [rows, depth, columns] in [[3, 5, 9], [45, 19, 70]] {
         let graph = trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns)).relu());
         for in_array in [false, true] {
-            let target = targets()[0].with(|it| it.has_array_totals = in_array);
+            let target = targets()[0].with(|it| it.tuning.has_array_totals = in_array);
             assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
             let program = tenure::compile(&graph, &Options::default(), &target).unwrap();
             assert_eq!(program.plan().shaders[0].contains("var totals0: array"), in_array);
@@ -53,10 +53,12 @@ fn every_variant_of_a_product() {
     for target in [in_subgroups, targets()[0].clone()] {
         let program = tenure::compile(&graph, &Options::default(), &target).unwrap();
         let shapes = Vec::from_iter(program.plan().dispatches().iter().filter_map(|it| it.0.product));
-        let (mut shaders, rounds) = (HashSet::new(), shapes.iter().map(|it| target.variants(it).len()).max().unwrap());
+        let (mut shaders, rounds) =
+            (HashSet::new(), shapes.iter().map(|it| tile_variants(it, &target).len()).max().unwrap());
         for round in 0..rounds {
-            let tiles = shapes.iter().filter_map(|shape| Some((*shape, *target.variants(shape).get(round)?))).collect();
-            let target = target.with(|it| it.tiles = tiles);
+            let tiles =
+                shapes.iter().filter_map(|shape| Some((*shape, *tile_variants(shape, &target).get(round)?))).collect();
+            let target = target.with(|it| it.tuning.tiles = tiles);
             assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
             shaders.insert(tenure::compile(&graph, &Options::default(), &target).unwrap().plan().shaders.clone());
         }

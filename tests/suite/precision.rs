@@ -32,7 +32,7 @@ fn results_and_gradients_are_near_those_of_f32_with_any_budget() {
         let expected = Interpreter::new(graph, &WEIGHTS).run(&inputs).unwrap();
         for target in targets() {
             let mut executor = load(graph, options, &target);
-            assert!(executor.plan().arena_tensors().any(|tensor| tensor.is_half));
+            assert!(executor.plan().arena_tensors().any(|tensor| tensor.encoding == tenure::Encoding::F16));
             assert_eq!(executor.plan().streamed_bytes().0 > 0, options.budget.is_some());
             let got = run(&mut executor, &inputs);
             assert_close(&got[0], &expected[0], 2e-3);
@@ -87,7 +87,7 @@ fn a_weight_or_an_activation_beyond_the_range_is_refused_by_name() {
 
         let weights = HashMap::from([("calm.weight".to_owned(), floats(&[1, 4], &[1.0, 7e4, 1.0, 1.0]))]);
         let error = Executor::load(&program, &weights, device()).err().unwrap().to_string();
-        assert!(error.contains("`calm.weight`: the value 70000 does not fit f16; use --precision f32"), "{error}");
+        assert!(error.contains("`calm.weight`: the value 70000 does not fit f16\n  try precision f32"), "{error}");
     }
 }
 

@@ -105,7 +105,7 @@ fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
 fn an_earlier_run_is_never_overwritten_or_continued_differently() {
     let folder = tempfile::tempdir().unwrap();
     json_of(&mut train(folder.path(), "--steps 1"));
-    assert_fails(&mut train(folder.path(), ""), 1, "continue its run with --resume");
+    assert_fails(&mut train(folder.path(), ""), 1, "--resume to continue its run");
     assert_fails(&mut train(folder.path(), "--resume --seed 1"), 1, "made with seed 0, and this run has 1");
     assert_fails(&mut train(folder.path(), "--resume --optimizer sgd"), 1, "made with optimizer");
 }

@@ -21,16 +21,20 @@ fn choices_go_into_the_cache_and_from_there_into_artifacts() {
     };
     let tuned = compile();
     let products = Vec::from_iter(tuned.dispatches().iter().filter_map(|it| it.0.product));
-    assert!(!products.is_empty() && products.iter().all(|shape| tuned.target.tiles.iter().any(|it| it.0 == *shape)));
+    assert!(
+        !products.is_empty() && products.iter().all(|shape| tuned.target.tuning.tiles.iter().any(|it| it.0 == *shape))
+    );
 
     // Other choices in the cache are taken as they are, so nothing was timed again.
     let cache = folder.path().join("tenure").read_dir().unwrap().next().unwrap().unwrap().path();
-    let another = |&(shape, tile)| (shape, tuned.target.variants(&shape).into_iter().find(|&it| it != tile).unwrap());
-    let others = Vec::from_iter(tuned.target.tiles.iter().map(another));
+    let another = |&(shape, tile)| {
+        (shape, tenure::tile_variants(&shape, &tuned.target).into_iter().find(|&it| it != tile).unwrap())
+    };
+    let others = Vec::from_iter(tuned.target.tuning.tiles.iter().map(another));
     std::fs::write(&cache, serde_json::to_vec(&others).unwrap()).unwrap();
     let cached = compile();
-    assert!(cached.target.tiles == others && cached.shaders != tuned.shaders);
+    assert!(cached.target.tuning.tiles == others && cached.shaders != tuned.shaders);
 
     std::fs::write(&cache, "[[{\"batch").unwrap();
-    assert_eq!(compile().target.tiles.len(), others.len());
+    assert_eq!(compile().target.tuning.tiles.len(), others.len());
 }

@@ -1,165 +1,156 @@
-//! Lowers one graph so that its arena stays within some room, by the cheapest means that will do.
+//! Schedules one graph so that its arena stays within some room, by the fastest means that will do.
 //!
 //! Chunks cost next to nothing, so they come first. Where one row is still too much, or the batch cannot be chunked,
 //! a graph with a backward pass is recomputed and any other is tiled.
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::slice;
 
-use super::cost::Cost;
-use crate::cut::{Chunking, tile};
-use crate::lower::{Lowered, Shaping, lower};
-use crate::memory::recompute;
-use crate::passes::save_masks_as_bits;
-use crate::plan::Measure;
-use crate::{Bytes, CompileError, Graph, Options, Target};
+use tenure_core::Bytes;
+use tenure_core::plan::Measure;
+use tenure_graph::Graph;
+
+use super::goal::Goal;
+use crate::CompileError;
+use crate::memory::{Schedule, recompute};
+use crate::rewrite::{Ceilings, Chunking, Cuts, save_masks_as_bits};
 
 /// Each tiling that is tried aims at this share of the room of the one before.
 const TILING_STEP: f64 = 0.75;
+const MOST_TILINGS: usize = 8;
 /// The whole batch is not tried where it is more than this many times too large.
 const WITHIN_REACH: u64 = 4;
 
 pub(crate) struct Shrinker<'a> {
     graph: Graph,
-    measures: Vec<Measure>,
-    shaping: Shaping,
-    options: &'a Options,
-    target: &'a Target,
-    drafts: HashMap<Form, Draft>,
-}
-
-/// How a graph is cut.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Form {
-    rows: Option<usize>,
-    tiled_to: Option<Bytes>,
+    masks: Option<Measure>,
+    /// Neither chunks nor tiles.
+    whole: Cuts,
+    goal: Goal<'a>,
+    tried: HashMap<Cuts, Draft>,
 }
 
 /// None where some tensor is too large for the target.
-type Draft = Option<Rc<Lowered>>;
+type Draft = Option<Rc<Schedule>>;
 
 impl<'a> Shrinker<'a> {
-    pub fn new(
-        graph: &Graph,
-        shaping: Shaping,
-        options: &'a Options,
-        target: &'a Target,
-    ) -> Result<Self, CompileError> {
+    pub fn new(graph: &Graph, ceilings: Ceilings, goal: Goal<'a>) -> Result<Self, CompileError> {
         let (graph, count) = save_masks_as_bits(graph)?;
-        let measures = Vec::from_iter((count > 0).then_some(Measure::Masks { count }));
-        Ok(Self { graph, measures, shaping, options, target, drafts: HashMap::new() })
+        let (masks, whole) = ((count > 0).then_some(Measure::Masks { count }), Cuts { ceilings, ..Cuts::default() });
+        Ok(Self { graph, masks, whole, goal, tried: HashMap::new() })
     }
 
-    /// The cheapest that was found within `room`, or else the smallest.
-    pub fn within(&mut self, room: Bytes) -> Result<Lowered, CompileError> {
-        let fits = |draft: &Rc<Lowered>| draft.lifetimes.peak() <= room;
+    /// The fastest that was found within `room`, or else the smallest.
+    pub fn within(&mut self, room: Bytes) -> Result<Schedule, CompileError> {
+        let speed = &self.goal.target.speed;
+        let rank = |schedule: &Schedule| (schedule.peak().max(room), schedule.seconds(speed));
+        let ranked = self.candidates(room)?.into_iter().map(|schedule| (rank(&schedule), schedule));
+        match ranked.reduce(|best, next| if next.0 < best.0 { next } else { best }) {
+            Some((_, best)) => Ok(Rc::unwrap_or_clone(best)),
+            // This names the tensor that is too large.
+            None => self.goal.schedule(&self.graph, self.whole),
+        }
+    }
+
+    fn candidates(&mut self, room: Bytes) -> Result<Vec<Rc<Schedule>>, CompileError> {
         let mut found = Vec::new();
         if is_within_reach(&self.graph, room) {
-            found.extend(self.draft(Form::default())?);
+            found.extend(self.draft(self.whole)?);
         }
-        let mut aim = Bytes(u64::MAX);
-        if !found.iter().any(fits)
-            && let Some((form, chunked)) = self.chunked(room)?
+        let mut to_beat = Bytes(u64::MAX);
+        if found.iter().all(|whole| whole.peak() > room)
+            && let Some((cuts, chunked)) = self.chunked(room)?
         {
-            aim = chunked.lifetimes.peak().max(room);
+            to_beat = chunked.peak().max(room);
             found.push(chunked.clone());
-            if !fits(&chunked) {
-                found.extend(self.squeezed(form, &chunked, room)?);
+            if chunked.peak() > room {
+                found.extend(self.squeezed(cuts, &chunked, room)?);
             }
         }
         // Recomputing the whole batch may cost less than a second pass over its chunks.
-        if !found.iter().any(|draft| fits(draft) && draft.recomputed_flops == 0)
-            && is_within_reach(&self.graph, aim)
-            && let Some(whole) = self.draft(Form::default())?.filter(|it| it.lifetimes.peak().0 / WITHIN_REACH <= aim.0)
+        let is_settled = found.iter().any(|it| it.peak() <= room && it.recomputed_flops == 0);
+        if !is_settled
+            && is_within_reach(&self.graph, to_beat)
+            && let Some(whole) = self.draft(self.whole)?.filter(|whole| whole.peak().0 / WITHIN_REACH <= to_beat.0)
         {
-            found.extend(self.squeezed(Form::default(), &whole, room)?);
+            found.extend(self.squeezed(self.whole, &whole, room)?);
             found.push(whole);
         }
-        let rank =
-            |draft: &Rc<Lowered>| (draft.lifetimes.peak().max(room), Cost::of(slice::from_ref(draft), self.target));
-        let best = found.into_iter().reduce(|best, draft| if rank(&draft) < rank(&best) { draft } else { best });
-        match best {
-            Some(best) => Ok(Rc::unwrap_or_clone(best)),
-            None => lower(&self.graph, self.shaping, self.options, self.target),
-        }
+        Ok(found)
     }
 
-    /// With the most rows that fit, or else with one.
-    fn chunked(&mut self, room: Bytes) -> Result<Option<(Form, Rc<Lowered>)>, CompileError> {
-        let chunking = Chunking::new(&self.graph).filter(|it| !self.options.whole_batch && it.coupling.is_none());
+    /// With the most rows that fit, or else with one. None where the batch cannot be chunked.
+    fn chunked(&mut self, room: Bytes) -> Result<Option<(Cuts, Rc<Schedule>)>, CompileError> {
+        let chunking = Chunking::new(&self.graph).filter(|it| !self.goal.options.whole_batch && it.coupling.is_none());
         let Some(Chunking { batch, .. }) = chunking else { return Ok(None) };
-        let form = |rows| Form { rows: Some(rows), tiled_to: None };
-        let Some(single) = self.draft(form(1))? else { return Ok(None) };
-        let least = single.lifetimes.peak().0;
+        let whole = self.whole;
+        let of = |rows| Cuts { chunk_rows: Some(rows), ..whole };
+        let Some(mut best) = self.draft(of(1))? else { return Ok(None) };
+        let least = best.peak();
         // The peak is about linear in the rows. A second size gives the slope, and each that is too large corrects it.
-        let (mut rows, mut too_many, mut best) = (2, batch, (form(1), single));
-        while least <= room.0 && rows < too_many && Some(rows) > best.0.rows {
-            let Some(draft) = self.draft(form(rows))? else { break };
-            let peak = draft.lifetimes.peak().0;
-            let estimate = 1.0 + (room.0 - least) as f64 * (rows - 1) as f64 / peak.saturating_sub(least).max(1) as f64;
-            if peak <= room.0 {
-                best = (form(rows), draft);
+        let (mut fitting, mut rows, mut too_many) = (1, 2, batch);
+        while least <= room && fitting < rows && rows < too_many {
+            let Some(draft) = self.draft(of(rows))? else { break };
+            let added = draft.peak().0.saturating_sub(least.0).max(1);
+            let estimate = 1.0 + (room - least).0 as f64 * (rows - 1) as f64 / added as f64;
+            if draft.peak() <= room {
+                (fitting, best) = (rows, draft);
             } else {
                 too_many = rows;
             }
             rows = rows_within(batch, (estimate as usize).clamp(1, (too_many - 1).min(batch.div_ceil(2))));
         }
-        Ok(Some(best))
+        Ok(Some((of(fitting), best)))
     }
 
-    /// `draft`, which has this form and is too large, recomputed or tiled.
-    fn squeezed(&mut self, form: Form, draft: &Lowered, room: Bytes) -> Result<Option<Rc<Lowered>>, CompileError> {
+    /// `draft`, which has these cuts and is too large, recomputed or tiled.
+    fn squeezed(&mut self, cuts: Cuts, draft: &Schedule, room: Bytes) -> Result<Draft, CompileError> {
         if draft.kernels.kernels.iter().any(|kernel| kernel.is_backward) {
-            return Ok(Some(recompute(draft, room, self.options).into()));
+            Ok(Some(recompute(draft, room, self.goal.options, &self.goal.target.speed).into()))
+        } else if self.goal.options.whole_batch {
+            Ok(None)
+        } else {
+            self.tiled(cuts, draft, room)
         }
-        let (peak, flops, mut best) = (draft.lifetimes.peak(), self.graph.flops(), None::<Rc<Lowered>>);
-        let aims = std::iter::successors(Some(peak.0 as f64), |aim| Some(aim * TILING_STEP)).skip(1);
-        for aim in
-            aims.skip_while(|&aim| room.0 > 0 && aim > room.0 as f64).take(8).filter(|_| !self.options.whole_batch)
-        {
-            let Some(tiled) = self.draft(Form { tiled_to: Some(Bytes(aim as u64)), ..form })? else { break };
-            if tiled.recomputed_flops > flops + draft.recomputed_flops {
-                break;
+    }
+
+    /// With ever smaller tiles, until they fit or their overlaps double the work. None where no tiling helps.
+    fn tiled(&mut self, cuts: Cuts, untiled: &Schedule, room: Bytes) -> Result<Draft, CompileError> {
+        let most_recomputed = self.graph.flops() + untiled.recomputed_flops;
+        let aims = std::iter::successors(Some(untiled.peak().0 as f64), |aim| Some(aim * TILING_STEP)).skip(1);
+        let (mut best, mut least_peak) = (None, untiled.peak());
+        for aim in aims.skip_while(|&aim| room.0 > 0 && aim > room.0 as f64).take(MOST_TILINGS) {
+            let tiled = self.draft(Cuts { tile_bytes: Some(Bytes(aim as u64)), ..cuts })?;
+            let Some(tiled) = tiled.filter(|tiled| tiled.recomputed_flops <= most_recomputed) else { break };
+            let peak = tiled.peak();
+            if peak < least_peak {
+                (best, least_peak) = (Some(tiled), peak);
             }
-            if tiled.lifetimes.peak() < best.as_ref().map_or(peak, |best| best.lifetimes.peak()) {
-                best = Some(tiled.clone());
-            }
-            if tiled.lifetimes.peak() <= room {
+            if peak <= room {
                 break;
             }
         }
         Ok(best)
     }
 
-    fn draft(&mut self, form: Form) -> Result<Draft, CompileError> {
-        if let Some(draft) = self.drafts.get(&form) {
+    fn draft(&mut self, cuts: Cuts) -> Result<Draft, CompileError> {
+        if let Some(draft) = self.tried.get(&cuts) {
             return Ok(draft.clone());
         }
-        let (mut graph, mut measures) = (self.graph.clone(), Vec::new());
-        if let Some((rows, chunking)) = form.rows.and_then(|rows| Some((rows, Chunking::new(&self.graph)?))) {
-            (graph, measures) = chunking.apply(rows)?;
-        }
-        if let Some(room) = form.tiled_to {
-            let (tiled, tiles) = tile(&graph, room)?;
-            graph = tiled;
-            measures.extend(tiles);
-        }
-        let draft = match lower(&graph, self.shaping, self.options, self.target) {
-            Ok(mut lowered) => {
-                lowered.measures = [measures, self.measures.clone(), lowered.measures].concat();
-                lowered.recomputed_flops = graph.flops().saturating_sub(self.graph.flops());
-                Some(lowered.into())
+        let draft = match self.goal.schedule(&self.graph, cuts) {
+            Ok(mut schedule) => {
+                schedule.measures.extend(self.masks.clone());
+                Some(schedule.into())
             }
             Err(CompileError::TooLarge { .. }) => None,
             Err(other) => return Err(other),
         };
-        self.drafts.insert(form, draft.clone());
+        self.tried.insert(cuts, draft.clone());
         Ok(draft)
     }
 }
 
-/// Whether the graph might fit `room` with its batch whole, judged without lowering it.
+/// Whether the graph might fit `room` with its batch whole, judged without scheduling it.
 pub(super) fn is_within_reach(graph: &Graph, room: Bytes) -> bool {
     let mut products = graph.nodes().filter(|(_, node)| node.op.is_contraction() && !node.is_known);
     products.all(|(_, node)| node.ty.device_bytes().0 / WITHIN_REACH <= room.0)

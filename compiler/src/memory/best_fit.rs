@@ -4,8 +4,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use tenure_core::plan::Span;
+
 use super::pack::within_one_buffer;
-use crate::plan::Span;
 
 pub(super) fn best_fit(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
     let mut order = Vec::from_iter(0..blocks.len());

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::fuse::{Home, Kernel, Kernels, TensorId};
-use crate::ir::RegionId;
-use crate::plan::Span;
-use crate::{Bytes, Options};
+use tenure_core::Bytes;
+use tenure_core::plan::{Span, TensorId};
+use tenure_graph::ir::RegionId;
+
+use crate::Options;
+use crate::kernel::{Home, Kernel, Kernels};
 
 /// Steps are numbered as the plan lists them: the uploads, each kernel once, and then the downloads.
 #[derive(Clone)]
@@ -28,12 +30,12 @@ impl Lifetimes {
     }
 
     pub(super) fn in_order(kernels: &Kernels, reads: &[Vec<TensorId>], order: &[usize], options: &Options) -> Self {
-        let timeline = Timeline::new(kernels, order);
-        let spans = timeline.spans(kernels, reads);
+        let numbered = Order::new(kernels, order);
+        let spans = numbered.spans(kernels, reads);
 
         let mut owners: Vec<_> = kernels.tensors().map(|(id, _)| id).collect();
         let mut overwritten = vec![None; kernels.kernels.len()];
-        for (step, index) in timeline.steps() {
+        for (step, index) in numbered.steps() {
             let kernel = &kernels.kernels[index];
             let output = &kernels.tensors[kernel.output.0];
             let is_free = |&&id: &&TensorId| {
@@ -48,7 +50,7 @@ impl Lifetimes {
             };
             if let Some(predecessor) = predecessor {
                 owners[kernel.output.0] = owners[predecessor.0];
-                overwritten[step - timeline.first_step] = reads[index].contains(&predecessor).then_some(predecessor);
+                overwritten[step - numbered.first_step] = reads[index].contains(&predecessor).then_some(predecessor);
             }
         }
 
@@ -72,18 +74,17 @@ impl Lifetimes {
 pub(super) fn may_take_over(kernels: &Kernels, kernel: &Kernel, operand: TensorId) -> bool {
     let [old, new] = [operand, kernel.output].map(|id| &kernels.tensors[id.0]);
     [old.region, new.region] == [kernel.region; 2]
-        && (old.bytes(), old.is_half) == (new.bytes(), new.is_half)
-        && old.ty.dtype.is_float() == new.ty.dtype.is_float()
+        && (old.bytes(), old.encoding) == (new.bytes(), new.encoding)
         && kernel.can_overwrite(operand)
 }
 
-struct Timeline<'a> {
+struct Order<'a> {
     first_step: usize,
     order: &'a [usize],
     regions: HashMap<RegionId, Span>,
 }
 
-impl<'a> Timeline<'a> {
+impl<'a> Order<'a> {
     fn new(kernels: &Kernels, order: &'a [usize]) -> Self {
         let (first_step, mut regions) = (kernels.inputs.len(), HashMap::new());
         for (step, &index) in (first_step..).zip(order) {

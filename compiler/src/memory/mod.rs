@@ -2,6 +2,7 @@
 
 mod best_fit;
 mod liveness;
+mod order;
 mod pack;
 mod place;
 mod recompute;
@@ -9,8 +10,9 @@ mod schedule;
 mod stream;
 
 pub(crate) use liveness::Lifetimes;
+pub(crate) use order::{Unit, order, units};
 pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};
 pub(crate) use recompute::recompute;
-pub(crate) use schedule::{Unit, schedule, units};
+pub(crate) use schedule::Schedule;
 pub(crate) use stream::{stream, stream_beyond};

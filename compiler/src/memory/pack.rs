@@ -7,8 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use tenure_core::plan::Span;
+
 use super::best_fit::best_fit;
-use crate::plan::Span;
 
 /// The search looks at about this many blocks and pairs of blocks.
 const EFFORT: usize = 400_000_000;
@@ -95,7 +96,7 @@ impl<'a> Problem<'a> {
         // Long-lived blocks go first, since they are the hardest to fit in later.
         let mut order = Vec::from_iter(0..count);
         order.sort_by_key(|&block| Reverse((self.blocks[block].0.length(), self.blocks[block].1)));
-        let mut priorities = crate::shape::inverse(&order);
+        let mut priorities = tenure_core::shape::inverse(&order);
         let mut current = self.stack(&priorities);
         let mut cost = self.cost(&current, bound);
         for round in 0..=rounds {

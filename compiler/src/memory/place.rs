@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use tenure_core::plan::{Buffer, Location, Port, Space, Span, Staging, TensorId};
+use tenure_core::{Bytes, Target};
+use tenure_graph::ir::ValueNumbers;
+
 use super::pack::{pack_toward, peak, within_one_buffer};
-use crate::fuse::{Home, Recipe, TensorId};
-use crate::ir::ValueNumbers;
-use crate::lower::Lowered;
-use crate::plan::{Buffer, Location, Port, Space, Span, Staging};
-use crate::{Bytes, Target};
+use crate::Options;
+use crate::kernel::{Home, Recipe};
+use crate::memory::Schedule;
 
 pub(crate) struct Placement {
     pub buffers: Vec<Buffer>,
@@ -33,64 +35,122 @@ pub(crate) struct Resident {
     pub recipe: Recipe,
 }
 
+/// A tensor's place in its space, as if that were one long buffer.
+struct Address {
+    space: Space,
+    plan: usize,
+    tensor: TensorId,
+    offset: u64,
+}
+
+/// How the spaces are divided.
+struct Grid {
+    alignment: u64,
+    arena_buffer: u64,
+    largest_buffer: u64,
+}
+
+impl Grid {
+    fn aligned(&self, bytes: Bytes) -> u64 {
+        bytes.0.next_multiple_of(self.alignment)
+    }
+
+    fn buffer_size(&self, space: Space) -> u64 {
+        match space {
+            Space::Arena => self.arena_buffer,
+            Space::Weights | Space::State => self.largest_buffer,
+            Space::Streamed | Space::Host => u64::MAX / 2,
+        }
+    }
+}
+
 /// Packing stops once the arena is within `enough`.
-pub(crate) fn place(lowered: &[Lowered], enough: Option<Bytes>, largest_slot: Bytes, target: &Target) -> Placement {
+pub(crate) fn place(
+    schedules: &[Schedule],
+    enough: Option<Bytes>,
+    largest_slot: Bytes,
+    options: &Options,
+    target: &Target,
+) -> Placement {
     let alignment = target.offset_alignment.0.max(16);
-    let aligned = |bytes: Bytes| bytes.0.next_multiple_of(alignment);
-    let blocks = |it: &Lowered| it.lifetimes.blocks.iter().map(|&(_, span, bytes)| (span, aligned(bytes))).collect();
-    let (blocks, largest_buffer) =
-        (Vec::from_iter(lowered.iter().map(blocks)), target.max_buffer.0 / alignment * alignment);
-    let arena_buffer = arena_buffer_size(&blocks, largest_buffer);
-    let buffer_size = |space: Space| match space {
-        Space::Arena => arena_buffer,
-        Space::Weights | Space::State => largest_buffer,
-        Space::Streamed | Space::Host => u64::MAX / 2,
-    };
+    let largest_buffer = target.max_buffer.0 / alignment * alignment;
+    let blocks = Vec::from_iter(schedules.iter().map(|schedule| aligned_blocks(schedule, alignment)));
+    let grid = Grid { alignment, arena_buffer: arena_buffer_size(&blocks, largest_buffer), largest_buffer };
 
-    let mut addresses: Vec<(Space, usize, TensorId, u64)> = Vec::new();
-    let (mut residents, mut ends, mut placed, mut values) =
-        (Vec::new(), [0; 3], HashMap::new(), ValueNumbers::default());
-    for (plan, Lowered { graph, kernels, lifetimes, .. }) in lowered.iter().enumerate() {
-        let packed = lifetimes.blocks.iter().zip(pack_toward(&blocks[plan], arena_buffer, enough.map(|it| it.0)));
-        addresses.extend(packed.map(|(block, address)| (Space::Arena, plan, block.0, address)));
+    let (mut addresses, residents) = resident_addresses(schedules, &grid);
+    for (plan, (schedule, blocks)) in schedules.iter().zip(&blocks).enumerate() {
+        let offsets = pack_toward(blocks, grid.arena_buffer, enough.map(|bytes| bytes.0));
+        let owners = schedule.lifetimes.blocks.iter().map(|&(owner, ..)| owner);
+        addresses.extend(owners.zip(offsets).map(|(tensor, offset)| Address {
+            space: Space::Arena,
+            plan,
+            tensor,
+            offset,
+        }));
+        addresses.extend(host_addresses(plan, schedule, &grid));
+    }
+    let (buffers, locations) = in_buffers(schedules, &addresses, &grid);
+    let staging = staging(schedules, &buffers, largest_slot, options, target);
+    Placement { buffers, locations, residents, staging }
+}
 
-        let (numbers, mut ports_end) = (values.of(graph), 0);
-        for (id, tensor) in kernels.tensors() {
-            let (space, end, recipe) = match &tensor.home {
-                Home::Weights(recipe) => (Space::Weights, &mut ends[0], recipe),
-                Home::State(recipe) => (Space::State, &mut ends[1], recipe),
-                Home::Streamed(recipe) => (Space::Streamed, &mut ends[2], recipe),
-                Home::Host => {
-                    addresses.push((Space::Host, plan, id, ports_end));
-                    ports_end += aligned(tensor.bytes());
-                    continue;
-                }
-                Home::Arena | Home::Replacing(_) => continue,
+fn aligned_blocks(schedule: &Schedule, alignment: u64) -> Vec<(Span, u64)> {
+    schedule.lifetimes.blocks.iter().map(|&(_, span, bytes)| (span, bytes.0.next_multiple_of(alignment))).collect()
+}
+
+/// One after another. The same value, stored in the same way, has one address in all plans.
+fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Address>, Vec<Resident>) {
+    let (mut addresses, mut residents) = (Vec::new(), Vec::new());
+    let (mut ends, mut placed, mut values) = (HashMap::new(), HashMap::new(), ValueNumbers::default());
+    for (plan, Schedule { graph, kernels, .. }) in schedules.iter().enumerate() {
+        let numbers = values.of(graph);
+        for (tensor, stored) in kernels.tensors() {
+            let (space, recipe) = match &stored.home {
+                Home::Weights(recipe) => (Space::Weights, recipe),
+                Home::State(recipe) => (Space::State, recipe),
+                Home::Streamed(recipe) => (Space::Streamed, recipe),
+                Home::Arena | Home::Replacing(_) | Home::Host => continue,
             };
-            let address = placed.entry((numbers[recipe.node.0], &recipe.form, tensor.is_half)).or_insert_with(|| {
-                residents.push(Resident { plan, tensor: id, recipe: recipe.clone() });
-                let address = within_one_buffer(*end, aligned(tensor.bytes()), buffer_size(space));
-                *end = address + aligned(tensor.bytes());
-                address
-            });
-            addresses.push((space, plan, id, *address));
+            let offset =
+                *placed.entry((numbers[recipe.node.0], &recipe.arrangement, stored.encoding)).or_insert_with(|| {
+                    residents.push(Resident { plan, tensor, recipe: recipe.clone() });
+                    let (end, bytes) = (ends.entry(space).or_insert(0), grid.aligned(stored.bytes()));
+                    let offset = within_one_buffer(*end, bytes, grid.buffer_size(space));
+                    *end = offset + bytes;
+                    offset
+                });
+            addresses.push(Address { space, plan, tensor, offset });
         }
     }
+    (addresses, residents)
+}
 
+/// The inputs and outputs that stay on the host, one after another.
+fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Address> {
+    let (mut addresses, mut offset) = (Vec::new(), 0);
+    for (tensor, stored) in schedule.kernels.tensors().filter(|(_, stored)| matches!(stored.home, Home::Host)) {
+        addresses.push(Address { space: Space::Host, plan, tensor, offset });
+        offset += grid.aligned(stored.bytes());
+    }
+    addresses
+}
+
+/// The buffers, each as long as its tensors need, and each plan's locations. A tensor lies where its owner does.
+fn in_buffers(schedules: &[Schedule], addresses: &[Address], grid: &Grid) -> (Vec<Buffer>, Vec<Vec<Location>>) {
     let mut buffers: Vec<Buffer> = Vec::new();
-    let mut owned = Vec::from_iter(lowered.iter().map(|it| vec![Location::default(); it.kernels.tensors.len()]));
+    let mut owned = Vec::from_iter(schedules.iter().map(|it| vec![Location::default(); it.kernels.tensors.len()]));
     for space in [Space::Arena, Space::Weights, Space::State, Space::Streamed, Space::Host] {
-        let (first_buffer, buffer_size) = (buffers.len(), buffer_size(space));
-        for &(_, plan, id, address) in addresses.iter().filter(|entry| entry.0 == space) {
-            let (buffer, offset) = (first_buffer + (address / buffer_size) as usize, Bytes(address % buffer_size));
+        let (first_buffer, size) = (buffers.len(), grid.buffer_size(space));
+        for &Address { plan, tensor, offset, .. } in addresses.iter().filter(|address| address.space == space) {
+            let (buffer, offset) = (first_buffer + (offset / size) as usize, Bytes(offset % size));
             buffers.resize(buffers.len().max(buffer + 1), Buffer { space, bytes: Bytes(0) });
-            buffers[buffer].bytes = buffers[buffer].bytes.max(offset + lowered[plan].kernels.tensors[id.0].bytes());
-            owned[plan][id.0] = Location { buffer, offset };
+            buffers[buffer].bytes =
+                buffers[buffer].bytes.max(offset + schedules[plan].kernels.tensors[tensor.0].bytes());
+            owned[plan][tensor.0] = Location { buffer, offset };
         }
     }
-    let of_owners = |(it, owned): (&Lowered, Vec<_>)| it.lifetimes.owners.iter().map(|owner| owned[owner.0]).collect();
-    let staging = staging(lowered, &buffers, largest_slot, target);
-    Placement { buffers, locations: lowered.iter().zip(owned).map(of_owners).collect(), residents, staging }
+    let of_owners = |(it, owned): (&Schedule, Vec<_>)| it.lifetimes.owners.iter().map(|owner| owned[owner.0]).collect();
+    (buffers, schedules.iter().zip(owned).map(of_owners).collect())
 }
 
 /// The target's limit or, where a quick packing says that it wastes less, a multiple of the largest block. No block
@@ -115,19 +175,26 @@ fn arena_buffer_size(blocks: &[Vec<(Span, u64)>], limit: u64) -> u64 {
 }
 
 /// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.
-fn staging(lowered: &[Lowered], buffers: &[Buffer], largest_slot: Bytes, target: &Target) -> Staging {
+fn staging(
+    schedules: &[Schedule],
+    buffers: &[Buffer],
+    largest_slot: Bytes,
+    options: &Options,
+    target: &Target,
+) -> Staging {
     let resident = |space| buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
     let mut down = resident(Space::State);
     let mut up = down + resident(Space::Weights) + resident(Space::Streamed);
-    for Lowered { kernels, .. } in lowered {
+    for Schedule { kernels, .. } in schedules {
         let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
         up = up.max(bytes_of(&kernels.inputs));
         down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements));
     }
     let slot = |bytes: u64| Bytes(bytes.max(16)).min(largest_slot);
-    let flags = |it: &Lowered| it.kernels.kernels.iter().filter(|kernel| it.kernels.may_overflow(kernel)).count();
+    let flags = |it: &Schedule| it.kernels.kernels.iter().filter(|kernel| it.kernels.may_overflow(kernel)).count();
     // A plan that is added later may store halves where the first stores none.
-    let count = lowered.iter().map(|it| flags(it).max(usize::from(it.has_halves))).max().unwrap_or(0) as u64;
+    let least = usize::from(options.precision.narrow_encoding().is_some());
+    let count = schedules.iter().map(flags).fold(least, usize::max) as u64;
     let overflow_flags = Bytes(count * target.offset_alignment.0.max(4)).min(Staging::LARGEST_SLOT);
     Staging { upload_slot: slot(up), download_slot: slot(down + overflow_flags.0), overflow_flags }
 }

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use tenure_core::plan::{Measure, TensorId, Window};
+use tenure_core::{Bytes, Target};
+use tenure_graph::ir::ValueNumbers;
+
 use super::Lifetimes;
-use crate::fuse::{Home, Kernel, Kernels, Stored, TensorId};
-use crate::ir::ValueNumbers;
-use crate::lower::Lowered;
-use crate::plan::{Measure, Window};
-use crate::{Bytes, Options, Target};
+use crate::Options;
+use crate::kernel::{Home, Kernel, Kernels, Stored};
+use crate::memory::Schedule;
 
 /// A weight below this share of all is never worth a transfer.
 const NEGLIGIBLE: u64 = 4096;
@@ -27,11 +29,11 @@ struct Weight {
 
 /// Streams the weights that `allowance` has no room for: those that a run reads least often, and the largest of them.
 /// Gives the bytes of those that stay resident.
-pub(crate) fn stream_beyond(lowered: &mut [Lowered], allowance: Bytes, options: &Options, target: &Target) -> Bytes {
-    let mut weights = weights(lowered, target);
+pub(crate) fn stream_beyond(schedules: &mut [Schedule], allowance: Bytes, options: &Options, target: &Target) -> Bytes {
+    let mut weights = weights(schedules, target);
     let negligible = weights.iter().map(|weight| weight.bytes).sum::<u64>() / NEGLIGIBLE;
     weights.sort_by_key(|weight| (weight.bytes > negligible, Reverse(weight.reads), weight.bytes));
-    let (mut resident, mut streamed) = (0, vec![Vec::new(); lowered.len()]);
+    let (mut resident, mut streamed) = (0, vec![Vec::new(); schedules.len()]);
     for weight in weights {
         if weight.bytes <= negligible || weight.is_returned || resident + weight.bytes <= allowance.0 {
             resident += weight.bytes;
@@ -39,29 +41,30 @@ pub(crate) fn stream_beyond(lowered: &mut [Lowered], allowance: Bytes, options: 
             weight.tensors.into_iter().for_each(|(plan, tensor)| streamed[plan].push(tensor));
         }
     }
-    lowered.iter_mut().zip(streamed).for_each(|(lowered, streamed)| stream(lowered, &streamed, options));
+    schedules.iter_mut().zip(streamed).for_each(|(schedule, streamed)| stream(schedule, &streamed, options));
     Bytes(resident)
 }
 
-pub(crate) fn stream(lowered: &mut Lowered, weights: &[TensorId], options: &Options) {
+pub(crate) fn stream(schedule: &mut Schedule, weights: &[TensorId], options: &Options) {
     if !weights.is_empty() {
-        upload_for_each_use(&mut lowered.kernels, weights);
-        lowered.lifetimes = Lifetimes::new(&lowered.kernels, options);
-        lowered.measures.push(Measure::Streaming { tensors: weights.len() });
+        upload_for_each_use(&mut schedule.kernels, weights);
+        schedule.lifetimes = Lifetimes::new(&schedule.kernels, options);
+        schedule.measures.push(Measure::Streaming { tensors: weights.len() });
     }
 }
 
-fn weights(lowered: &[Lowered], target: &Target) -> Vec<Weight> {
+fn weights(schedules: &[Schedule], target: &Target) -> Vec<Weight> {
     let (mut weights, mut positions, mut values) = (Vec::<Weight>::new(), HashMap::new(), ValueNumbers::default());
-    for (plan, Lowered { graph, kernels, .. }) in lowered.iter().enumerate() {
+    for (plan, Schedule { graph, kernels, .. }) in schedules.iter().enumerate() {
         let (numbers, mut reads) = (values.of(graph), vec![0; kernels.tensors.len()]);
         for kernel in &kernels.kernels {
             kernel.reads().into_iter().for_each(|read| reads[read.0] += kernels.times(kernel));
         }
         for (id, tensor) in kernels.tensors() {
             let Home::Weights(recipe) = &tensor.home else { continue };
-            let position =
-                *positions.entry((numbers[recipe.node.0], &recipe.form, tensor.is_half)).or_insert(weights.len());
+            let position = *positions
+                .entry((numbers[recipe.node.0], &recipe.arrangement, tensor.encoding))
+                .or_insert(weights.len());
             weights.resize_with(weights.len().max(position + 1), Weight::default);
             let weight = &mut weights[position];
             weight.bytes = tensor.bytes().0.next_multiple_of(target.offset_alignment.0);

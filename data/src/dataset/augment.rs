@@ -1,6 +1,6 @@
 //! Random changes to training images.
 
-use tenure_compiler::Array;
+use tenure_core::Array;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Augment {

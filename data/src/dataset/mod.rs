@@ -9,8 +9,10 @@ mod pickle;
 use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
+use tenure_core::{Remedy, Setting};
+
 pub use augment::Augment;
-use tenure_compiler::Array;
+use tenure_core::Array;
 use twox_hash::XxHash64;
 
 use crate::image::RgbImage;
@@ -83,10 +85,9 @@ impl Dataset {
             let labels = samples.targets.as_ints().unwrap_or_default();
             if let Some(position) = labels.iter().position(|&label| !(0..classes as i64).contains(&label)) {
                 let (sample, label, last) = (samples.name_of(position), labels[position], classes.saturating_sub(1));
-                let cause = format!(
-                    "{sample} has the label {label}, but the classes are 0 to {last}; fix it, or give --classes"
-                );
-                return Err(FileError::new("use", &samples.origin, cause));
+                let cause = format!("{sample} has the label {label}, but the classes are 0 to {last}");
+                return Err(FileError::new("use", &samples.origin, cause)
+                    .trying([Remedy::other("fixing it"), Remedy::Give(Setting::Classes)]));
             }
         }
         Ok(())

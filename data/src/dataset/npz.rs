@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tenure_compiler::foreign::{explain, start_of};
-use tenure_compiler::{Array, DType};
+use tenure_core::foreign::{explain, start_of};
+use tenure_core::{Array, DType};
 use zip::ZipArchive;
 
 use super::{Dataset, Inputs, Samples, interleaved};
@@ -60,7 +60,7 @@ fn samples(archive: &mut ZipArchive<File>, path: &Path, suffix: &str) -> Result<
 
 fn pixels(x: Stored) -> Result<Inputs, String> {
     let ty = x.ty.clone();
-    let is_whole = tenure_compiler::shape::checked_elements(&ty.shape).ok() == Some(x.bytes.len());
+    let is_whole = tenure_core::shape::checked_elements(&ty.shape).ok() == Some(x.bytes.len());
     let bytes = if is_whole && !x.is_column_major { x.bytes } else { x.decode()?.to_le_bytes() };
     Ok(match ty.shape[..] {
         _ if bytes.is_empty() => return Err("its images are empty".into()),

@@ -78,8 +78,15 @@ impl Hub {
         if start > 0 {
             request = request.header("range", format!("bytes={start}-"));
         }
+        #[expect(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, and the other provider takes a minute to build"
+        )]
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(tls.build())
             .timeout_connect(Some(Duration::from_secs(30)))
             .timeout_per_read(Some(self.patience))
             .http_status_as_error(false)

@@ -7,12 +7,10 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tenure_compiler::Array;
-#[doc(hidden)]
+use tenure_core::Array;
 pub use writer::{Added, Origin, StoreWriter};
 
 use self::part::Part;
-#[doc(hidden)]
 pub use self::part::Row;
 use crate::FileError;
 

@@ -16,7 +16,7 @@ use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
-use tenure_compiler::Array;
+use tenure_core::Array;
 
 use super::{Recipe, VERSION};
 use crate::{FileError, write_atomically};

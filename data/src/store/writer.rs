@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use tenure_compiler::Array;
+use tenure_core::Array;
 
 use super::Recipe;
 use super::part::{self, Part, Row};

@@ -27,13 +27,13 @@ class Templates:
         self._known: dict[int, Seen] = {}
         self._visited: dict[int, Any] = {}
 
-    def add(self, name: str, value: Any) -> None:
+    def add(self, name: str, value: Any, line: str = "") -> None:
         try:
             self._find_parts(value, is_in_function=False)
             copy.deepcopy(value, self._memo(self.tensors))
         except (TypeError, copy.Error) as error:
             raise TraceError(
-                f"`forward` makes `{name}`, which cannot be made again after each call: {error}\n"
+                f"`forward` makes `{name}`, which cannot be made again after each call: {error}{line}\n"
                 "  keep tensors and numbers there, or make it before the call"
             ) from None
 
@@ -82,10 +82,7 @@ class Effects:
         self._data = [(node, copy_of(node.first)) for node in reach.changed_data()]
         for scope, values, _ in self.changes:
             for key, value in values.items():
-                try:
-                    self.templates.add(scope.name_of(key), value)
-                except TraceError as error:
-                    raise TraceError(str(error).replace("\n", lines.get(key, "") + "\n", 1)) from None
+                self.templates.add(scope.name_of(key), value, lines.get(key, ""))
 
     def overwritten(self) -> list[tuple[Seen, Any]]:
         """Each place that had a value, with its new one."""

@@ -1,12 +1,39 @@
-use crate::{Adapter, DeviceClass};
-use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::cli::report::Report;
+use crate::cli::report::{Outcome, Report};
+use crate::cli::terminal::Terminal;
+use crate::monitor::Unit;
+use crate::{Adapter, Choices, DeviceClass, measure_speed};
 
-pub fn execute() -> Result<Report> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Measure one adapter for a few seconds, and print its limits and speeds as a file for --target
+    #[arg(long)]
+    describe: bool,
+    /// That adapter, by a part of its name or its index [default: the best]
+    #[arg(long, value_name = "NAME|INDEX", requires = "describe")]
+    device: Option<String>,
+}
+
+pub fn execute(args: Args) -> Outcome {
+    if args.describe { describe(args.device) } else { list() }
+}
+
+fn describe(device: Option<String>) -> Outcome {
+    let mut choices = Choices::default().monitor(Terminal::default());
+    choices.device = device;
+    let device = choices.open()?.device;
+    let _task = choices.monitor.begin("measuring", Unit::Nothing);
+    let speed = measure_speed(&device)?;
+    let json = device.target().with(|target| target.speed = speed).to_json(&device.to_string());
+    Ok(Report::new(vec![format!("{json:#}")], json))
+}
+
+fn list() -> Outcome {
     let adapters = Adapter::all();
-    ensure!(!adapters.is_empty(), crate::Error::NoAdapter);
+    if adapters.is_empty() {
+        return Err(crate::Error::NoAdapter.into());
+    }
     let (mut lines, mut devices) = (Vec::new(), Vec::new());
     for (index, adapter) in adapters.iter().enumerate() {
         let (info, target) = (adapter.info(), adapter.target());

@@ -1,11 +1,11 @@
-use crate::{Dim, InputSpec, Mode, Shapes};
-use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::cli::model::{ModelArgs, Network};
-use crate::cli::report::Report;
-use crate::cli::terminal::table;
-use crate::cli::weights::WeightUse;
+use crate::cli::model::ModelArgs;
+use crate::cli::report::{Outcome, Report};
+use crate::cli::terminal::Terminal;
+use crate::jobs::{Inspection, inspect};
+use crate::view::{table, text};
+use crate::{Choices, Dim, InputSpec};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,53 +13,37 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn execute(args: Args) -> Result<Report> {
-    let model = args.model.open(WeightUse::Unused)?;
-    let (mut layers, mut weights, mut unsupported) = (Vec::<[String; 2]>::new(), Vec::<String>::new(), Vec::new());
-    let outputs: Vec<String> = match &model.network {
-        Network::Onnx(onnx) => {
-            layers.extend(onnx.layers().map(|(name, operator)| [name.into(), operator.into()]));
-            (weights, unsupported) = (onnx.weights().map(String::from).collect(), onnx.unsupported());
-            onnx.outputs().map(String::from).collect()
-        }
-        Network::Builtin(_) => {
-            let graph = model.graph_in(Mode::EVALUATION, &Shapes::default())?;
-            layers.extend(graph.layers().iter().map(|layer| [layer.name.clone(), graph.type_of(layer).to_string()]));
-            weights.extend(graph.parameters().iter().map(|parameter| parameter.name.clone()));
-            graph.outputs().iter().map(|output| output.name.clone()).collect()
-        }
-        Network::Artifact(artifact) => artifact.plan().outputs.iter().map(|port| port.name.clone()).collect(),
-    };
-    let inputs = model.inputs();
+pub fn execute(args: Args) -> Outcome {
+    let found = inspect(&args.model.into(), &Choices::default().monitor(Terminal::default()).monitor)?;
+    let unsupported = found.unsupported.iter().flatten();
+    let unsupported =
+        unsupported.map(|it| json!({ "operator": it.operator, "uses": it.uses, "first_layer": it.first_layer }));
+    let json = json!({
+        "inputs": Value::from_iter(found.inputs.iter().map(input_json)),
+        "outputs": found.outputs,
+        "layers": Value::from_iter(found.layers.iter().map(|[name, _]| name.as_str())),
+        "weights": found.weights,
+        "unsupported": Value::from_iter(unsupported),
+    });
+    Ok(Report::new(lines(found), json))
+}
 
+fn lines(found: Inspection) -> Vec<String> {
     let listed = |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("  {name}")));
     let sections = [
-        ("Weights, for --wrt", listed(&weights)),
-        ("Layers, for --output", table(layers.clone(), [false; 2])),
-        ("Inputs", table(inputs.iter().map(|input| [input.name.clone(), input.describe()]), [false; 2])),
-        ("Outputs", listed(&outputs)),
-        ("Unsupported operators", unsupported.iter().map(|operator| format!("  {operator}")).collect()),
+        ("Weights, for --wrt", listed(&found.weights)),
+        ("Layers, for --output", table(found.layers, [false; 2])),
+        ("Inputs", table(found.inputs.iter().map(|input| [input.name.clone(), input.describe()]), [false; 2])),
+        ("Outputs", listed(&found.outputs)),
+        ("Unsupported operators", found.unsupported.iter().flatten().map(|operator| format!("  {operator}")).collect()),
     ];
     let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
     let mut lines = Vec::from_iter(filled.flat_map(|(title, lines)| [vec![title.into()], lines].concat()));
-    match &model.network {
-        Network::Artifact(artifact) => lines.extend(crate::cli::view::text::served(artifact.manifest())),
-        Network::Onnx(_) if unsupported.is_empty() => {
-            lines.push("All operators are known; `tenure plan` also checks their attributes".into())
-        }
-        _ => {}
+    lines.extend(found.manifest.iter().flat_map(text::served));
+    if found.unsupported.is_some_and(|operators| operators.is_empty()) {
+        lines.push("All operators are known; `tenure plan` also checks their attributes".into());
     }
-
-    let unsupported =
-        unsupported.iter().map(|it| json!({ "operator": it.operator, "uses": it.uses, "first_layer": it.first_layer }));
-    let json = json!({
-        "inputs": Value::from_iter(inputs.iter().map(input_json)),
-        "outputs": outputs,
-        "layers": Value::from_iter(layers.iter().map(|[name, _]| name.as_str())),
-        "weights": weights,
-        "unsupported": Value::from_iter(unsupported),
-    });
-    Ok(Report::new(lines, json))
+    lines
 }
 
 fn input_json(input: &InputSpec) -> Value {

@@ -7,9 +7,9 @@ mod embed;
 mod inspect;
 mod plan;
 mod run;
-pub mod train;
+mod train;
 
-use crate::cli::report::Report;
+use crate::cli::report::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,16 +37,16 @@ pub enum Command {
     /// Time a model, from host array in to host array out
     #[command(after_help = examples(&["tenure bench resnet50 --batch 8", "tenure bench model.onnx --profile"]))]
     Bench(bench::Args),
-    /// List the adapters with their limits
-    #[command(after_help = examples(&["tenure devices --json"]))]
-    Devices,
+    /// List the adapters with their limits, or describe one for --target
+    #[command(after_help = examples(&["tenure devices --json", "tenure devices --describe > card.json"]))]
+    Devices(devices::Args),
     /// Print a shell's completion script
     #[command(after_help = examples(&["tenure completions bash > ~/.local/share/bash-completion/completions/tenure", "tenure completions zsh > ~/.zfunc/_tenure", "tenure completions fish > ~/.config/fish/completions/tenure.fish"]))]
     Completions(completions::Args),
 }
 
 impl Command {
-    pub fn execute(self) -> anyhow::Result<Report> {
+    pub fn execute(self) -> Outcome {
         match self {
             Self::Run(args) => run::execute(args),
             Self::Embed(args) => embed::execute(args),
@@ -56,7 +56,7 @@ impl Command {
             Self::Inspect(args) => inspect::execute(args),
             Self::Check(args) => check::execute(args),
             Self::Bench(args) => bench::execute(args),
-            Self::Devices => devices::execute(),
+            Self::Devices(args) => devices::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

@@ -7,20 +7,22 @@
 mod replay;
 mod search;
 
+use tenure_core::plan::{Measure, TensorId};
+use tenure_core::{Bytes, Speed};
+
 use self::replay::Replay;
 use super::Lifetimes;
-use crate::fuse::{Stored, TensorId};
-use crate::lower::Lowered;
-use crate::plan::Measure;
-use crate::{Bytes, Options};
+use crate::Options;
+use crate::kernel::Stored;
+use crate::memory::Schedule;
 
 /// The cheapest recomputation that was found whose peak is within `room`, or else the one with the lowest peak.
-pub(crate) fn recompute(lowered: &Lowered, room: Bytes, options: &Options) -> Lowered {
-    let mut replay = Replay::new(lowered);
+pub(crate) fn recompute(schedule: &Schedule, room: Bytes, options: &Options, speed: &Speed) -> Schedule {
+    let mut replay = Replay::new(schedule, speed);
     let policies = search::search(&mut replay, room.0, !options.whole_batch);
     replay.run(&policies);
 
-    let (mut result, old) = (lowered.clone(), &lowered.kernels);
+    let (mut result, old) = (schedule.clone(), &schedule.kernels);
     result.kernels.kernels.clear();
     let (mut current, mut is_written) =
         (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use crate::fuse::{Home, Kernel, Kernels, TensorId};
-use crate::lower::Lowered;
+use tenure_core::Speed;
+use tenure_core::plan::TensorId;
+
+use crate::kernel::{Home, Kernel, Kernels};
+use crate::memory::Schedule;
 use crate::memory::liveness::may_take_over;
 
 /// A tensor below this share of the peak is always kept.
 const NEGLIGIBLE: u64 = 2000;
-/// What moving a byte costs, in FLOPs. It is low, so that an elementwise kernel is always cheaper than a product.
-const FLOPS_PER_BYTE: f64 = 1.0;
 
 /// When backward finds a tensor still at hand. Otherwise it is computed again, after whatever that reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +36,7 @@ pub(super) struct Candidate {
 
 pub(super) struct Score {
     pub peak: u64,
-    /// What the recomputations cost, as a share of the rest.
+    /// The estimated time of the recomputations, as a share of the rest.
     pub extra: f64,
 }
 
@@ -48,7 +49,7 @@ struct Step {
     clock: usize,
     /// The last step before which the slots and carries that it reads still have their values.
     deadline: usize,
-    cost: f64,
+    seconds: f64,
 }
 
 /// A tensor, or a copy of it.
@@ -71,7 +72,7 @@ pub(super) struct Replay {
     originals: Vec<Version>,
     /// The tensors that a repeat, a port or their next value keeps, with their first and last steps.
     held: Vec<(usize, usize, usize)>,
-    base_cost: f64,
+    base_seconds: f64,
     sequence: Vec<usize>,
     /// The originals by their ids, and then the copies.
     versions: Vec<Version>,
@@ -81,8 +82,8 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    pub fn new(Lowered { kernels, lifetimes, .. }: &Lowered) -> Self {
-        let steps = steps(kernels);
+    pub fn new(Schedule { kernels, lifetimes, .. }: &Schedule, speed: &Speed) -> Self {
+        let steps = steps(kernels, speed);
         let (count, last_step) = (kernels.tensors.len(), steps.len().saturating_sub(1));
         let (mut writers, mut is_held, mut is_saved) =
             (vec![Vec::new(); count], vec![false; count], vec![false; count]);
@@ -118,8 +119,8 @@ impl Replay {
             }
         }
         let (live, sequence, versions, current, takeovers) = Default::default();
-        let (base_cost, held) = (steps.iter().map(|step| step.cost).sum(), held.collect());
-        Self { candidates, live, steps, writers, originals, held, base_cost, sequence, versions, current, takeovers }
+        let (base_seconds, held) = (steps.iter().map(|step| step.seconds).sum(), held.collect());
+        Self { candidates, live, steps, writers, originals, held, base_seconds, sequence, versions, current, takeovers }
     }
 
     pub fn tensor_count(&self) -> usize {
@@ -179,8 +180,8 @@ impl Replay {
                 most.max(live as u64)
             })
         }));
-        let cost: f64 = self.sequence.iter().map(|&step| self.steps[step].cost).sum();
-        Score { peak: self.live.iter().copied().max().unwrap_or(0), extra: cost / self.base_cost - 1.0 }
+        let seconds: f64 = self.sequence.iter().map(|&step| self.steps[step].seconds).sum();
+        Score { peak: self.live.iter().copied().max().unwrap_or(0), extra: seconds / self.base_seconds - 1.0 }
     }
 
     /// Recomputes what the kernel of `step` reads and is not at hand at the step `now`.
@@ -225,7 +226,7 @@ impl Replay {
     }
 }
 
-fn steps(kernels: &Kernels) -> Vec<Step> {
+fn steps(kernels: &Kernels, speed: &Speed) -> Vec<Step> {
     let mut replaced_at = vec![usize::MAX; kernels.tensors.len()];
     for (step, kernel) in kernels.kernels.iter().enumerate() {
         if let Home::Replacing(present) = kernels.tensors[kernel.output.0].home {
@@ -239,8 +240,7 @@ fn steps(kernels: &Kernels) -> Vec<Step> {
             clock += 1;
         }
         let is_in_arena = |id: &&TensorId| matches!(kernels.tensors[id.0].home, Home::Arena);
-        let moved: u64 =
-            reads.iter().chain([&kernel.output]).filter(is_in_arena).map(|id| kernels.tensors[id.0].bytes().0).sum();
+
         let is_fresh = is_in_arena(&&kernel.output);
         let read = |&id: &TensorId| (id.0, is_fresh && may_take_over(kernels, kernel, id));
         Step {
@@ -249,7 +249,7 @@ fn steps(kernels: &Kernels) -> Vec<Step> {
             is_backward: kernel.is_backward,
             clock,
             deadline: reads.iter().map(|read| replaced_at[read.0]).min().unwrap_or(usize::MAX),
-            cost: kernels.times(kernel) as f64 * (kernel.flops as f64 + FLOPS_PER_BYTE * moved as f64),
+            seconds: kernels.times(kernel) as f64 * speed.seconds(kernels.work_of(kernel)),
         }
     };
     kernels.kernels.iter().map(step).collect()

@@ -1,0 +1,164 @@
+//! Shares a budget between the arena and the resident weights.
+//!
+//! For a few ways to share it, each graph is [shrunk](Shrinker) to the arena's room, and the weights that have no room
+//! are streamed. Of the programs that fit, the one of least estimated time wins.
+
+use tenure_core::plan::Staging;
+use tenure_core::{Bytes, Encoding, Target};
+use tenure_graph::Graph;
+use tenure_graph::ir::{Node, Op};
+
+use super::goal::{Fitted, Goal};
+use super::shrink::Shrinker;
+use crate::CompileError;
+use crate::memory::{Schedule, stream_beyond};
+use crate::rewrite::Ceilings;
+
+/// How often a plan is made again with less room, after packing it took more than its peak.
+const RETRIES: usize = 4;
+
+pub(crate) struct Search<'a> {
+    graphs: &'a [Graph],
+    budget: Bytes,
+    goal: Goal<'a>,
+    /// The bytes of the slots, which must be resident.
+    pub(super) state: Bytes,
+    /// About the bytes of the frozen weights.
+    weights: Bytes,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(graphs: &'a [Graph], budget: Bytes, goal: Goal<'a>) -> Self {
+        let state = parameter_bytes(graphs, |op| matches!(op, Op::State(_)), goal.target);
+        let plain_weights = parameter_bytes(graphs, |op| matches!(op, Op::Weight(_)), goal.target);
+        let encoding = goal.options.precision.narrow_encoding().unwrap_or(Encoding::F32);
+        Self { graphs, budget, goal, state, weights: encoding.bytes(plain_weights.0 as usize / size_of::<f32>()) }
+    }
+
+    /// None where no way to share the budget fits.
+    pub fn fastest(&self) -> Result<Option<Fitted>, CompileError> {
+        let mut shrinkers = self.shrinkers()?;
+        let mut best: Option<(f64, Fitted)> = None;
+        for room in self.rooms() {
+            // Where nothing is computed twice yet, a little more room is not worth another search.
+            let is_little_more = room.abs_diff(self.room_beside_all_weights()) < room / 8;
+            if is_little_more && best.as_ref().is_some_and(|(_, best)| computes_nothing_twice(best)) {
+                continue;
+            }
+            let Some(fitted) = self.within(&mut shrinkers, Bytes(room))? else { continue };
+            let seconds = fitted.schedules.iter().map(|schedule| schedule.seconds(&self.goal.target.speed)).sum();
+            if best.as_ref().is_none_or(|&(least, _)| seconds < least) {
+                best = Some((seconds, fitted));
+            }
+        }
+        Ok(best.map(|(_, fitted)| fitted))
+    }
+
+    pub fn smallest(&self) -> Result<Fitted, CompileError> {
+        Ok(self.placed(&self.smallest_schedules()?))
+    }
+
+    /// The least peak that the graphs can have, over the room that there is. It takes no packing.
+    pub fn least_share_of_room(&self) -> Result<f64, CompileError> {
+        Ok(peak(&self.smallest_schedules()?).0 as f64 / self.free().0 as f64)
+    }
+
+    /// The rooms to try for the arena: beside all weights, and then with most of them streamed, halved a few times.
+    fn rooms(&self) -> impl Iterator<Item = u64> {
+        let least = self.room_beside_all_weights();
+        let most = self.free().0.saturating_sub(self.largest_weight().min(self.weights).0 / 2);
+        let with_streaming = (0..4).map(move |halvings| most >> halvings).filter(move |&room| room > least);
+        [least].into_iter().chain(with_streaming).filter(|&room| room > 0)
+    }
+
+    fn room_beside_all_weights(&self) -> u64 {
+        self.free().0.saturating_sub(self.weights.0)
+    }
+
+    /// What the arena and the resident weights share.
+    fn free(&self) -> Bytes {
+        Bytes(self.budget.0.saturating_sub(self.state.0 + 2 * Staging::SLOTS as u64 * self.largest_slot().0))
+    }
+
+    /// A streamed weight takes little of the arena, in not too many pieces.
+    fn largest_weight(&self) -> Bytes {
+        Bytes((self.budget.0 / 8).max(self.weights.0 / 128).max(4096))
+    }
+
+    fn largest_slot(&self) -> Bytes {
+        let bytes = (self.budget.0 / 128).max((self.weights + self.state).0 / 2048);
+        Bytes(bytes.next_multiple_of(16).max(256)).min(Staging::LARGEST_SLOT)
+    }
+
+    fn ceilings(&self) -> Ceilings {
+        Ceilings { weight: Some(self.largest_weight()), port: Some(Bytes(0)) }
+    }
+
+    fn shrinkers(&self) -> Result<Vec<Shrinker<'a>>, CompileError> {
+        self.graphs.iter().map(|graph| Shrinker::new(graph, self.ceilings(), self.goal)).collect()
+    }
+
+    fn smallest_schedules(&self) -> Result<Vec<Schedule>, CompileError> {
+        self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect()
+    }
+
+    /// A program whose arena has about `room` for all but the streamed weights.
+    fn within(&self, shrinkers: &mut [Shrinker<'_>], mut room: Bytes) -> Result<Option<Fitted>, CompileError> {
+        for _ in 0..RETRIES {
+            let schedules =
+                shrinkers.iter_mut().map(|shrinker| shrinker.within(room)).collect::<Result<Vec<_>, _>>()?;
+            let peak = peak(&schedules);
+            if peak > self.free() {
+                break;
+            }
+            let fitted = self.placed(&schedules);
+            let excess = fitted.placement.total().0.saturating_sub(self.budget.0);
+            if excess == 0 {
+                return Ok(Some(fitted));
+            }
+            // They were as small as they can be already.
+            if peak > room {
+                break;
+            }
+            room = Bytes(peak.0.saturating_sub(excess + room.0 / 100));
+        }
+        Ok(None)
+    }
+
+    /// With as many weights resident as the budget has room for.
+    fn placed(&self, unstreamed: &[Schedule]) -> Fitted {
+        let (goal, free, ceilings) = (self.goal, self.free().0, self.ceilings());
+        let mut allowance = free.saturating_sub(peak(unstreamed).0);
+        loop {
+            let mut schedules = unstreamed.to_vec();
+            let resident = stream_beyond(&mut schedules, Bytes(allowance), goal.options, goal.target).0;
+            let packed_to = |enough| goal.place(&schedules, Some(Bytes(enough)), self.largest_slot());
+            // Streaming a little more is quicker to plan than packing tighter.
+            let placement = packed_to(u64::MAX);
+            let excess = placement.total().0.saturating_sub(self.budget.0);
+            if excess == 0 {
+                return Fitted { schedules, placement, ceilings };
+            }
+            let can_stream_enough = excess <= resident && resident <= allowance;
+            if !can_stream_enough {
+                return Fitted { placement: packed_to(free.saturating_sub(resident)), schedules, ceilings };
+            }
+            allowance = resident.saturating_sub(excess.max(resident / 32));
+        }
+    }
+}
+
+pub(super) fn peak(schedules: &[Schedule]) -> Bytes {
+    schedules.iter().map(Schedule::peak).max().unwrap_or_default()
+}
+
+fn computes_nothing_twice(fitted: &Fitted) -> bool {
+    fitted.schedules.iter().all(|schedule| schedule.recomputed_flops == 0)
+}
+
+/// In the plain encoding, of the graph that has most.
+fn parameter_bytes(graphs: &[Graph], is_counted: fn(&Op) -> bool, target: &Target) -> Bytes {
+    let aligned = |node: &Node| node.ty.device_bytes().0.next_multiple_of(target.offset_alignment.0);
+    let of_graph = |graph: &Graph| graph.nodes.iter().filter(|node| is_counted(&node.op)).map(aligned).sum();
+    Bytes(graphs.iter().map(of_graph).max().unwrap_or(0))
+}

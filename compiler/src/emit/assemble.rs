@@ -1,0 +1,102 @@
+//! Puts the schedule, the placement and the shaders together.
+
+use std::collections::hash_map::Entry;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use tenure_core::Target;
+use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
+
+use super::shader::{self, Identity};
+use crate::CompileError;
+use crate::kernel::{Anchor, Home, Kernels};
+use crate::memory::{Lifetimes, Placement, Schedule, Unit, units};
+
+pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
+    let plan = |(schedule, locations): (&Schedule, &Vec<Location>)| {
+        let Schedule { kernels, lifetimes, .. } = schedule;
+        let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
+        let (steps, handovers) = assembly.steps(&units(kernels))?;
+        assembly.shaders.par_iter().try_for_each(|wgsl| shader::validate(wgsl, target))?;
+        let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
+            name: tensor.name.clone(),
+            role: tensor.role,
+            ty: tensor.ty.clone(),
+            bytes: tensor.bytes(),
+            location: locations[id.0],
+            span: lifetimes.spans[id.0],
+            encoding: tensor.encoding,
+        });
+        Ok(Plan {
+            target: target.clone(),
+            staging: placement.staging,
+            tensors: tensors.collect(),
+            buffers: placement.buffers.clone(),
+            shaders: assembly.shaders,
+            inputs: kernels.inputs.clone(),
+            outputs: kernels.outputs.clone(),
+            requirements: kernels.requirements.clone(),
+            steps,
+            handovers,
+            lower_bound: lifetimes.peak(),
+            measures: schedule.measures.clone(),
+            recomputed_flops: schedule.recomputed_flops,
+        })
+    };
+    schedules.iter().zip(&placement.locations).map(plan).collect()
+}
+
+struct Assembly<'a> {
+    kernels: &'a Kernels,
+    lifetimes: &'a Lifetimes,
+    target: &'a Target,
+    shaders: Vec<String>,
+    emitted: FxHashMap<Identity<'a>, (usize, [u32; 2])>,
+}
+
+impl Assembly<'_> {
+    fn steps(&mut self, units: &[Unit]) -> Result<(Vec<Step>, Vec<Handover>), CompileError> {
+        let (mut steps, mut handovers) = (Vec::new(), Vec::new());
+        for unit in units {
+            steps.push(match unit {
+                &Unit::Kernel(index) => {
+                    let next = self.kernels.kernels[index].output;
+                    if let Home::Replacing(present) = self.kernels.tensors[next.0].home {
+                        handovers.push(Handover { next, present });
+                    }
+                    match &self.kernels.kernels[index].anchor {
+                        Anchor::Transfer { source, window } => {
+                            Step::Transfer(Transfer { from: *source, to: next, window: window.clone() })
+                        }
+                        _ => Step::Dispatch(self.dispatch(index)?),
+                    }
+                }
+                Unit::Repeat(region, units) => {
+                    let (body, handovers) = self.steps(units)?;
+                    Step::Repeat { count: self.kernels.regions[region.0].count, body, handovers }
+                }
+            });
+        }
+        Ok((steps, handovers))
+    }
+
+    fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
+        let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
+        let reads: Vec<_> = kernel.reads().into_iter().filter(|&read| Some(read) != overwrites).collect();
+        let (shader, workgroups) = match self.emitted.entry(Identity::of(self.kernels, kernel, &reads)) {
+            Entry::Occupied(earlier) => *earlier.get(),
+            Entry::Vacant(new) => {
+                let (wgsl, workgroups) = shader::write(self.kernels, kernel, &reads, self.target)?;
+                let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
+                if shader == self.shaders.len() {
+                    self.shaders.push(wgsl);
+                }
+                *new.insert((shader, workgroups))
+            }
+        };
+        let (layer, output, slab, flops) = (kernel.layer.to_string(), kernel.output, kernel.slab, kernel.flops);
+        let product = if let Anchor::Product { shape, .. } = kernel.anchor { Some(shape) } else { None };
+        let may_overflow = self.kernels.may_overflow(kernel);
+        Ok(Dispatch { layer, shader, workgroups, output, slab, overwrites, reads, flops, product, may_overflow })
+    }
+}

@@ -1,0 +1,9 @@
+//! From scheduled kernels and their places to plans with WGSL.
+
+mod assemble;
+mod bindings;
+mod scalar;
+mod shader;
+mod statements;
+
+pub(crate) use assemble::plans;

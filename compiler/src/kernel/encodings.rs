@@ -1,0 +1,104 @@
+//! Chooses the tensors that are stored in fewer bits. Kernels still compute and accumulate in `f32`.
+
+use std::collections::HashSet;
+
+use tenure_core::plan::TensorId;
+use tenure_core::{Encoding, Scalar, Target};
+use tenure_graph::ir::{Func, Graph, NodeId, Op};
+
+use super::expr::Expr;
+use super::fused::{Anchor, Home, Kernel, Kernels, Store};
+use crate::Precision;
+
+impl Kernels {
+    /// Narrows the weights of products and gathers, and the activations that only forward kernels write.
+    pub fn choose_encodings(&mut self, graph: &Graph, precision: Precision, target: &Target) {
+        let Some(narrow) = precision.narrow_encoding() else { return };
+        let (operands, exact) = (large_operands(graph), self.exact(narrow, target));
+        for (id, tensor) in self.tensors.iter_mut().enumerate() {
+            let is_large = match &tensor.home {
+                Home::Weights(recipe) => operands.contains(&recipe.node),
+                home => matches!(home, Home::Arena),
+            };
+            if is_large && narrow.can_hold(tensor.ty.dtype) && !exact.contains(&TensorId(id)) {
+                tensor.encoding = narrow;
+            }
+        }
+    }
+
+    /// Whether the kernel takes one more binding, in which it flags a value that its output cannot hold.
+    pub fn may_overflow(&self, kernel: &Kernel) -> bool {
+        self.tensors[kernel.output.0].encoding.largest().is_some() && !kernel.is_transfer()
+    }
+
+    /// The tensors that must keep all their bits.
+    fn exact(&self, narrow: Encoding, target: &Target) -> HashSet<TensorId> {
+        let ports = self.inputs.iter().chain(&self.outputs).chain(&self.requirements);
+        let mut exact = HashSet::from_iter(ports.map(|port| port.tensor));
+        exact.extend(self.leading_to_a_softmax());
+        for kernel in &self.kernels {
+            if !can_narrow_its_output(kernel, target) || stores_number_beyond(kernel, narrow) {
+                exact.insert(kernel.output);
+            }
+            if let Anchor::Transfer { source, .. } = kernel.anchor {
+                exact.insert(source);
+            } else if let Home::Replacing(present) = self.tensors[kernel.output.0].home {
+                exact.insert(present);
+            }
+            exact.extend(read_to_the_last_bit(kernel));
+        }
+        exact
+    }
+
+    /// All that lead to one elementwise, since they may hold a mask's -1e9 or the like.
+    fn leading_to_a_softmax(&self) -> HashSet<TensorId> {
+        let mut masked = HashSet::new();
+        for kernel in self.kernels.iter().rev() {
+            let exprs = &kernel.exprs;
+            if masked.contains(&kernel.output) {
+                masked.extend(exprs.loads(kernel.stores.iter().flat_map(Store::roots)).map(|(tensor, _)| tensor));
+            }
+            let is_shifted = |operands: &[_]| matches!(exprs[operands[0]], Expr::Apply(Func::Sub, _));
+            let is_power = |&id: &_| matches!(&exprs[id], Expr::Apply(Func::Exp, operands) if is_shifted(operands));
+            let powers = exprs.needed(kernel.roots()).into_iter().filter(is_power);
+            masked.extend(exprs.loads(powers).map(|(tensor, _)| tensor));
+        }
+        masked
+    }
+}
+
+/// The operands of products, and the tables of gathers.
+fn large_operands(graph: &Graph) -> HashSet<NodeId> {
+    let operands = graph.nodes().flat_map(|(_, node)| match node.op {
+        Op::MatMul | Op::Conv(_) => &node.inputs[..],
+        Op::Gather { .. } => &node.inputs[..1],
+        _ => &[],
+    });
+    operands.copied().collect()
+}
+
+fn can_narrow_its_output(kernel: &Kernel, target: &Target) -> bool {
+    // A long sum leaves a half's range.
+    let is_sum = matches!(kernel.anchor, Anchor::Reduce { .. }) && kernel.flops == 0;
+    let can_flag_overflow = kernel.reads().len() + 2 <= target.max_bindings;
+    // Elements that share a word must be written together.
+    let writes_whole_words = kernel.stores_whole_vectors();
+    !kernel.is_backward && !is_sum && !kernel.is_transfer() && writes_whole_words && can_flag_overflow
+}
+
+fn stores_number_beyond(kernel: &Kernel, encoding: Encoding) -> bool {
+    let largest = encoding.largest().unwrap_or(f32::INFINITY);
+    let is_beyond =
+        |id| matches!(kernel.exprs[id], Expr::Literal(Scalar::Float(it)) if it.is_finite() && it.abs() > largest);
+    kernel.exprs.needed(kernel.stores.iter().flat_map(Store::roots)).into_iter().any(is_beyond)
+}
+
+/// A maximum is found again by comparing it with the elements, and a position must not move.
+fn read_to_the_last_bit(kernel: &Kernel) -> impl Iterator<Item = TensorId> {
+    let needs_all_bits = kernel.exprs.needed(kernel.roots()).into_iter().filter(|&id| match kernel.exprs[id] {
+        Expr::Apply(Func::Equal | Func::Reinterpret, _) => true,
+        Expr::Apply(Func::Cast(to), _) => !to.is_float(),
+        _ => false,
+    });
+    kernel.exprs.loads(needs_all_bits).map(|(tensor, _)| tensor)
+}

@@ -1,0 +1,190 @@
+//! From a job to a kernel: the loop structure, and the elements that one invocation stores.
+
+use tenure_core::plan::Slab;
+use tenure_core::shape::{inverse, permuted, with};
+use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
+
+use super::element::Lowering;
+use super::expr::{Expr, ExprId};
+use super::fused::{Anchor, Kernel, Store};
+use super::index::{Index, ravel, reshaped, unravel};
+use super::job::{Job, Offset};
+use super::layout::Layout;
+use super::partition::Partition;
+use super::tiling;
+use crate::CompileError;
+
+/// Sums of up to this many terms are written out, so that neighbouring windows share their loads.
+const LONGEST_UNROLLED: usize = 32;
+
+/// An element that an invocation stores, in the anchor's coordinates if there is one.
+pub(super) struct Point {
+    pub at: Vec<Index>,
+    pub total: Option<ExprId>,
+    pub condition: Option<ExprId>,
+}
+
+impl Lowering<'_, '_> {
+    /// The kernel for `job` as the epilogue of `anchor`, or none if the two do not fit into one.
+    pub fn kernel(mut self, job: &Job, anchor: Option<NodeId>) -> Result<Option<Kernel>, CompileError> {
+        let graph = self.graph;
+        let stages = self.partition.stages.get(&job.value).filter(|_| job.defines_value());
+        let (structure, points) = match (anchor, stages) {
+            (None, Some(stages)) => self.row_wise(job.value, stages),
+            (None, None) => {
+                let shape = &graph[job.value].ty.shape;
+                let width = if shape.iter().product::<usize>() % 4 == 0 { 4 } else { 1 };
+                let (items, points) = block(shape, self.registry.layouts[job.like.0], width, 1);
+                (
+                    Anchor::Map { items },
+                    points.into_iter().map(|at| Point { at, total: None, condition: None }).collect(),
+                )
+            }
+            (Some(anchor), _) => self.tiled_product(anchor).unwrap_or_else(|| self.reduction(anchor)),
+        };
+        let path = anchor.and_then(|anchor| path(graph, self.partition, job, anchor)).unwrap_or_default();
+        let stores = points.into_iter().map(|point| self.store(job, anchor, &path, point)).collect();
+        if let Some(refusal) = self.refusal {
+            return Err(refusal);
+        }
+        let kernel = Kernel {
+            layer: graph[anchor.unwrap_or(job.like)].layer.clone(),
+            region: job.region,
+            is_backward: graph[job.value].is_backward,
+            exprs: self.exprs,
+            anchor: structure,
+            stores,
+            output: self.registry.tensor(job.destination.clone()),
+            slab: job.offset.map(|(axis, offset)| {
+                let (length, total) = (graph[job.value].ty.shape[axis], graph[job.like].ty.shape[axis]);
+                match offset {
+                    Offset::Fixed(start) => Slab { start, length, total, advances: false },
+                    Offset::Advancing(_) => Slab { start: 0, length, total, advances: true },
+                }
+            }),
+            flops: anchor.map_or(0, |anchor| graph.flops_of(anchor)),
+        };
+        Ok((!self.has_strayed && kernel.reads().len() < self.target.max_bindings).then_some(kernel))
+    }
+
+    fn store(&mut self, job: &Job, anchor: Option<NodeId>, path: &[NodeId], point: Point) -> Store {
+        let graph = self.graph;
+        self.absorbed = anchor.zip(point.total).map(|(id, total)| (id, ravel(&point.at, &graph[id].ty.shape), total));
+        let mut at = path.iter().fold(point.at, |at, &id| match &graph[id].op {
+            Op::Reshape(shape) => reshaped(&at, &graph[graph[id].inputs[0]].ty.shape, shape),
+            Op::Permute(order) => permuted(&at, order),
+            _ => at,
+        });
+        let must_compute = job.defines_value() && anchor != Some(job.value);
+        let value = if must_compute { self.computed(job.value, &at) } else { self.element(job.value, &at) };
+        if let Some((axis, offset)) = job.offset {
+            let start = match offset {
+                Offset::Fixed(start) => start.into(),
+                Offset::Advancing(counter) => self.iteration(counter) * graph[job.value].ty.shape[axis] as i64,
+            };
+            at[axis] = start + at[axis].clone();
+        }
+        Store { index: self.address(job.like, &at), value, condition: point.condition }
+    }
+
+    /// A reduction, or a product too thin for tiles, as a sum of terms per element.
+    fn reduction(&mut self, id: NodeId) -> (Anchor, Vec<Point>) {
+        let (graph, layouts) = (self.graph, self.registry.layouts);
+        let (node, source) = (&graph[id], graph[id].inputs[0]);
+        let (shape, source_layout) = (&node.ty.shape, layouts[source.0]);
+        let (kind, length, is_along_memory) = match &node.op {
+            Op::Reduce { kind, axes } => {
+                let fastest = source_layout.fastest_axis(&graph[source].ty.shape);
+                (
+                    *kind,
+                    graph[source].ty.elements() / node.ty.elements(),
+                    fastest.is_some_and(|axis| axes.contains(&axis)),
+                )
+            }
+            _ => (Reduction::Sum, graph.terms_per_element(id), false),
+        };
+        let layout = layouts[id.0];
+        let is_unrolled = length <= LONGEST_UNROLLED;
+        let has_vectors = layout.fastest_axis(shape).is_some_and(|axis| shape[axis] % 4 == 0);
+        let width = if has_vectors && (is_unrolled || !is_along_memory) { 4 } else { 1 };
+        let is_window =
+            is_unrolled && matches!((&node.op, &graph[source].op), (Op::Conv(_), _) | (_, Op::Unfold { .. }));
+        let neighbours = if is_window {
+            tiling::neighbours(row_axis(shape, layout).map_or(1, |axis| shape[axis]), length, self.target)
+        } else {
+            1
+        };
+        let (items, points) = block(shape, layout, width, neighbours);
+
+        let per_step = match length {
+            _ if is_unrolled => length,
+            _ if is_along_memory && length % 4 == 0 => 4,
+            _ => 1,
+        };
+        let steps = length / per_step;
+        let mut combined = |at: &Vec<Index>| {
+            let first = Index::variable("step", steps) * per_step as i64;
+            let terms: Vec<_> = (0..per_step).map(|offset| self.term(id, at, first.clone() + offset as i64)).collect();
+            terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, kind.func(), vec![total, term]))
+        };
+        let terms: Vec<_> = points.iter().map(&mut combined).collect();
+        let (anchor, totals) = if is_unrolled {
+            (Anchor::Map { items }, terms)
+        } else {
+            let team = tiling::team(items, steps, is_along_memory, self.target);
+            let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
+            (Anchor::Reduce { items, steps, kind, terms, team }, totals)
+        };
+        let point = |(at, total)| Point { at, total: Some(total), condition: None };
+        (anchor, points.into_iter().zip(totals).map(point).collect())
+    }
+
+    /// The term at `position` of the element `at`.
+    fn term(&mut self, id: NodeId, at: &[Index], position: Index) -> ExprId {
+        let node = &self.graph[id];
+        let Op::Reduce { axes, .. } = &node.op else { return self.product_term(id, at, position) };
+        let source = node.inputs[0];
+        let mut order = self.registry.layouts[source.0].order(at.len());
+        order.retain(|axis| axes.contains(axis));
+        let mut at = at.to_vec();
+        for (&axis, coordinate) in order.iter().zip(unravel(position, &permuted(&self.graph[source].ty.shape, &order)))
+        {
+            at[axis] = coordinate;
+        }
+        self.element(source, &at)
+    }
+}
+
+/// The invocation count, and the coordinates that invocation `item` takes: `width` neighbours in memory, at each of
+/// `neighbours` consecutive positions of a row.
+fn block(shape: &[usize], layout: Layout, width: usize, neighbours: usize) -> (usize, Vec<Vec<Index>>) {
+    let order = layout.order(shape.len());
+    let row = row_axis(shape, layout).filter(|_| neighbours > 1);
+    let coarse = row.map_or(shape.to_vec(), |axis| with(shape, axis, shape[axis] / neighbours));
+    let items = coarse.iter().product::<usize>() / width;
+    let point = |number: usize| {
+        let flat = Index::variable("item", items) * width as i64 + (number % width) as i64;
+        let at = permuted(&unravel(flat, &permuted(&coarse, &order)), &inverse(&order));
+        row.map_or(at.clone(), |axis| with(&at, axis, at[axis].clone() * neighbours as i64 + (number / width) as i64))
+    };
+    (items, (0..width * neighbours).map(point).collect())
+}
+
+/// The second-fastest axis: the width of a channels-last image.
+fn row_axis(shape: &[usize], layout: Layout) -> Option<usize> {
+    layout.order(shape.len()).into_iter().rev().filter(|&axis| shape[axis] > 1).nth(1)
+}
+
+/// The inlined one-to-one ops that lead from `anchor` to the job's value.
+pub(super) fn path(graph: &Graph, partition: &Partition, job: &Job, anchor: NodeId) -> Option<Vec<NodeId>> {
+    let (mut path, mut id) = (Vec::new(), job.value);
+    while id != anchor {
+        if !graph[id].op.is_one_to_one() {
+            return None;
+        }
+        path.push(id);
+        id = graph[id].inputs.iter().copied().find(|&input| partition.read_through(input).contains(&anchor))?;
+    }
+    path.reverse();
+    Some(path)
+}

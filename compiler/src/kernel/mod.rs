@@ -1,0 +1,35 @@
+//! From a graph to kernels.
+//!
+//! [`partition`] decides which nodes are stored, which gives one job per stored value. A job that reads a product
+//! or reduction that nobody else reads absorbs it, and becomes its epilogue. [`lower`] turns each job into a kernel.
+
+mod commit;
+mod element;
+mod encodings;
+mod expr;
+mod fuse;
+mod fused;
+mod index;
+mod job;
+mod layout;
+mod lower;
+mod partition;
+mod ports;
+mod print;
+mod product;
+mod recipe;
+mod registry;
+mod row_wise;
+mod tiling;
+mod verify;
+
+pub(crate) use expr::{Expr, ExprId};
+pub(crate) use index::{Atom, Index};
+
+pub(crate) use fuse::{fuse, too_large};
+pub(crate) use fused::{Anchor, Home, Kernel, Kernels, Store, Stored};
+pub(crate) use layout::{Layout, choose_layouts};
+pub(crate) use ports::Ports;
+pub(crate) use product::packed_bytes;
+pub(crate) use recipe::{Arrangement, Recipe};
+pub use tiling::tile_variants;

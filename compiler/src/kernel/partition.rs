@@ -1,0 +1,180 @@
+//! Decides which nodes are stored. Every other node is computed inside each kernel that reads it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tenure_core::{Scalar, Target};
+use tenure_graph::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
+
+use super::ports::Ports;
+use super::row_wise::RowGroup;
+
+/// Bounds the expression that one kernel inlines, and with it the shader's size and the compiler's recursion.
+pub(super) const LARGEST_EXPRESSION: usize = 160;
+
+pub(super) struct Partition {
+    pub is_stored: Vec<bool>,
+    /// The stored nodes that computing each node reads.
+    sources: Vec<BTreeSet<NodeId>>,
+    /// For a stored map, the reductions of its rows that its own kernel computes.
+    pub stages: HashMap<NodeId, Vec<NodeId>>,
+}
+
+/// Who needs a node's elements.
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    Nobody,
+    /// One kernel, each element about once. It is named by its node and, for a concatenation, the operand.
+    One(NodeId, usize),
+    /// Several kernels, each element about once in each.
+    Several,
+    Many,
+}
+
+impl Partition {
+    pub fn new(graph: &Graph, ports: &Ports, target: &Target) -> Self {
+        let mut partition =
+            Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new(), stages: HashMap::new() };
+        partition.store_to_limits(graph, ports, target);
+        partition.join_row_groups(graph, ports, target);
+        partition
+    }
+
+    fn join_row_groups(&mut self, graph: &Graph, ports: &Ports, target: &Target) {
+        let mut uses = graph.use_counts();
+        uses.iter_mut().zip(&ports.is_handed_over).for_each(|(count, &is_read)| *count += usize::from(is_read));
+        for (id, _) in graph.nodes().rev() {
+            let group = self.is_stored[id.0].then(|| RowGroup::ending_at(graph, id, &uses)).flatten();
+            let Some(RowGroup { stages, inner }) = group else { continue };
+            let reads = inner.iter().chain([&id]).flat_map(|member| &self.sources[member.0]);
+            let reads = BTreeSet::from_iter(reads.copied().filter(|read| !inner.contains(read)));
+            if reads.len() < target.max_bindings {
+                inner.iter().for_each(|member| self.is_stored[member.0] = false);
+                self.sources[id.0] = reads;
+                self.stages.insert(id, stages);
+            }
+        }
+    }
+
+    /// The stored nodes that reading `id` reads.
+    pub fn read_through(&self, id: NodeId) -> BTreeSet<NodeId> {
+        if self.is_stored[id.0] { [id].into() } else { self.sources[id.0].clone() }
+    }
+
+    pub fn read_to_compute(&self, id: NodeId) -> BTreeSet<NodeId> {
+        self.sources[id.0].clone()
+    }
+
+    /// Stores more operands wherever a kernel would bind too many tensors or grow too large.
+    fn store_to_limits(&mut self, graph: &Graph, ports: &Ports, target: &Target) {
+        let max_reads = target.max_bindings - 1;
+        let mut sizes: Vec<usize> = Vec::new();
+        for (id, node) in graph.nodes() {
+            let is_leaf = matches!(node.op, Op::Concat { .. })
+                || node.is_known && self.is_stored[id.0]
+                || ports.needs_no_kernel(graph, id);
+            let operands = if is_leaf { &[][..] } else { &node.inputs };
+            loop {
+                let inlined = || operands.iter().copied().filter(|id| !self.is_stored[id.0]);
+                let sources: BTreeSet<_> = operands.iter().flat_map(|&id| self.read_through(id)).collect();
+                // A product's weights are packed into a tensor of their own, even if its other operand reads them too.
+                let is_crowded = sources.len() + usize::from(node.op.is_contraction()) > max_reads;
+                let inner: usize = inlined().map(|id| sizes[id.0]).sum();
+                let size = match fold_terms(graph, node) {
+                    Some(terms) => terms * (inner + 2),
+                    None if regroups_axes(graph, node) => 2 * inner + 8,
+                    None => inner + 1,
+                };
+                let culprit = match (is_crowded, size > LARGEST_EXPRESSION) {
+                    (true, _) => inlined().max_by_key(|id| self.sources[id.0].len()),
+                    (_, true) => inlined().max_by_key(|id| sizes[id.0]),
+                    _ => None,
+                };
+                let Some(culprit) = culprit else {
+                    self.sources.push(sources);
+                    sizes.push(size);
+                    break;
+                };
+                self.is_stored[culprit.0] = true;
+            }
+        }
+    }
+}
+
+/// The value of all elements, if a kernel can spell it out and needs no tensor.
+pub(super) fn literal(node: &Node) -> Option<Scalar> {
+    match &node.op {
+        Op::Constant(array) => array.uniform(),
+        _ => None,
+    }
+}
+
+/// The region in which the kernels that produce `node` run.
+pub(super) fn kernel_region(graph: &Graph, node: &Node) -> Option<RegionId> {
+    match node.op {
+        Op::Carry { region, .. } => graph.regions[region.0].parent,
+        _ => graph.region_left_by(node).or(node.region),
+    }
+}
+
+fn fold_terms(graph: &Graph, node: &Node) -> Option<usize> {
+    let Op::Fold { axis, stride, dilation, .. } = node.op else { return None };
+    let from = &graph[node.inputs[0]].ty.shape;
+    Some(FoldTerms::new(from[axis], from[from.len() - 1], stride, dilation).count)
+}
+
+fn regroups_axes(graph: &Graph, node: &Node) -> bool {
+    let long_axes = |node: &Node| node.ty.shape.iter().copied().filter(|&size| size > 1).collect::<Vec<_>>();
+    matches!(node.op, Op::Reshape(_)) && long_axes(node) != long_axes(&graph[node.inputs[0]])
+}
+
+fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
+    let uses = graph.use_counts();
+    let repeats = Vec::from_iter(graph.nodes().map(|(id, _)| graph.repeats_elements(id)));
+    // Whether the node can be the epilogue of a product, which is the cheapest place for it.
+    let mut trails = Vec::<bool>::new();
+    for (_, node) in graph.nodes() {
+        let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
+        trails.push(node.op.is_contraction() || follows);
+    }
+
+    // A product that is stored anyway, less its mean say, is cheaper to compute again than to store too.
+    let is_shifted_anchor = |node: &Node| match (&node.op, &node.inputs[..]) {
+        (Op::Map(Func::Sub), &[x, shift]) => graph[x].op.is_contraction() && uses[x.0] > 1 && repeats[shift.0],
+        _ => false,
+    };
+
+    let mut is_stored = ports.is_handed_over.clone();
+    let mut demands = vec![Demand::Nobody; graph.nodes.len()];
+    let demand = |demands: &mut [Demand], id: NodeId, more: Demand| {
+        demands[id.0] = match (demands[id.0], more) {
+            (so_far, _) if so_far == Demand::Nobody || so_far == more => more,
+            (Demand::Many, _) | (_, Demand::Many) => Demand::Many,
+            _ => Demand::Several,
+        };
+    };
+    graph.commits.iter().for_each(|commit| demand(&mut demands, commit.value, Demand::One(commit.slot, 0)));
+    for (id, node) in graph.nodes().rev() {
+        if ports.needs_no_kernel(graph, id) {
+            is_stored[id.0] = true;
+            continue;
+        }
+        is_stored[id.0] |= match node.op {
+            _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
+            Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
+            Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
+            _ => !node.op.is_movement(),
+        };
+        for (operand, &input) in node.inputs.iter().enumerate() {
+            let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
+            let passed = match node.op {
+                _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
+                Op::Concat { .. } => Demand::One(id, operand),
+                Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
+                Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Fold { .. } if !trails[input.0] => own,
+                _ => Demand::Many,
+            };
+            demand(&mut demands, input, passed);
+        }
+    }
+    is_stored
+}

@@ -1,0 +1,121 @@
+//! Gives each stored value its tensor, the first time that a kernel names it.
+
+use std::collections::HashMap;
+
+use tenure_core::plan::{Role, TensorId};
+use tenure_core::{Kind, Type};
+use tenure_graph::ir::{Graph, Named, NodeId, Op};
+
+use super::fused::{Home, Stored};
+use super::layout::Layout;
+use super::recipe::{Arrangement, Recipe};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Value(NodeId),
+    /// Known weights in a form other than their own.
+    Arranged(Recipe),
+    /// The value that a state slot is given.
+    Committed(NodeId),
+    /// The next value of a slot or carry, waiting for the readers of the present one.
+    Pending(TensorId),
+    /// An input that stays on the host.
+    HostInput(NodeId),
+    /// The output at this position, which the host puts together.
+    HostOutput(usize),
+}
+
+pub(super) struct Registry<'a> {
+    pub graph: &'a Graph,
+    pub layouts: &'a [Layout],
+    pub tensors: Vec<Stored>,
+    ids: HashMap<Key, TensorId>,
+    /// The first output that each node is.
+    outputs: HashMap<NodeId, &'a Named>,
+    /// The values that are computed straight into the slots that they are committed to.
+    pub committed: HashMap<NodeId, NodeId>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(graph: &'a Graph, layouts: &'a [Layout]) -> Self {
+        let outputs = graph.outputs.iter().rev().map(|output| (output.node, output)).collect();
+        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), outputs, committed: HashMap::new() }
+    }
+
+    pub fn tensor(&mut self, key: Key) -> TensorId {
+        let key = match key {
+            Key::Value(id) => self.committed.get(&id).map_or(key, |&slot| Key::Committed(slot)),
+            _ => key,
+        };
+        if let Some(&id) = self.ids.get(&key) {
+            return id;
+        }
+        let tensor = self.describe(&key);
+        self.tensors.push(tensor);
+        let id = TensorId(self.tensors.len() - 1);
+        self.ids.insert(key, id);
+        id
+    }
+
+    fn describe(&mut self, key: &Key) -> Stored {
+        match *key {
+            Key::Value(id) => self.value(id),
+            Key::Arranged(ref recipe) => self.weight(recipe.clone()),
+            Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
+            Key::HostInput(id) => Stored { home: Home::Host, ..self.value(id) },
+            Key::HostOutput(position) => {
+                let Named { name, node } = &self.graph.outputs[position];
+                Stored::new(name.clone(), Role::Output, self.graph[*node].ty.clone(), Home::Host)
+            }
+            Key::Pending(next) => {
+                let Stored { name, ty, .. } = &self.tensors[next.0];
+                Stored::new(name.clone(), Role::Activation, ty.clone(), Home::Arena)
+            }
+        }
+    }
+
+    fn value(&mut self, id: NodeId) -> Stored {
+        let (graph, recipe) = (self.graph, Recipe { node: id, arrangement: Arrangement::Plain(self.layouts[id.0]) });
+        let node = &graph[id];
+        let output = self.outputs.get(&id).copied();
+        let name = output.map_or_else(|| self.name(id), |output| output.name.clone());
+        let role = match output {
+            _ if node.is_backward => Role::Gradient,
+            Some(_) => Role::Output,
+            None => Role::Activation,
+        };
+        let activation = Stored { region: node.region, ..Stored::new(name, role, node.ty.clone(), Home::Arena) };
+        match node.op {
+            _ if node.is_known => self.weight(recipe),
+            Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
+            _ if graph.slot_at(id).is_some() => {
+                let is_training = graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Training);
+                Stored {
+                    role: if is_training { Role::Optimizer } else { Role::Weight },
+                    home: Home::State(recipe),
+                    ..activation
+                }
+            }
+            Op::Carry { region, .. } => Stored { region: graph.regions[region.0].parent, ..activation },
+            Op::Final => Stored { home: Home::Replacing(self.tensor(Key::Value(node.inputs[0]))), ..activation },
+            _ => activation,
+        }
+    }
+
+    fn weight(&self, recipe: Recipe) -> Stored {
+        let source = &self.graph[recipe.node].ty;
+        let ty = Type::new(source.dtype, recipe.arrangement.stored_shape(&source.shape));
+        Stored::new(self.name(recipe.node), Role::Weight, ty, Home::Weights(recipe))
+    }
+
+    fn name(&self, id: NodeId) -> String {
+        if let Some(parameter) = self.graph.parameter_at(id).or(self.graph.slot_at(id)) {
+            return parameter.name.clone();
+        }
+        match self.graph[id].op {
+            Op::Input { position, .. } => self.graph.inputs[position].name.clone(),
+            _ if self.graph[id].layer.is_empty() => id.to_string(),
+            _ => self.graph[id].layer.to_string(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What to compile for, besides the device.
+
+use tenure_core::{Bytes, Encoding};
+
+/// How weights and activations are stored. Arithmetic is in `f32` either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    #[default]
+    F32,
+    F16,
+}
+
+impl Precision {
+    /// That of the tensors which are stored in fewer bits, if any are.
+    pub(crate) fn narrow_encoding(self) -> Option<Encoding> {
+        match self {
+            Self::F32 => None,
+            Self::F16 => Some(Encoding::F16),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whether tensors share arena bytes. Turning it off tells a kernel's fault from the memory plan's.
+    pub reuse_memory: bool,
+    /// Whether to serve every batch, where rows are independent. It adds a plan for each smaller power of two.
+    pub any_batch: bool,
+    /// The most device memory that the program may take. The graphs are rewritten until they fit, with the same results.
+    pub budget: Option<Bytes>,
+    /// Whether to meet the budget without chunking the batch and without computing any product twice.
+    pub whole_batch: bool,
+    pub precision: Precision,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { reuse_memory: true, any_batch: false, budget: None, whole_batch: false, precision: Precision::F32 }
+    }
+}
+
+impl Options {
+    pub fn any_batch(self) -> Self {
+        Self { any_batch: true, ..self }
+    }
+
+    pub fn budget(self, budget: Bytes) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    pub fn whole_batch(self) -> Self {
+        Self { whole_batch: true, ..self }
+    }
+}

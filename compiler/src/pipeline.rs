@@ -1,0 +1,92 @@
+//! The compiler, top to bottom. Each stage is a function from one plain value to another.
+
+use tenure_core::{Plan, Target};
+use tenure_graph::Graph;
+
+use crate::budget::{self, Goal};
+use crate::memory::{self, Schedule};
+use crate::rewrite::{self, Cuts};
+use crate::{CompileError, Options, Program, emit, kernel};
+
+pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Program, CompileError> {
+    compile_all(std::slice::from_ref(graph), options, target)
+}
+
+/// One plan for each graph, over one arena and one copy of the parameters, which are matched by name. A weight that
+/// any of the graphs trains is state in all, so the others see each update.
+pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
+    let goal = goal(options, target)?;
+    let (graphs, rows) = rewrite::with_smaller_batches(graphs, options);
+    let graphs = rewrite::prepare(&graphs)?;
+    // This calls `schedule` for each graph, and packs the tensors into buffers. Under a budget it tries several cuts.
+    let fitted = budget::fit(&graphs, goal)?;
+    let plans = emit::plans(&fitted.schedules, &fitted.placement, target)?;
+    plans.iter().try_for_each(Plan::check)?;
+    Ok(Program::new(plans, rows, fitted, options))
+}
+
+/// From one simplified graph to its kernels in order, for one choice of cuts.
+fn schedule(whole: &Graph, cuts: Cuts, options: &Options, target: &Target) -> Result<Schedule, CompileError> {
+    let mut measures = Vec::new();
+    let graph = rewrite::in_chunks(whole, cuts.chunk_rows, &mut measures)?;
+    let graph = rewrite::in_tiles(graph, cuts.tile_bytes, &mut measures)?;
+    let recomputed_flops = graph.flops().saturating_sub(whole.flops());
+    let graph = rewrite::attend_in_blocks(&graph)?;
+    // Pieces come first, since the blocks of a long sum would straddle them. Its partial sums may need more.
+    let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
+    let graph = rewrite::split_long_sums(&graph, target)?;
+    let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
+
+    let ports = kernel::Ports::new(&graph, cuts.ceilings.for_ports(target));
+    let layouts = kernel::choose_layouts(&graph, &ports);
+    let mut kernels = kernel::fuse(&graph, &layouts, &ports, target)?;
+    kernels.choose_encodings(&graph, options.precision, target);
+    kernels.verify(target)?;
+
+    let (kernels, lifetimes) = memory::order(kernels, options);
+    Ok(Schedule { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops })
+}
+
+pub(crate) fn goal<'a>(options: &'a Options, target: &'a Target) -> Result<Goal<'a>, CompileError> {
+    if !target.allow_kernels() {
+        let cause = "its limits allow no kernel; open the device with WebGPU's default limits or higher".into();
+        return Err(CompileError::Unsupported { layer: "the target".into(), cause });
+    }
+    Ok(Goal { options, target, stages: schedule })
+}
+
+#[cfg(test)]
+mod tests {
+    use tenure_core::Init;
+    use tenure_graph::Tracer;
+    use tenure_graph::trace::Pool;
+
+    use super::*;
+
+    fn scheduled(graph: &Graph) -> Schedule {
+        let graphs = rewrite::prepare(std::slice::from_ref(graph)).unwrap();
+        schedule(&graphs[0], Cuts::default(), &Options::default(), &Target::portable()).unwrap()
+    }
+
+    #[test]
+    fn movement_becomes_addresses_and_arithmetic_an_epilogue() {
+        let tracer = Tracer::new();
+        let x = tracer.input("x", [4, 8]).transpose(0, 1).matmul(tracer.weight("w", [4, 4], Init::Fill(1.0)));
+        tracer.output("y", (x + 1.0).relu().max_pool(&Pool::new([2])).exp());
+        insta::assert_snapshot!(scheduled(&tracer.finish().unwrap()).kernels);
+    }
+
+    #[test]
+    fn the_architecture_page_shows_the_real_printouts() {
+        let tracer = Tracer::new();
+        let x = tracer.input("x", [16, 4]);
+        let hidden = tracer.layer("dense", || x.matmul(tracer.weight("weight", [4, 4], Init::Uniform(0.5))).relu());
+        tracer.output("y", tracer.layer("total", || hidden.sum(&[1], false)));
+        let graph = tracer.finish().unwrap();
+        let program = compile(&graph, &Options::default(), &Target::portable()).unwrap();
+        let (plan, kernels) = (program.plan(), scheduled(&graph).kernels);
+        let mut printouts = vec![graph.to_string(), kernels.to_string(), plan.to_string(), plan.shaders[1].clone()];
+        printouts.retain(|printout| !include_str!("../../docs/architecture.md").contains(printout.trim()));
+        assert!(printouts.is_empty(), "it lacks\n{}", printouts.join("\n"));
+    }
+}

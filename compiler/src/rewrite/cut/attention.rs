@@ -1,0 +1,51 @@
+//! Computes attention for a block of queries at a time, so that its scores take memory linear in the sequence.
+//!
+//! Attention is known by its structure, however it was spelled: a product that is much larger than its operands, and
+//! that reaches nothing but other products.
+
+use std::collections::BTreeSet;
+
+use tenure_graph::TraceError;
+use tenure_graph::axes::Cut;
+use tenure_graph::ir::{Graph, NodeId, Op};
+use tenure_graph::rebuild::{Rebuild, prune};
+
+use super::split::Split;
+use super::tile;
+
+const QUERIES: usize = 64;
+/// Scaling, masks and a softmax take far fewer nodes.
+const MOST_NODES: usize = 96;
+
+pub(crate) fn attend_in_blocks(graph: &Graph) -> Result<Graph, TraceError> {
+    let mut readers = vec![Vec::new(); graph.nodes.len()];
+    graph.nodes().for_each(|(id, node)| node.inputs.iter().for_each(|input| readers[input.0].push(id)));
+    let splits = Vec::from_iter(graph.nodes().filter_map(|(id, _)| split_at(graph, id, &readers)));
+    if splits.is_empty() {
+        return Ok(graph.clone());
+    }
+    prune(&Rebuild::run(graph, |rebuild| splits.iter().for_each(|(split, count)| tile::build(split, rebuild, *count)))?)
+}
+
+/// With the number of blocks.
+fn split_at<'g>(graph: &'g Graph, scores: NodeId, readers: &[Vec<NodeId>]) -> Option<(Split<'g>, usize)> {
+    let node = &graph[scores];
+    let (Op::MatMul, &[.., queries, keys]) = (&node.op, &node.ty.shape[..]) else { return None };
+    let depth = graph[node.inputs[0]].ty.shape[node.ty.shape.len() - 1];
+    let is_weight = |&id: &NodeId| graph[id].is_known;
+    if queries <= QUERIES || keys < 2 * depth || node.is_backward || node.inputs.iter().any(is_weight) {
+        return None;
+    }
+    let (mut reached, mut pending) = (BTreeSet::from([scores]), readers[scores.0].clone());
+    while let Some(id) = pending.pop().filter(|_| reached.len() <= MOST_NODES) {
+        if reached.insert(id) && !graph[id].op.is_contraction() {
+            pending.extend(&readers[id.0]);
+        }
+    }
+    let rows = Cut::along(node.ty.shape.len() - 2);
+    let mut split = Split::new(graph, scores, rows, |id, _| reached.contains(&id) && graph[id].region == node.region);
+    split.separate_passes(false);
+    let is_closing = |&sink: &NodeId| sink != scores && graph[sink].op.is_contraction() && !graph[sink].is_backward;
+    let is_attention = split.members().eq(reached) && split.passes().concat().iter().all(is_closing);
+    is_attention.then(|| (split, queries.div_ceil(QUERIES)))
+}

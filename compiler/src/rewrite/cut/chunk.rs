@@ -1,0 +1,103 @@
+//! Runs the batch a few rows at a time, in a repeat.
+
+use std::sync::Arc;
+
+use tenure_core::plan::Measure;
+use tenure_core::{Array, Type};
+use tenure_graph::axes::Cut;
+use tenure_graph::ir::{Graph, NodeId};
+use tenure_graph::rebuild::{Rebuild, prune};
+use tenure_graph::{Tensor, TraceError};
+
+use super::part::{Share, combination, combine};
+use super::split::Split;
+
+/// A tensor stays whole if a chunk's largest is this many times as large. The weights that only such tensors meet, as
+/// a classifier's do, are then read once for the batch.
+const NEGLIGIBLE: usize = 8;
+
+/// The nodes of a graph that treat the rows of its first input apart.
+pub(crate) struct Chunking<'g> {
+    split: Split<'g>,
+    pub batch: usize,
+    /// The layer that needs all rows, if that keeps most of the work whole, as batch norms in training do.
+    pub coupling: Option<Arc<str>>,
+}
+
+impl<'g> Chunking<'g> {
+    /// None where there is only one row.
+    pub fn new(graph: &'g Graph) -> Option<Self> {
+        let seed = graph.inputs.first()?.node;
+        let batch = graph[seed].ty.shape.first().copied().filter(|&rows| rows > 1)?;
+        let split = Split::new(graph, seed, Cut::along(0), |id, link| {
+            let is_even = |length: usize| length > 0 && length.is_multiple_of(batch);
+            graph[id].region.is_none() && !link.shifts && link.lengths(graph, id).all(is_even)
+        });
+        let coupling = split.clone().separate_passes(true).filter(|coupling| coupling.flops > graph.flops() / 2);
+        let coupling = coupling.map(|coupling| graph[coupling.first].layer.clone());
+        Some(Self { split, batch, coupling })
+    }
+
+    pub fn apply(&self, rows: usize) -> Result<(Graph, Vec<Measure>), TraceError> {
+        let (mut split, graph) = (self.split.clone(), self.split.graph);
+        split.leave_whole_below(split.largest() / self.batch * rows / NEGLIGIBLE);
+        let coupling = split.separate_passes(true);
+        let passes = split.passes();
+        let chunked = Rebuild::run(graph, |rebuild| {
+            for sinks in &passes {
+                split.prepare(rebuild, sinks);
+                let (even, mut values) = (self.batch / rows * rows, Vec::new());
+                // The rest is a repeat too, or the builder would merge its two passes and so keep its activations.
+                for (start, end, rows) in [(0, even, rows), (even, self.batch, self.batch - even)] {
+                    if start < end {
+                        values = self.repeat(&split, rebuild, sinks, [start, end, rows], &values);
+                    }
+                }
+                sinks.iter().zip(values).for_each(|(&sink, value)| rebuild.set(sink, value));
+            }
+        })?;
+        let coupling = coupling.filter(|_| passes.len() > 1).map(|it| graph[it.first].layer.to_string());
+        let measures = [Measure::Chunks { batch: self.batch, rows }].into_iter();
+        Ok((prune(&chunked)?, measures.chain(coupling.map(|coupling| Measure::TwoPasses { coupling })).collect()))
+    }
+
+    /// The sinks over the rows up to `end`, given their values over those before `start`.
+    fn repeat<'t>(
+        &self,
+        split: &Split<'_>,
+        rebuild: &Rebuild<'t>,
+        sinks: &[NodeId],
+        [start, end, rows]: [usize; 3],
+        earlier: &[Tensor<'t>],
+    ) -> Vec<Tensor<'t>> {
+        let (graph, tracer) = (split.graph, rebuild.tracer);
+        tracer.enter("next chunk".into());
+        tracer.set_backward(false);
+        let results = tracer.repeat((end - start) / rows, |body| {
+            let take = |whole: Tensor<'t>, Share { cut, range }: &Share| {
+                let per_row = range.len() / rows;
+                let all = Share { cut: *cut, range: start * per_row..end * per_row }.of(whole);
+                cut.apply(&[all], |all, axis| body.chunk(all[0], axis))
+            };
+            let parts = split.build(rebuild, sinks, |length| 0..length / self.batch * rows, take);
+            for (position, (&sink, part)) in sinks.iter().zip(parts.into_iter().flatten()).enumerate() {
+                let (node, ty) = (&graph[sink], &graph[sink].ty);
+                tracer.follow(node);
+                if let Some(cut) = split.link(sink).result {
+                    body.collect(cut.exposed(part), cut.exposed_axis());
+                    continue;
+                }
+                let identity = Array::from_scalars(Type::new(ty.dtype, []), [combination(&node.op).identity(ty.dtype)]);
+                let first = earlier.get(position).copied();
+                let total = body.carry(first.unwrap_or_else(|| tracer.constant(identity).broadcast_to(&*ty.shape)));
+                body.update(total, combine(&node.op, total, part));
+            }
+        });
+        let whole = |(position, (&sink, result)): (usize, (&NodeId, Tensor<'t>))| {
+            let Some(cut) = split.link(sink).result else { return result };
+            tracer.follow(&graph[sink]);
+            cut.join(&Vec::from_iter(earlier.get(position).copied().into_iter().chain([cut.merged(result)])))
+        };
+        sinks.iter().zip(results).enumerate().map(whole).collect()
+    }
+}

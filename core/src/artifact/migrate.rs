@@ -1,0 +1,105 @@
+//! Brings the header of an earlier version to the present one, one version at a time. These steps work on plain JSON,
+//! so they stay true however the types of the present format change.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+/// The step from version 1 comes first.
+const STEPS: [fn(&mut Value); super::VERSION as usize - 1] = [from_version_1, from_version_2, from_version_3];
+
+pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<'_, [u8]>> {
+    if version == super::VERSION {
+        return Ok(header.into());
+    }
+    let mut header: Value = serde_json::from_slice(header)?;
+    if let Some(manifest) = header.get_mut("manifest") {
+        STEPS.iter().skip(version.saturating_sub(1) as usize).for_each(|step| step(manifest));
+    }
+    serde_json::to_vec(&header).map(Cow::Owned)
+}
+
+/// Version 2 added budgets, half precision and tuning.
+fn from_version_1(manifest: &mut Value) {
+    entries(manifest, "slots").for_each(|slot| add(slot, "pieces", json!([])));
+    for plan in entries(manifest, "plans") {
+        add(plan, "measures", json!([]));
+        add(plan, "recomputed_flops", json!(0));
+        entries(plan, "tensors").for_each(|tensor| add(tensor, "is_half", json!(false)));
+        for_each_dispatch(plan, "steps", &|dispatch| add(dispatch, "product", Value::Null));
+        if let Some(target) = plan.get_mut("target") {
+            add(target, "has_wide_loads", json!(false));
+            add(target, "has_array_totals", json!(false));
+            add(target, "tiles", json!([]));
+        }
+    }
+}
+
+/// Version 3 added the flags for an overflow of halves.
+fn from_version_2(manifest: &mut Value) {
+    for plan in entries(manifest, "plans") {
+        plan.get_mut("staging").into_iter().for_each(|staging| add(staging, "overflow_flags", json!(0)));
+        for_each_dispatch(plan, "steps", &|dispatch| add(dispatch, "may_overflow", json!(false)));
+    }
+}
+
+/// Version 4 gave each tensor an encoding, and the target a speed.
+fn from_version_3(manifest: &mut Value) {
+    for plan in entries(manifest, "plans") {
+        for tensor in entries(plan, "tensors") {
+            let encoding = match tensor["ty"]["dtype"].as_str() {
+                _ if tensor["is_half"] == true => "F16",
+                Some("F16" | "BF16" | "F32" | "F64") => "F32",
+                _ => "I32",
+            };
+            add(tensor, "encoding", encoding.into());
+        }
+        plan.get_mut("target").into_iter().for_each(|target| *target = in_three_parts(target));
+    }
+}
+
+fn in_three_parts(target: &Value) -> Value {
+    let is_software = target["class"] == "Software";
+    let usual =
+        crate::Speed::usual_for(if is_software { crate::DeviceClass::Software } else { crate::DeviceClass::Gpu });
+    json!({
+        "limits": {
+            "software": is_software,
+            "subgroup_size": target["subgroup_size"],
+            "wide_loads": target["has_wide_loads"],
+            "max_binding_bytes": target["max_binding"],
+            "max_buffer_bytes": target["max_buffer"],
+            "offset_alignment_bytes": target["offset_alignment"],
+            "max_bindings": target["max_bindings"],
+            "max_workgroups_per_dimension": target["max_workgroups_per_dimension"],
+        },
+        "speed": {
+            "flops_per_second": usual.flops_per_second,
+            "memory_bytes_per_second": usual.memory_bytes_per_second,
+            "transfer_bytes_per_second": usual.transfer_bytes_per_second,
+            "dispatch_ns": usual.dispatch_time.as_nanos() as u64,
+            "transfer_ns": usual.transfer_time.as_nanos() as u64,
+        },
+        "tuning": { "array_totals": target["has_array_totals"], "tiles": target["tiles"] },
+    })
+}
+
+// A header of another structure is left as it is, and then fails to parse as the present format.
+
+fn entries<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// Keeps a value that is there already, since some keys came before the version that requires them.
+fn add(object: &mut Value, key: &str, value: Value) {
+    if let Some(object) = object.as_object_mut() {
+        object.entry(key).or_insert(value);
+    }
+}
+
+fn for_each_dispatch(owner: &mut Value, key: &str, change: &dyn Fn(&mut Value)) {
+    for step in entries(owner, key) {
+        step.get_mut("Dispatch").into_iter().for_each(change);
+        step.get_mut("Repeat").into_iter().for_each(|repeat| for_each_dispatch(repeat, "body", change));
+    }
+}

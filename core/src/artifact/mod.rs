@@ -1,0 +1,163 @@
+//! A compiled model in one file. `docs/artifacts.md` has the format.
+
+mod format;
+mod migrate;
+mod storable;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use self::format::Header;
+use crate::foreign::explain;
+use crate::plan::Location;
+use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
+
+const MAGIC: &[u8; 8] = b"\x89TENURE\n";
+const VERSION: u32 = 4;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ArtifactError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It says what the file is instead.
+    #[error("{0}")]
+    Foreign(String),
+    #[error("it has format version {0}, and this Tenure reads up to {VERSION}; upgrade Tenure, or compile it again")]
+    Newer(u32),
+    #[error("it is cut short or altered, since its checksum does not match; copy it again")]
+    Damaged,
+    #[error("its content is not valid ({0}); compile it again")]
+    Invalid(String),
+    #[error(transparent)]
+    Weights(#[from] InterpretError),
+}
+
+/// For writing an artifact where only an `io::Error` can be returned. Its [`Diagnosis`] is inside.
+impl From<ArtifactError> for io::Error {
+    fn from(error: ArtifactError) -> Self {
+        io::Error::other(error.diagnosis())
+    }
+}
+
+impl Explain for ArtifactError {
+    fn diagnosis(&self) -> Diagnosis {
+        match self {
+            Self::Weights(error) => error.diagnosis(),
+            other => Diagnosis::new(other),
+        }
+    }
+}
+
+/// Plans, their WGSL and their weights, ready for `Executor::new`.
+pub struct Artifact {
+    header: Header,
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    data_start: usize,
+}
+
+impl Artifact {
+    /// What every artifact starts with.
+    pub const MAGIC: &[u8] = MAGIC;
+
+    /// Writes a program with its weights, one tensor at a time. `notes` are the application's, and come back as they are.
+    pub fn write(
+        file: &mut dyn Write,
+        program: &impl Loadable,
+        weights: &dyn Weights,
+        notes: &[(&str, String)],
+    ) -> Result<(), ArtifactError> {
+        let residents =
+            program.resident_tensors().into_iter().map(|it| (it.location, it.filled_bytes().0 as usize)).collect();
+        let notes = notes.iter().map(|(key, text)| (key.to_string(), text.clone())).collect();
+        let header =
+            Header { manifest: program.manifest().clone(), residents, notes }.to_json().map_err(io::Error::from)?;
+        let mut checksum = crc32fast::Hasher::new();
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            file.write_all(bytes)
+        };
+        [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u64).to_le_bytes(), &header]
+            .into_iter()
+            .try_for_each(&mut put)?;
+        for resident in program.residents(weights, Wanted::FromPlan(0)) {
+            let (tensor, values) = resident?;
+            put(bytemuck::cast_slice(&tensor.encode(&values)?))?;
+        }
+        Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+    }
+
+    /// Maps the file. It must not be changed in place while the artifact lives; replacing it, as Tenure does, is safe.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {
+        // SAFETY: nothing here writes to the file, and the documentation asks the same of the caller.
+        #[allow(unsafe_code)]
+        Self::from_bytes(unsafe { memmap2::Mmap::map(&std::fs::File::open(path)?)? })
+    }
+
+    /// Verifies the checksum and checks every plan again. The bytes need no alignment, so `include_bytes!` will do.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self, ArtifactError> {
+        let all = bytes.as_ref();
+        let version = version_of(all)?;
+        let (header, data) = sections(all).ok_or(ArtifactError::Damaged)?;
+        let header = migrate::to_present(header, version).and_then(|json| Header::from_json(&json));
+        let header = header.map_err(|error| ArtifactError::Invalid(error.to_string()))?;
+        header.check(data.len()).map_err(ArtifactError::Invalid)?;
+        Ok(Self { header, data_start: all.len() - 4 - data.len(), bytes: Box::new(bytes) })
+    }
+
+    /// The whole file.
+    pub fn as_bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.header.manifest
+    }
+
+    /// The first plan, whose memory is that of all.
+    pub fn plan(&self) -> &Plan {
+        &self.manifest().plans[0]
+    }
+
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.header.notes.get(key).map(String::as_str)
+    }
+
+    /// The weights and the first state, as the device holds them.
+    pub fn residents(&self) -> impl ExactSizeIterator<Item = (Location, &[u8])> {
+        let mut rest = &self.as_bytes()[self.data_start..];
+        self.header
+            .residents
+            .iter()
+            .map(move |&(location, length)| (location, rest.split_off(..length).unwrap_or_default()))
+    }
+}
+
+fn version_of(file: &[u8]) -> Result<u32, ArtifactError> {
+    let foreign = || ArtifactError::Foreign(explain(file, "Tenure artifact", "make one with `tenure compile`"));
+    let version = file.strip_prefix(MAGIC).ok_or_else(foreign)?.first_chunk().ok_or(ArtifactError::Damaged)?;
+    match u32::from_le_bytes(*version) {
+        version if version > VERSION => Err(ArtifactError::Newer(version)),
+        version => Ok(version),
+    }
+}
+
+/// The header and the resident tensors, if the checksum matches.
+fn sections(file: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (content, checksum) = file.split_last_chunk()?;
+    if crc32fast::hash(content).to_le_bytes() != *checksum {
+        return None;
+    }
+    let (length, rest) = content.get(MAGIC.len() + size_of_val(&VERSION)..)?.split_first_chunk()?;
+    rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)
+}
+
+impl Header {
+    fn check(&self, data_length: usize) -> Result<(), String> {
+        self.manifest.check()?;
+        let fits = |&(location, length): &(Location, usize)| self.manifest.plans[0].holds(location, length as u64);
+        let total = self.residents.iter().try_fold(0usize, |total, resident| total.checked_add(resident.1));
+        let is_placed = total == Some(data_length) && self.residents.iter().all(fits);
+        is_placed.then_some(()).ok_or("its weights do not fit its plans".into())
+    }
+}

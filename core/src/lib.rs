@@ -1,0 +1,25 @@
+//! What the compiler and the runtime share: arrays, the [`Plan`] that fixes every byte of device memory, its checker,
+//! and the [`Artifact`] file. It needs neither a GPU nor threads.
+
+mod array;
+mod artifact;
+pub mod foreign;
+pub mod limits;
+mod loadable;
+pub mod plan;
+mod product;
+mod remedy;
+mod signature;
+mod target;
+mod weights;
+
+pub use array::{Access, Array, ArrayError, DType, Data, Encoding, Scalar, Type, device_int, movement, shape};
+pub use artifact::{Artifact, ArtifactError};
+pub use bytesize::ByteSize as Bytes;
+pub use loadable::{Loadable, Residents, Wanted};
+pub use plan::{Manifest, Plan, Rows, Slot};
+pub use product::{Product, Tile};
+pub use remedy::{Diagnosis, Explain, PlainWords, Remedy, Setting, Words};
+pub use signature::{Dim, InputError, InputSpec, Shapes};
+pub use target::{DeviceClass, Limits, Speed, Target, TargetFileError, Tuning, Work};
+pub use weights::{Init, InterpretError, Kind, OwnWeights, Parameter, WeightError, Weights};

@@ -1,0 +1,233 @@
+//! The plan: plain data that says which buffers to take, where each tensor lies, and which steps to run.
+
+mod bounds;
+mod check;
+mod manifest;
+mod measure;
+mod print;
+mod timeline;
+mod totals;
+mod transfer;
+
+use std::borrow::Cow;
+
+use crate::{Array, Encoding, InterpretError, Product};
+
+pub use check::InvalidPlan;
+pub use manifest::{Manifest, Rows, Slot, SlotPiece};
+pub use measure::Measure;
+pub use timeline::{Event, Timeline};
+pub use transfer::{Transfer, Window};
+
+use crate::{Bytes, Target, Type};
+
+/// Before a tensor's name, the output that holds its gradient.
+pub const GRADIENT_PREFIX: &str = "gradient:";
+
+/// The position of a tensor among those that have a place in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId(pub usize);
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub target: Target,
+    pub buffers: Vec<Buffer>,
+    pub staging: Staging,
+    pub tensors: Vec<PlacedTensor>,
+    /// WGSL modules, each with the entry point `main`. Identical layers share one.
+    pub shaders: Vec<String>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Flags that must come back true; the name of one that does not is the run's error.
+    pub requirements: Vec<Port>,
+    /// A run uploads the inputs, takes these steps, and downloads the requirements and outputs.
+    pub steps: Vec<Step>,
+    /// The state that each run leaves for the next.
+    pub handovers: Vec<Handover>,
+    /// The peak of live arena bytes.
+    pub lower_bound: Bytes,
+    /// What was done to fit the budget and the target's limits.
+    pub measures: Vec<Measure>,
+    /// The part of [`flops`](Self::flops) that those add.
+    pub recomputed_flops: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    /// Bound read-only. The others are always bound writable, since wgpu refuses one buffer bound both ways.
+    Weights,
+    State,
+    Arena,
+    /// Weights in host memory, which steps upload as they are needed.
+    Streamed,
+    /// Inputs and outputs in host memory, which steps move in parts.
+    Host,
+}
+
+impl Space {
+    pub fn is_on_device(self) -> bool {
+        !matches!(self, Self::Streamed | Self::Host)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    pub space: Space,
+    pub bytes: Bytes,
+}
+
+/// The mapped buffers that every transfer goes through: [`Staging::SLOTS`] for each direction, used in turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Staging {
+    pub upload_slot: Bytes,
+    pub download_slot: Bytes,
+    /// The flags that kernels set where a value overflows a half, one at each aligned offset. The dispatches that
+    /// [may](Dispatch::may_overflow) take them in turn.
+    pub overflow_flags: Bytes,
+}
+
+impl Staging {
+    pub const SLOTS: usize = 2;
+    pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
+
+    pub fn bytes(self) -> Bytes {
+        (self.upload_slot + self.download_slot) * Self::SLOTS as u64 + self.overflow_flags
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    Activation,
+    /// An activation that backward reads.
+    Saved,
+    Gradient,
+    Output,
+    Weight,
+    /// An optimiser's moment or counter.
+    Optimizer,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlacedTensor {
+    pub name: String,
+    pub role: Role,
+    pub ty: Type,
+    pub bytes: Bytes,
+    pub location: Location,
+    pub span: Span,
+    pub encoding: Encoding,
+}
+
+impl PlacedTensor {
+    /// The whole words that hold its elements.
+    pub fn filled_bytes(&self) -> Bytes {
+        self.encoding.bytes(self.ty.elements())
+    }
+
+    /// The words that hold these values of it.
+    pub fn encode<'a>(&self, values: &'a Array) -> Result<Cow<'a, [u32]>, InterpretError> {
+        self.encoding.encode(values).map_err(|cause| match self.encoding.largest() {
+            Some(_) => InterpretError::Overflow { name: self.name.clone(), cause },
+            None => InterpretError::Value(format!("`{}`: {cause}", self.name)),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    pub buffer: usize,
+    pub offset: Bytes,
+}
+
+/// The steps from `first` to `last`, both included. Each port, dispatch and transfer has one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub first: usize,
+    pub last: usize,
+}
+
+impl Span {
+    pub fn at(step: usize) -> Self {
+        Self { first: step, last: step }
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
+    }
+
+    pub fn length(self) -> usize {
+        self.last - self.first + 1
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub tensor: TensorId,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Dispatch(Dispatch),
+    Transfer(Transfer),
+    Repeat { count: usize, body: Vec<Step>, handovers: Vec<Handover> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub layer: String,
+    pub shader: usize,
+    pub workgroups: [u32; 2],
+    /// Binding 0.
+    pub output: TensorId,
+    /// The share of the output that is written, if not all.
+    pub slab: Option<Slab>,
+    /// An operand that lies where the output will, and is read through binding 0.
+    pub overwrites: Option<TensorId>,
+    /// Bindings 1 and up.
+    pub reads: Vec<TensorId>,
+    pub flops: u64,
+    /// The sizes of the product, where the shader computes one in tiles.
+    pub product: Option<Product>,
+    /// Whether the last binding is one of the [`Staging::overflow_flags`].
+    pub may_overflow: bool,
+}
+
+/// The share of a tensor that one dispatch writes: `length` positions from `start`, of the `total` along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Slab {
+    pub start: usize,
+    pub length: usize,
+    pub total: usize,
+    /// Whether each iteration of the enclosing repeat writes the positions after the last one's.
+    pub advances: bool,
+}
+
+impl Slab {
+    /// Of the whole tensor's bytes.
+    pub fn share_of(self, whole: Bytes) -> Bytes {
+        Bytes(whole.0.saturating_mul(self.length as u64) / self.total.max(1) as u64)
+    }
+}
+
+/// What one run or iteration wrote as `next`, the following one reads as `present`.
+#[derive(Clone, Copy, Debug)]
+pub struct Handover {
+    pub next: TensorId,
+    pub present: TensorId,
+}
+
+impl Plan {
+    pub fn input_type(&self, name: &str) -> Option<&Type> {
+        self.inputs.iter().find(|port| port.name == name).map(|port| &self[port.tensor].ty)
+    }
+}
+
+impl std::ops::Index<TensorId> for Plan {
+    type Output = PlacedTensor;
+
+    fn index(&self, id: TensorId) -> &PlacedTensor {
+        &self.tensors[id.0]
+    }
+}

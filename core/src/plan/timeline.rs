@@ -1,0 +1,90 @@
+//! A plan step by step, for those who want to know what takes its memory.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::{Dispatch, Plan, Space, Step, TensorId};
+use crate::Bytes;
+
+pub struct Timeline<'a> {
+    plan: &'a Plan,
+    /// By the numbers that [`Span`](super::Span)s use.
+    pub events: Vec<Event<'a>>,
+}
+
+/// An upload, a dispatch or a download.
+pub struct Event<'a> {
+    pub name: String,
+    pub reads: Vec<TensorId>,
+    pub writes: Option<TensorId>,
+    /// With the number of times that one run executes it.
+    pub dispatch: Option<(&'a Dispatch, u64)>,
+    /// Of the arena.
+    pub live_bytes: Bytes,
+}
+
+impl Plan {
+    pub fn timeline(&self) -> Timeline<'_> {
+        let event = |name, reads, writes, dispatch| Event { name, reads, writes, dispatch, live_bytes: Bytes(0) };
+        let uploads =
+            self.inputs.iter().map(|port| event(format!("upload {}", port.name), vec![], Some(port.tensor), None));
+        let steps = self.flat_steps().into_iter().filter_map(|(step, times)| match step {
+            Step::Dispatch(it) => {
+                let name = if it.layer.is_empty() { &self[it.output].name } else { &it.layer };
+                let reads = it.overwrites.iter().chain(&it.reads).copied().collect();
+                Some(event(name.clone(), reads, Some(it.output), Some((it, times))))
+            }
+            Step::Transfer(it) => {
+                let (verb, host) =
+                    if self.space_of(it.to).is_on_device() { ("upload", it.from) } else { ("download", it.to) };
+                Some(event(format!("{verb} {}", self[host].name), vec![it.from], Some(it.to), None))
+            }
+            Step::Repeat { .. } => None,
+        });
+        let checks = self.requirements.iter().map(|port| event("check".into(), vec![port.tensor], None, None));
+        let downloads =
+            self.outputs.iter().map(|port| event(format!("download {}", port.name), vec![port.tensor], None, None));
+        let mut events = Vec::from_iter(uploads.chain(steps).chain(checks).chain(downloads));
+
+        // A tensor that is written over its operand shares its bytes, which count once.
+        let mut changes =
+            Vec::from_iter(self.arena_tensors().flat_map(|it| [(it.span.first, 1, it), (it.span.last + 1, -1, it)]));
+        changes.sort_by_key(|&(step, change, _)| (step, change));
+        let (mut changes, mut holders, mut live) = (changes.into_iter().peekable(), HashMap::new(), 0);
+        for (step, event) in events.iter_mut().enumerate() {
+            while let Some((_, change, tensor)) = changes.next_if(|change| change.0 <= step) {
+                let count: &mut i64 = holders.entry((tensor.location.buffer, tensor.location.offset)).or_default();
+                live += ((*count + change).min(1) - (*count).min(1)) * tensor.bytes.0 as i64;
+                *count += change;
+            }
+            event.live_bytes = Bytes(live as u64);
+        }
+        Timeline { plan: self, events }
+    }
+}
+
+impl Timeline<'_> {
+    /// The first step with the most live bytes.
+    pub fn peak(&self) -> usize {
+        (0..self.events.len()).min_by_key(|&step| Reverse(self.events[step].live_bytes)).unwrap_or(0)
+    }
+
+    /// The arena's tensors at a step, the largest first. Of two that share their bytes, the later one stands for both.
+    pub fn live_at(&self, step: usize) -> Vec<TensorId> {
+        let plan = self.plan;
+        let is_live = |&id: &TensorId| {
+            plan.space_of(id) == Space::Arena && (plan[id].span.first..=plan[id].span.last).contains(&step)
+        };
+        let mut live = Vec::from_iter((0..plan.tensors.len()).map(TensorId).filter(is_live));
+        live.sort_by_key(|&id| {
+            (Reverse(plan[id].bytes), plan[id].location.buffer, plan[id].location.offset, Reverse(plan[id].span.first))
+        });
+        live.dedup_by_key(|id| plan[*id].location);
+        live
+    }
+
+    /// The first step from `step` on that reads the tensor.
+    pub fn next_reader(&self, tensor: TensorId, step: usize) -> Option<usize> {
+        (step..self.events.len()).find(|&later| self.events[later].reads.contains(&tensor))
+    }
+}

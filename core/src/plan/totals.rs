@@ -1,0 +1,123 @@
+//! What a plan takes in all: memory, work and time.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::{Dispatch, PlacedTensor, Plan, Role, Space, Step, TensorId};
+use crate::{Bytes, Work};
+
+impl Plan {
+    pub fn bytes_in(&self, space: Space) -> Bytes {
+        Bytes(self.buffers.iter().filter(|buffer| buffer.space == space).map(|buffer| buffer.bytes.0).sum())
+    }
+
+    /// The resident bytes that are not an optimiser's.
+    pub fn weight_bytes(&self) -> Bytes {
+        let resident = self.bytes_in(Space::Weights) + self.bytes_in(Space::State);
+        Bytes(resident.0.saturating_sub(self.bytes_of(Role::Optimizer).0))
+    }
+
+    pub fn staging_bytes(&self) -> Bytes {
+        self.staging.bytes()
+    }
+
+    /// All the device memory that an executor takes.
+    pub fn total_bytes(&self) -> Bytes {
+        self.bytes_in(Space::Weights) + self.bytes_in(Space::State) + self.bytes_in(Space::Arena) + self.staging_bytes()
+    }
+
+    pub fn space_of(&self, tensor: TensorId) -> Space {
+        self.buffers[self[tensor].location.buffer].space
+    }
+
+    pub fn arena_tensors(&self) -> impl Iterator<Item = &PlacedTensor> {
+        self.tensors.iter().filter(|tensor| self.buffers[tensor.location.buffer].space == Space::Arena)
+    }
+
+    /// The sum over tensors; a slot and its next value count once.
+    pub fn bytes_of(&self, role: Role) -> Bytes {
+        let next_values = self.next_values();
+        let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
+            tensor.role == role && self.space_of(TensorId(id)).is_on_device() && !next_values.contains(&TensorId(id))
+        };
+        Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
+    }
+
+    pub(super) fn next_values(&self) -> HashSet<TensorId> {
+        self.handovers.iter().map(|handover| handover.next).collect()
+    }
+
+    /// Each dispatch and transfer once, in order, with the number of times that one run executes it.
+    pub fn flat_steps(&self) -> Vec<(&Step, u64)> {
+        fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Step, u64)>) {
+            for step in steps {
+                match step {
+                    Step::Repeat { count, body, .. } => collect(body, times.saturating_mul(*count as u64), found),
+                    _ => found.push((step, times)),
+                }
+            }
+        }
+        let mut found = Vec::new();
+        collect(&self.steps, 1, &mut found);
+        found
+    }
+
+    /// The dispatches among the [`flat_steps`](Self::flat_steps).
+    pub fn dispatches(&self) -> Vec<(&Dispatch, u64)> {
+        let steps = self.flat_steps().into_iter();
+        steps.filter_map(|(step, times)| if let Step::Dispatch(it) = step { Some((it, times)) } else { None }).collect()
+    }
+
+    /// The weights that one run uploads, counted each time.
+    pub fn streamed_bytes(&self) -> Bytes {
+        let moved = |(step, times): (&Step, u64)| match step {
+            Step::Transfer(it) if self.space_of(it.from) == Space::Streamed => {
+                self[it.to].bytes.0.saturating_mul(times)
+            }
+            _ => 0,
+        };
+        Bytes(self.flat_steps().into_iter().map(moved).fold(0, u64::saturating_add))
+    }
+
+    /// What a dispatch reads and writes, with each tensor counted once.
+    pub fn bytes_moved_by(&self, dispatch: &Dispatch) -> Bytes {
+        let read: u64 = dispatch.reads.iter().chain(&dispatch.overwrites).map(|&id| self[id].bytes.0).sum();
+        let output = self[dispatch.output].bytes;
+        dispatch.slab.map_or(output, |slab| slab.share_of(output)) + read
+    }
+
+    /// For each of the [`dispatches`](Self::dispatches), the offset of its overflow flag if it has one.
+    pub fn overflow_flags(&self) -> Vec<Option<Bytes>> {
+        let spacing = self.target.offset_alignment.0.max(4) as usize;
+        let mut offsets = (0..self.staging.overflow_flags.0).step_by(spacing).map(Bytes).cycle();
+        self.dispatches().iter().map(|(dispatch, _)| dispatch.may_overflow.then(|| offsets.next()).flatten()).collect()
+    }
+
+    pub fn dispatch_count(&self) -> u64 {
+        self.dispatches().iter().map(|&(_, times)| times).fold(0, u64::saturating_add)
+    }
+
+    /// Of convolutions and matrix products, in one run.
+    pub fn flops(&self) -> u64 {
+        self.dispatches()
+            .iter()
+            .map(|(dispatch, times)| dispatch.flops.saturating_mul(*times))
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The time of one run by the target's [`Speed`](crate::Speed), from host arrays in to host arrays out.
+    pub fn estimated_time(&self) -> Duration {
+        let work_of = |step: &Step| match step {
+            Step::Dispatch(it) => Some(Work::Dispatch { flops: it.flops, bytes: self.bytes_moved_by(it) }),
+            Step::Transfer(it) => Some(Work::Transfer(self[it.from].bytes.min(self[it.to].bytes))),
+            Step::Repeat { .. } => None,
+        };
+        let steps = self.flat_steps().into_iter().filter_map(|(step, times)| Some((work_of(step)?, times)));
+        let ports = [&self.inputs, &self.outputs].map(|ports| {
+            let on_device = ports.iter().filter(|port| self.space_of(port.tensor).is_on_device());
+            (Work::Transfer(Bytes(on_device.map(|port| self[port.tensor].bytes.0).sum())), 1)
+        });
+        let seconds = steps.chain(ports).map(|(work, times)| times as f64 * self.target.speed.seconds(work)).sum();
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+}

@@ -1,0 +1,41 @@
+//! The sizes of a matrix product, and the tiles in which kernels compute one.
+
+use serde::{Deserialize, Serialize};
+
+/// `batches` products of `rows` by `taps * depth` and `taps * depth` by `columns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Product {
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub taps: usize,
+    pub depth: usize,
+}
+
+/// The part of a product that one workgroup computes. Each invocation holds `rows` by `quads` vectors of totals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Tile {
+    /// For software drivers. With `broadcasts`, the device's subgroups must have exactly `lanes` invocations.
+    Registers { lanes: usize, rows: usize, quads: usize, broadcasts: bool },
+    /// For GPUs.
+    Workgroup { threads_down: usize, threads_across: usize, rows: usize, quads: usize },
+}
+
+impl Tile {
+    pub fn columns(&self) -> usize {
+        match *self {
+            Self::Registers { lanes: across, quads, .. } | Self::Workgroup { threads_across: across, quads, .. } => {
+                4 * across * quads
+            }
+        }
+    }
+
+    pub fn workgroups(&self, shape: &Product) -> usize {
+        let rows = match *self {
+            Self::Registers { rows, .. } => rows,
+            Self::Workgroup { threads_down, rows, .. } => threads_down * rows,
+        };
+        shape.batches * shape.rows.div_ceil(rows) * shape.columns.div_ceil(self.columns())
+    }
+}

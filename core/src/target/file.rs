@@ -1,0 +1,147 @@
+//! A target as JSON: alone in a file, and in the header of an artifact. `docs/devices.md` has the format.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DeviceClass, Limits, Speed, Target, Tuning};
+use crate::foreign::stand_in;
+use crate::{Bytes, Product, Tile};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TargetFileError {
+    #[error("it has format version {0}, and this Tenure reads up to {VERSION}; upgrade Tenure")]
+    Newer(u32),
+    #[error("it describes no device ({0}); write one with `tenure devices`, which can describe this machine's")]
+    Invalid(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    tenure_target: u32,
+    name: String,
+    #[serde(flatten)]
+    target: StoredTarget,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    tenure_target: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredTarget {
+    limits: StoredLimits,
+    speed: StoredSpeed,
+    tuning: StoredTuning,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredLimits {
+    software: bool,
+    subgroup_size: Option<u32>,
+    wide_loads: bool,
+    max_binding_bytes: u64,
+    max_buffer_bytes: u64,
+    offset_alignment_bytes: u64,
+    max_bindings: usize,
+    max_workgroups_per_dimension: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredSpeed {
+    flops_per_second: NonZeroU64,
+    memory_bytes_per_second: NonZeroU64,
+    transfer_bytes_per_second: NonZeroU64,
+    dispatch_ns: u64,
+    transfer_ns: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredTuning {
+    array_totals: bool,
+    tiles: Vec<(Product, Tile)>,
+}
+
+impl Target {
+    /// `name` says which device it is, for people.
+    pub fn to_json(&self, name: &str) -> serde_json::Value {
+        serde_json::json!(File { tenure_target: VERSION, name: name.into(), target: self.into() })
+    }
+
+    /// The target, and the name of its device.
+    pub fn from_json(text: &str) -> Result<(Self, String), TargetFileError> {
+        let invalid = |error: serde_json::Error| {
+            TargetFileError::Invalid(stand_in(text.as_bytes()).map_or_else(|| error.to_string(), String::from))
+        };
+        let Version { tenure_target } = serde_json::from_str(text).map_err(invalid)?;
+        if tenure_target > VERSION {
+            return Err(TargetFileError::Newer(tenure_target));
+        }
+        let File { name, target, .. } = serde_json::from_str(text).map_err(invalid)?;
+        let target = Self::from(target);
+        // Kernels compute byte offsets within a binding in 32 bits.
+        if !target.allow_kernels() || target.max_binding.0 > u32::MAX.into() {
+            return Err(TargetFileError::Invalid("no device has such limits".into()));
+        }
+        Ok((target, name))
+    }
+}
+
+impl From<&Target> for StoredTarget {
+    fn from(Target { limits, speed, tuning }: &Target) -> Self {
+        let rate = |per_second: u64| NonZeroU64::new(per_second).unwrap_or(NonZeroU64::MIN);
+        Self {
+            limits: StoredLimits {
+                software: limits.class == DeviceClass::Software,
+                subgroup_size: limits.subgroup_size,
+                wide_loads: limits.has_wide_loads,
+                max_binding_bytes: limits.max_binding.0,
+                max_buffer_bytes: limits.max_buffer.0,
+                offset_alignment_bytes: limits.offset_alignment.0,
+                max_bindings: limits.max_bindings,
+                max_workgroups_per_dimension: limits.max_workgroups_per_dimension,
+            },
+            speed: StoredSpeed {
+                flops_per_second: rate(speed.flops_per_second),
+                memory_bytes_per_second: rate(speed.memory_bytes_per_second),
+                transfer_bytes_per_second: rate(speed.transfer_bytes_per_second),
+                dispatch_ns: speed.dispatch_time.as_nanos() as u64,
+                transfer_ns: speed.transfer_time.as_nanos() as u64,
+            },
+            tuning: StoredTuning { array_totals: tuning.has_array_totals, tiles: tuning.tiles.clone() },
+        }
+    }
+}
+
+impl From<StoredTarget> for Target {
+    fn from(StoredTarget { limits, speed, tuning }: StoredTarget) -> Self {
+        Self {
+            limits: Limits {
+                class: if limits.software { DeviceClass::Software } else { DeviceClass::Gpu },
+                subgroup_size: limits.subgroup_size,
+                has_wide_loads: limits.wide_loads,
+                max_binding: Bytes(limits.max_binding_bytes),
+                max_buffer: Bytes(limits.max_buffer_bytes),
+                offset_alignment: Bytes(limits.offset_alignment_bytes),
+                max_bindings: limits.max_bindings,
+                max_workgroups_per_dimension: limits.max_workgroups_per_dimension,
+            },
+            speed: Speed {
+                flops_per_second: speed.flops_per_second.get(),
+                memory_bytes_per_second: speed.memory_bytes_per_second.get(),
+                transfer_bytes_per_second: speed.transfer_bytes_per_second.get(),
+                dispatch_time: Duration::from_nanos(speed.dispatch_ns),
+                transfer_time: Duration::from_nanos(speed.transfer_ns),
+            },
+            tuning: Tuning { has_array_totals: tuning.array_totals, tiles: tuning.tiles },
+        }
+    }
+}

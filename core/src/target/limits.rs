@@ -1,0 +1,86 @@
+//! A device's limits and features.
+
+use crate::Bytes;
+
+/// Decides the structure of the kernels; either class gives right answers on any device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceClass {
+    /// Many lanes and fast workgroup memory.
+    Gpu,
+    /// A driver that runs shaders on the CPU, where loads and barriers cost far more than arithmetic.
+    Software,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    pub class: DeviceClass,
+    /// The size of every subgroup, where the device has subgroup operations and only one size.
+    pub subgroup_size: Option<u32>,
+    /// Whether kernels move a vector of `f32` as two 64-bit integers, which the device must then have. A software
+    /// driver moves each component on its own, so this halves its work.
+    pub has_wide_loads: bool,
+    pub max_binding: Bytes,
+    pub max_buffer: Bytes,
+    pub offset_alignment: Bytes,
+    /// Storage buffers that one kernel may bind.
+    pub max_bindings: usize,
+    pub max_workgroups_per_dimension: u32,
+}
+
+impl Limits {
+    /// What every WebGPU device has.
+    pub const WEBGPU: Self = Self {
+        class: DeviceClass::Gpu,
+        subgroup_size: None,
+        has_wide_loads: false,
+        max_binding: Bytes::mib(128),
+        max_buffer: Bytes::mib(256),
+        offset_alignment: Bytes(256),
+        max_bindings: 8,
+        max_workgroups_per_dimension: 65_535,
+    };
+
+    /// False for a device that was opened only for drawing.
+    pub fn allow_kernels(&self) -> bool {
+        let is_aligned = self.offset_alignment.0.is_power_of_two() && self.offset_alignment <= Bytes(256);
+        is_aligned
+            && self.largest_tensor() >= Bytes(16)
+            && self.max_bindings >= 4
+            && self.max_workgroups_per_dimension > 0
+            && self.subgroup_size != Some(0)
+    }
+
+    /// The most bytes that one stored tensor may have.
+    pub fn largest_tensor(&self) -> Bytes {
+        let alignment = self.offset_alignment.0.max(16);
+        Bytes((self.max_binding.0 / 16 * 16).min(self.max_buffer.0 / alignment * alignment))
+    }
+
+    /// What `device` lacks to run a plan that was made for these limits, if anything.
+    pub fn lacking_in(&self, device: &Self) -> Option<String> {
+        let mut lacking = Vec::new();
+        if let Some(size) = self.subgroup_size.filter(|&size| Some(size) != device.subgroup_size) {
+            lacking.push(format!("subgroups of exactly {size}"));
+        }
+        if self.has_wide_loads && !device.has_wide_loads {
+            lacking.push("a software driver's 64-bit loads".into());
+        }
+        if self.max_binding > device.max_binding {
+            lacking.push(format!("bindings of {}", self.max_binding));
+        }
+        if self.max_buffer > device.max_buffer {
+            lacking.push(format!("buffers of {}", self.max_buffer));
+        }
+        if self.offset_alignment < device.offset_alignment {
+            lacking.push(format!("binding offsets aligned to {}", self.offset_alignment));
+        }
+        if self.max_bindings > device.max_bindings {
+            lacking.push(format!("{} storage bindings", self.max_bindings));
+        }
+        if self.max_workgroups_per_dimension > device.max_workgroups_per_dimension {
+            lacking.push(format!("{} workgroups per dimension", self.max_workgroups_per_dimension));
+        }
+        (!lacking.is_empty()).then(|| lacking.join(", "))
+    }
+}

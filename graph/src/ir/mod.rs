@@ -1,0 +1,275 @@
+//! The graph: an append-only list of single-result nodes with static shapes, whose ids only point backwards.
+//!
+//! Repeat regions are flat. A node lies in a region when it depends on one of the region's [`Op::Carry`] nodes, and
+//! values leave through [`Op::Final`] and [`Op::Collect`]. Whatever else a body reads is an invariant, computed once
+//! outside it, so passes treat bodies like any other nodes.
+
+mod infer;
+mod numbering;
+mod op;
+mod print;
+mod product;
+mod verify;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub(crate) use infer::{is_known, result_region, result_type};
+pub use numbering::ValueNumbers;
+pub use op::FoldTerms;
+pub use op::{Conv, Reduction};
+pub use op::{Func, Op};
+pub use tenure_core::{Init, Kind, Parameter};
+pub use verify::InvalidGraph;
+
+use tenure_core::Type;
+
+/// The position of a node in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub usize);
+
+/// The position of a repeat region in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RegionId(pub usize);
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<NodeId>,
+    pub ty: Type,
+    /// The innermost repeat region in which the node is computed.
+    pub region: Option<RegionId>,
+    /// Whether the value depends on constants and frozen weights alone, so that it is computed ahead of time.
+    pub is_known: bool,
+    /// Whether the node computes a gradient or an update.
+    pub is_backward: bool,
+    pub layer: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub count: usize,
+    pub parent: Option<RegionId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Named {
+    pub name: String,
+    pub node: NodeId,
+}
+
+/// Gives the state slot `slot` a new value, once per run, after every reader of the old one.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit {
+    pub slot: NodeId,
+    pub value: NodeId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub parameters: Vec<Parameter>,
+    pub regions: Vec<Region>,
+    pub inputs: Vec<Named>,
+    pub outputs: Vec<Named>,
+    /// Scalars that must be true, or the run fails with their name as its message.
+    pub requirements: Vec<Named>,
+    pub commits: Vec<Commit>,
+    /// Inner tensors that [`Graph::select_outputs`] can return.
+    pub layers: Vec<Named>,
+    pub batching: Batching,
+    pub doubts: Vec<Doubt>,
+}
+
+/// Why training an imported graph may not be training the model that it was exported from.
+#[derive(Clone, Debug)]
+pub struct Doubt {
+    /// A tensor of the file, or a weight of that model which the file lacks.
+    pub name: String,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The exporter has folded it into another tensor, or another into it.
+    Rewritten,
+    /// It may be a weight or a buffer. Its gradient is right either way.
+    Unmarked,
+}
+
+/// Which inputs have the batch as their first axis.
+#[derive(Clone, Debug, Default)]
+pub enum Batching {
+    /// Those whose first axis is as long as the first input's.
+    #[default]
+    BySize,
+    Inputs(Vec<String>),
+    /// The graph holds for its own batch only, for this reason.
+    Refused(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the model has no layer named `{0}`; `tenure inspect` lists the names")]
+pub struct UnknownLayer(pub String);
+
+impl Graph {
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index), node))
+    }
+
+    pub fn inputs(&self) -> &[Named] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Named] {
+        &self.outputs
+    }
+
+    pub fn layers(&self) -> &[Named] {
+        &self.layers
+    }
+
+    /// The type of one of its inputs, outputs or layers.
+    pub fn type_of(&self, named: &Named) -> &Type {
+        &self[named.node].ty
+    }
+
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// The parameters that the outputs depend on.
+    pub fn used_parameters(&self) -> Vec<&Parameter> {
+        self.ancestors(self.roots()).into_iter().filter_map(|id| self.parameter_at(id)).collect()
+    }
+
+    /// The parameters to which a run gives new values.
+    pub fn changed_parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.commits.iter().filter_map(|commit| self.parameter_at(commit.slot))
+    }
+
+    /// Returns these layers instead of the outputs; what only follows them is never computed.
+    pub fn select_outputs(mut self, names: &[impl AsRef<str>]) -> Result<Self, UnknownLayer> {
+        let find = |name: &str| {
+            let named = self.outputs.iter().chain(&self.layers).find(|layer| layer.name == name);
+            named.cloned().ok_or_else(|| UnknownLayer(name.into()))
+        };
+        self.outputs = names.iter().map(|name| find(name.as_ref())).collect::<Result<_, _>>()?;
+        Ok(self)
+    }
+
+    /// Makes state slots of the parameters that `becomes_state` gives a replacement for.
+    pub fn thaw(&mut self, becomes_state: impl Fn(&Parameter) -> Option<Parameter>) {
+        for index in 0..self.nodes.len() {
+            if let Op::Weight(parameter) | Op::State(parameter) = self.nodes[index].op
+                && let Some(slot) = becomes_state(&self.parameters[parameter])
+            {
+                (self.nodes[index].op, self.parameters[parameter]) = (Op::State(parameter), slot);
+            }
+            self.nodes[index].is_known = is_known(self, &self.nodes[index].op, &self.nodes[index].inputs);
+        }
+    }
+
+    /// The parameter that a node stands for.
+    pub fn parameter_at(&self, id: NodeId) -> Option<&Parameter> {
+        match self[id].op {
+            Op::Weight(index) | Op::State(index) => Some(&self.parameters[index]),
+            _ => None,
+        }
+    }
+
+    /// The parameter that a node is the slot of, or the slot of a piece of.
+    pub fn slot_at(&self, id: NodeId) -> Option<&Parameter> {
+        let is_piece = matches!(self[id].op, Op::Slice { .. });
+        let Op::State(index) = self[if is_piece { self[id].inputs[0] } else { id }].op else { return None };
+        Some(&self.parameters[index]).filter(|parameter| parameter.is_in_pieces == is_piece)
+    }
+
+    /// Whether storing the node would copy elements that a kernel can compute, or read from a smaller tensor.
+    pub fn repeats_elements(&self, id: NodeId) -> bool {
+        let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
+        let mut chain =
+            std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
+        chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_)))
+    }
+
+    /// Whether the node is an input or a slot, or a box of one that can be on the device without the rest.
+    pub fn is_window(&self, mut id: NodeId) -> bool {
+        let mut is_chunk = false;
+        loop {
+            id = match &self[id].op {
+                Op::Input { .. } => return true,
+                Op::State(_) => return !is_chunk,
+                Op::Slice { steps, .. } if steps.iter().all(|&step| step == 1) => self[id].inputs[0],
+                Op::Chunk { .. } if !std::mem::replace(&mut is_chunk, true) => self[id].inputs[1],
+                _ => return false,
+            };
+        }
+    }
+
+    /// The nodes whose values a run hands over: outputs, requirements and commits.
+    pub fn roots(&self) -> impl Iterator<Item = NodeId> {
+        let named = self.outputs.iter().chain(&self.requirements).map(|named| named.node);
+        named.chain(self.commits.iter().flat_map(|commit| [commit.slot, commit.value]))
+    }
+
+    /// All that `roots` need, themselves included, in order. A carry needs the value that replaces it.
+    pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> BTreeSet<NodeId> {
+        self.ancestors_until(roots, |_| false)
+    }
+
+    /// As [`ancestors`](Self::ancestors), without the nodes that are at hand and what only they need.
+    pub fn ancestors_until(
+        &self,
+        roots: impl IntoIterator<Item = NodeId>,
+        is_at_hand: impl Fn(NodeId) -> bool,
+    ) -> BTreeSet<NodeId> {
+        let mut finals: Option<HashMap<NodeId, NodeId>> = None;
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(id) = pending.pop() {
+            if !is_at_hand(id) && found.insert(id) {
+                pending.extend(&self[id].inputs);
+                if matches!(self[id].op, Op::Carry { .. }) {
+                    let is_final = |(id, node): (NodeId, &Node)| (node.op == Op::Final).then(|| (node.inputs[0], id));
+                    pending.extend(finals.get_or_insert_with(|| self.nodes().filter_map(is_final).collect()).get(&id));
+                }
+            }
+        }
+        found
+    }
+
+    /// The region that `node` hands a value out of.
+    pub fn region_left_by(&self, node: &Node) -> Option<RegionId> {
+        matches!(node.op, Op::Final | Op::Collect { .. }).then(|| self[node.inputs[0]].region).flatten()
+    }
+
+    /// `region` and the regions around it, innermost first.
+    pub fn enclosing(&self, region: Option<RegionId>) -> impl Iterator<Item = RegionId> {
+        std::iter::successors(region, |region| self.regions[region.0].parent)
+    }
+
+    /// The products' multiplications and additions in one run.
+    pub fn flops(&self) -> u64 {
+        let times =
+            |node: &Node| self.enclosing(node.region).map(|it| self.regions[it.0].count as u64).product::<u64>();
+        let computed = self.nodes().filter(|(_, node)| !node.is_known);
+        computed.map(|(id, node)| self.flops_of(id).saturating_mul(times(node))).fold(0, u64::saturating_add)
+    }
+
+    /// How often each node is read, by other nodes and as a root.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        for id in self.nodes.iter().flat_map(|node| node.inputs.iter().copied()).chain(self.roots()) {
+            counts[id.0] += 1;
+        }
+        counts
+    }
+}
+
+impl std::ops::Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+}

@@ -1,0 +1,143 @@
+//! The adjoints of convolution and gathering. They are written with the forward primitives, so they run on the same
+//! tuned kernels and have gradients of their own.
+
+use tenure_core::shape::{checked_elements, with};
+use tenure_core::{Array, DType, Type};
+
+use super::Tensor;
+use crate::ir::{Conv, Op};
+
+impl Tensor<'_> {
+    /// The gradient of `conv`'s input, whose spatial axes have the sizes `image`, from that of its result.
+    ///
+    /// A stride of `s` splits the pixels into `s` phases, each of which meets only every `s`th tap. One convolution
+    /// with a stride of 1 computes the phases as further channels, so no product is spent on inserted zeros.
+    pub fn conv_transpose(self, weight: Self, conv: &Conv, image: &[usize]) -> Self {
+        let (shape, filters, rank, groups) = (self.shape(), weight.shape(), image.len(), conv.groups);
+        let ranks = [conv.strides.len(), conv.dilations.len(), conv.padding.len(), rank];
+        let is_consistent = ranks.map(|rank| rank + 2) == [shape.len(); 4] && filters.len() == shape.len();
+        let steps = || conv.strides.iter().chain(&conv.dilations).chain(&filters).chain([&groups]);
+        if !is_consistent || steps().any(|&step| step == 0) || filters[0] % groups != 0 {
+            return self.tracer.fail(format!("cannot transpose {conv:?} of {} by {}", self.ty(), weight.ty()));
+        }
+        let (outputs, inputs) = (filters[0] / groups, filters[1]);
+        // Becomes [group, output, input, (tap, phase) for each axis].
+        let mut weight = weight.reshape([&[groups, outputs, inputs], &filters[2..]].concat());
+        let (mut source, mut phases) = (self, Vec::new());
+        let mut plain = Conv { strides: vec![1; rank], padding: Vec::new(), ..conv.clone() };
+        for (axis, &length) in image.iter().enumerate() {
+            let (stride, before, at) = (conv.strides[axis], conv.padding[axis].0, 3 + 2 * axis);
+            if stride > 1 {
+                weight = weight.spread(at, std::mem::replace(&mut plain.dilations[axis], 1));
+            }
+            let lead = before.next_multiple_of(stride) - before;
+            let reach = lead + weight.shape()[at];
+            let (taps, met) = (reach.div_ceil(stride), stride.min(reach));
+            weight = weight.pad_axis(at, lead, taps * met - reach).split_axis(at, [taps, met]);
+            weight = weight.slice(at as isize, taps - 1, taps, -1);
+            phases.push(met);
+
+            let shift = before.div_ceil(stride) as isize;
+            let ahead = ((taps - 1) * plain.dilations[axis]) as isize - shift;
+            let behind = length.div_ceil(stride) as isize + shift - shape[2 + axis] as isize;
+            if ahead >= 0 && behind >= 0 {
+                plain.padding.push((ahead as usize, behind as usize));
+            } else {
+                let padded = source.pad_axis(2 + axis, ahead.max(0) as usize, behind.max(0) as usize);
+                let length = (shape[2 + axis] as isize + ahead + behind) as usize;
+                source = padded.narrow(2 + axis as isize, (-ahead).max(0) as usize, length);
+                plain.padding.push((0, 0));
+            }
+        }
+        let (tap_axes, phase_axes) = ((0..rank).map(|axis| 3 + 2 * axis), (0..rank).map(|axis| 4 + 2 * axis));
+        let weight = weight.permute(Vec::from_iter([0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes)));
+        let channels = groups * phases.iter().product::<usize>() * inputs;
+        let weight = weight.reshape([&[channels], weight.shape().get(rank + 2..).unwrap_or_default()].concat());
+
+        let coarse = Vec::from_iter(image.iter().zip(&conv.strides).map(|(length, &stride)| length.div_ceil(stride)));
+        let mut result =
+            source.conv(weight, plain).reshape([&[shape[0], groups], &phases[..], &[inputs], &coarse].concat());
+        for (axis, met) in phases.into_iter().enumerate() {
+            result = result.pad_axis(2 + axis, 0, conv.strides[axis] - met);
+        }
+        let interleaved = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]);
+        let result = result.permute(Vec::from_iter([0, 1, 2 + rank].into_iter().chain(interleaved)));
+        let fine = coarse.iter().zip(&conv.strides).map(|(length, stride)| length * stride);
+        let result = result.reshape(Vec::from_iter([shape[0], groups * inputs].into_iter().chain(fine)));
+        (2..).zip(image).fold(result, |result, (axis, &length)| result.narrow(axis, 0, length))
+    }
+
+    /// The gradient of the filters of `x.conv(filters, conv)`, from that of its result: for each group, the product of
+    /// `[tap and input channel, pixel]` and `[pixel, output channel]`. Neither matrix is ever stored.
+    pub(crate) fn conv_filter_gradient(self, x: Self, conv: &Conv, filters: &[usize]) -> Self {
+        let (shape, rank, groups) = (self.shape(), filters.len() - 2, conv.groups);
+        let (outputs, inputs, pixels) = (filters[0] / groups, filters[1], self.ty().elements() / filters[0]);
+        let unfold = |x: Self, axis: usize| {
+            x.unfold(2 + axis as isize, filters[2 + axis], conv.strides[axis], conv.dilations[axis])
+        };
+        let windows = (0..rank).fold(x.pad(&conv.padding, 0.0), unfold).split_axis(1, [groups, inputs]);
+        let (places, taps) = (3..3 + rank, 3 + rank..3 + 2 * rank);
+        let windows = windows.permute(Vec::from_iter([1].into_iter().chain(taps).chain([2, 0]).chain(places.clone())));
+        let results = self.reshape([&[shape[0], groups, outputs], &shape[2..]].concat());
+        let results = results.permute(Vec::from_iter([1, 0].into_iter().chain(places).chain([2])));
+        let rows = filters[1..].iter().product();
+        let product = windows.reshape([groups, rows, pixels]).matmul(results.reshape([groups, pixels, outputs]));
+        let product = product.reshape([&[groups], &filters[2..], &[inputs, outputs]].concat());
+        product.permute(Vec::from_iter([0, rank + 2, rank + 1].into_iter().chain(1..=rank))).reshape(filters)
+    }
+
+    /// The adjoint of gathering `positions` along `axis` from a tensor of `shape`. Every sum has a fixed order.
+    pub fn scatter_add(self, axis: usize, positions: Self, shape: &[usize]) -> Self {
+        let (count, length) = (positions.ty().elements(), shape[axis]);
+        let (source, positions) = (self.reshape(with(shape, axis, count)), positions.reshape([count]).cast(DType::I32));
+        let pick = |x: Self, places: Self| self.tracer.push(Op::Gather { axis }, &[x.pad_axis(axis, 0, 1), places]);
+        if let Some(table) = positions.value().and_then(|known| sources_table(known.as_ints()?, length)) {
+            return pick(source, self.tracer.constant(table)).sum(&[axis as isize + 1], false);
+        }
+        let matches = |places: Self| positions.unsqueeze(1).equal(places);
+        let sums_at = |places: Self| {
+            let columns = source.transpose(axis as isize, -1);
+            columns.matmul(matches(places).cast(self.dtype())).transpose(axis as isize, -1)
+        };
+        if length <= count {
+            return sums_at(self.tracer.iota(length));
+        }
+        // A large table is mostly untouched: each position sums its equals, and each row takes its first position's.
+        let order = self.tracer.iota(count).unsqueeze(1);
+        let none = self.tracer.scalar(DType::I32, tenure_core::Scalar::Int(count as i64));
+        pick(sums_at(positions), matches(self.tracer.iota(length)).select(order, none).min_over(&[0], false))
+    }
+
+    /// Puts `step - 1` zeros between neighbours.
+    pub fn spread(self, axis: usize, step: usize) -> Self {
+        let (shape, length) = (self.shape(), self.dim(axis as isize));
+        let spaced = self.unsqueeze(axis as isize + 1).pad_axis(axis + 1, 0, step - 1);
+        spaced.reshape(with(&shape, axis, length * step)).narrow(
+            axis as isize,
+            0,
+            (length * step).saturating_sub(step - 1),
+        )
+    }
+
+    pub fn pad_axis(self, axis: usize, before: usize, after: usize) -> Self {
+        self.along(axis as isize, |axis| self.pad(&with(&vec![(0, 0); self.rank()], axis, (before, after)), 0.0))
+    }
+
+    fn split_axis(self, axis: usize, sizes: [usize; 2]) -> Self {
+        let shape = self.shape();
+        self.along(axis as isize, |axis| self.reshape([&shape[..axis], &sizes, &shape[axis + 1..]].concat()))
+    }
+}
+
+/// For each place, the positions that name it, filled up with `positions.len()`. None if one place has so many that
+/// the table would be mostly filling.
+fn sources_table(positions: &[i64], length: usize) -> Option<Array> {
+    let mut sources = vec![Vec::new(); length];
+    for (position, &place) in positions.iter().enumerate() {
+        sources.get_mut(place as usize)?.push(position as i64);
+    }
+    let width = sources.iter().map(Vec::len).max()?;
+    checked_elements(&[length, width]).ok().filter(|&size| size <= 16 * (length + positions.len()))?;
+    sources.iter_mut().for_each(|row| row.resize(width, positions.len() as i64));
+    Some(Array::from_data(Type::new(DType::I32, [length, width]), sources.concat()))
+}

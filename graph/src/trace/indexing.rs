@@ -1,0 +1,158 @@
+//! Operations on positions: finding them, and reading and writing at them. Positions are `i32`.
+
+use tenure_core::shape::{permuted, strides, with};
+use tenure_core::{Array, DType, Scalar, Type};
+
+use super::Tensor;
+use crate::ir::{Op, Reduction};
+
+impl Tensor<'_> {
+    /// Each element's position along `axis`, shaped to broadcast against this tensor.
+    pub fn coordinates(self, axis: isize) -> Self {
+        let shape = self.shape();
+        self.along(axis, |axis| self.tracer.iota(shape[axis]).reshape(with(&vec![1; shape.len()], axis, shape[axis])))
+    }
+
+    /// The position of the first or the last greatest element, or of a NaN. The axis stays, with size 1.
+    pub fn arg_max(self, axis: isize, takes_last: bool) -> Self {
+        self.position_of(self.reduce(Reduction::Max, &[axis], true), axis, takes_last)
+    }
+
+    pub fn arg_min(self, axis: isize, takes_last: bool) -> Self {
+        self.position_of(self.reduce(Reduction::Min, &[axis], true), axis, takes_last)
+    }
+
+    fn position_of(self, value: Self, axis: isize, takes_last: bool) -> Self {
+        let kind = if takes_last { Reduction::Max } else { Reduction::Min };
+        let (is_hit, none) = (self.equal(value).maximum(self.is_nan()), if takes_last { 0 } else { self.dim(axis) });
+        is_hit.select(self.coordinates(axis), self.tracer.int(none)).reduce(kind, &[axis], true)
+    }
+
+    /// The `count` largest or smallest elements in order, and their positions. Each element is compared with every other.
+    pub fn top_k(self, count: usize, axis: isize, takes_largest: bool) -> (Self, Self) {
+        let (length, tracer) = (self.dim(axis), self.tracer);
+        if count > length {
+            return (tracer.fail(format!("cannot take {count} of {length} elements")), self);
+        }
+        let keys = if self.dtype().is_float() { self.order_keys() } else { self };
+        let (keys, order) = (keys.transpose(axis, -1), tracer.iota(length));
+        let (own, other) = (keys.unsqueeze(-1), keys.unsqueeze(-2));
+        let is_better = if takes_largest { other.greater(own) } else { other.less(own) };
+        // Known tensors are stored, and this one would be as large as all the comparisons.
+        let is_earlier = order.less(order.detach().unsqueeze(1));
+        let ranks = is_better.maximum(other.equal(own).minimum(is_earlier)).cast(DType::I32).sum(&[-1], false);
+        let holders = ranks.unsqueeze(-2).equal(tracer.iota(count).unsqueeze(1)).select(order, 0.0);
+        let positions = holders.sum(&[-1], false).transpose(axis, -1);
+        (self.along(axis, |axis| self.pick_elements(axis, positions)), positions)
+    }
+
+    /// The running sum, product or extreme, in as many passes as the length has bits.
+    pub fn cumulative(self, kind: Reduction, axis: isize) -> Self {
+        let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
+        let distances = distances.take_while(|&distance| distance < self.dim(axis));
+        distances.fold(self, |x, distance| {
+            let earlier = x.shifted(axis, distance, kind);
+            let both = x.map(kind.func(), &[earlier]);
+            // A later factor that is infinite must leave the gradients of earlier results alone.
+            let is_product = kind == Reduction::Product && x.dtype().is_float();
+            if is_product { both.with_slopes(&[(x, earlier), (earlier, x)]) } else { both }
+        })
+    }
+
+    /// Moved on by `distance`, behind the identity of `kind`.
+    pub fn shifted(self, axis: isize, distance: usize, kind: Reduction) -> Self {
+        let fill =
+            self.tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
+        let padded = self.along(axis, |axis| self.pad(&with(&vec![(0, 0); self.rank()], axis, (distance, 0)), fill));
+        padded.narrow(axis, 0, self.dim(axis))
+    }
+
+    /// PyTorch's `gather`: each index replaces its own coordinate along `axis`.
+    pub fn gather_elements(self, axis: isize, indices: Self) -> Self {
+        self.along(axis, |axis| self.pick_elements(axis, indices.positions_below(self.shape()[axis])))
+    }
+
+    /// PyTorch's `scatter` or, with a reduction, `scatter_reduce`. Of several updates to one place the last counts.
+    /// Each place is compared with each index along the axis.
+    pub fn scatter(self, axis: isize, indices: Self, updates: Self, reduction: Option<Reduction>) -> Self {
+        let (shape, given) = (self.shape(), indices.shape());
+        let Some(axis) = self.axis(axis) else { return self };
+        let lies_within = given.len() == shape.len() && (0..shape.len()).all(|at| at == axis || given[at] <= shape[at]);
+        if !lies_within || updates.shape() != given {
+            return self.tracer.fail(format!("cannot scatter {} by {} into {}", updates.ty(), indices.ty(), self.ty()));
+        }
+        // Becomes [row, position, 1], with an index that names no place where the indices have no row.
+        let margins =
+            Vec::from_iter((0..shape.len()).map(|at| (0, if at == axis { 0 } else { shape[at] - given[at] })));
+        let order = Vec::from_iter((0..shape.len()).filter(|&at| at != axis).chain([axis]));
+        let count = permuted(&shape, &order[..shape.len() - 1]).iter().product();
+        let rows = |x: Self| x.permute(&*order).reshape([count, x.shape().get(axis).copied().unwrap_or(1), 1]);
+        let positions = rows(indices.positions_below(shape[axis]).pad(&margins, -1.0));
+        let result = rows(self).scatter_rows(positions, rows(updates.pad(&margins, 0.0)), reduction);
+        result.reshape(permuted(&shape, &order)).permute(tenure_core::shape::inverse(&order))
+    }
+
+    /// Of `[row, place, width]`, by positions `[row, update, 1]` and updates `[row, update, width]`.
+    pub fn scatter_rows(self, positions: Self, updates: Self, reduction: Option<Reduction>) -> Self {
+        let (tracer, [rows, places, count]) = (self.tracer, [self.dim(0), self.dim(1), positions.dim(1)]);
+        if count == 0 {
+            return self;
+        }
+        // [row, place, update, 1]
+        let is_hit = || self.coordinates(1).unsqueeze(-1).equal(positions.detach().unsqueeze(1));
+        if let Some(kind) = reduction {
+            let identity =
+                tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
+            return self.map(kind.func(), &[is_hit().select(updates.unsqueeze(1), identity).reduce(kind, &[2], false)]);
+        }
+        let last = match positions.value().filter(|_| tracer.reserve_table(&[rows, places]).is_ok()) {
+            Some(known) => {
+                let mut last = vec![-1; rows * places];
+                // A position out of range has failed its check already.
+                let known = known.as_ints().unwrap_or_default().iter().enumerate();
+                for (at, &place) in known.filter(|it| (0..places as i64).contains(it.1)) {
+                    last[at / count * places + place as usize] = (at % count) as i64;
+                }
+                tracer.constant(Array::from_data(Type::new(DType::I32, [rows, places, 1]), last))
+            }
+            None => is_hit().select(positions.coordinates(1).unsqueeze(1), -1.0).max_over(&[2], false),
+        };
+        let sources = (self.coordinates(0) * tracer.int(count) + last.maximum(0.0)).reshape([rows, places]);
+        last.less(0.0).select(self, updates.reshape([rows * count, self.dim(2)]).pick(0, sources))
+    }
+
+    /// These indices as positions on an axis of `size`. A negative one counts from the end; one out of range is an error.
+    pub fn positions_below(self, size: usize) -> Self {
+        if self.dtype().is_float() || self.dtype() == DType::Bool {
+            return self.tracer.fail(format!("indices must be integers, not {}", self.dtype()));
+        }
+        let (wide, bound) =
+            (self.cast(DType::I64), |sign: i64| self.tracer.scalar(DType::I64, Scalar::Int(sign * size as i64)));
+        let is_inside = wide.less(bound(1)).minimum(wide.greater_equal(bound(-1)));
+        self.tracer.require(is_inside, &format!("an index is outside an axis of size {size}"));
+        let indices = self.cast(DType::I32);
+        indices.less(0.0).select(indices + self.tracer.int(size), indices)
+    }
+
+    /// These numbers as `i32`, to compare with positions. A constant beyond that type stops at its ends.
+    pub fn saturated_positions(self) -> Self {
+        self.cast(DType::I64).clamp(i32::MIN as f32, self.tracer.int(i32::MAX).cast(DType::I64)).cast(DType::I32)
+    }
+
+    /// [`gather`](Self::gather) at positions that are sure to be in range.
+    pub fn pick(self, axis: usize, positions: Self) -> Self {
+        self.tracer.push(Op::Gather { axis }, &[self, positions])
+    }
+
+    pub fn pick_elements(self, axis: usize, positions: Self) -> Self {
+        let (shape, given) = (self.shape(), positions.shape());
+        if given.len() != shape.len() || (0..shape.len()).any(|at| at != axis && given[at] > shape[at]) {
+            return self.tracer.fail(format!("cannot gather from {} by {}", self.ty(), positions.ty()));
+        }
+        let (strides, others) = (strides(&shape), (0..shape.len()).filter(|&at| at != axis));
+        let start = positions * self.tracer.int(strides[axis]);
+        let flat =
+            others.fold(start, |flat, at| flat + positions.coordinates(at as isize) * self.tracer.int(strides[at]));
+        self.flatten(0).pick(0, flat)
+    }
+}

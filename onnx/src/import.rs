@@ -1,0 +1,111 @@
+//! Traces the nodes of a model that its requested outputs need.
+
+use std::collections::HashSet;
+
+use tenure_core::{Dim, InputSpec, Shapes};
+use tenure_graph::ir::{Batching, UnknownLayer};
+use tenure_graph::{Graph, Tracer};
+
+use super::node::Fault;
+use super::scope::{Scope, Value};
+use super::{ImportError, Model, layer_of, proto, unsupported_among};
+
+impl Model {
+    /// The graph for these shapes. It returns the named tensors, or with none the model's own outputs. A file with a
+    /// fixed batch takes another where its rows are independent.
+    pub fn import(&self, shapes: &Shapes, outputs: &[&str]) -> Result<Graph, ImportError> {
+        let Some(&Dim::Fixed(exported)) = self.batch_dim() else { return self.trace(shapes, &self.inputs, outputs) };
+        let mut relaxed = self.inputs.clone();
+        for spec in relaxed.iter_mut().filter(|spec| spec.dims.first() == self.batch_dim()) {
+            spec.dims[0] = Dim::Named { name: "batch".into(), default: Some(exported) };
+        }
+        let batch =
+            shapes.resolve(&relaxed).map_err(|error| shapes.resolve(&self.inputs).err().unwrap_or(error))?[0].shape[0];
+        if batch == exported {
+            return self.trace(shapes, &relaxed, outputs);
+        }
+        let graph = self.trace(&shapes.rebatched(&relaxed, exported)?, &relaxed, outputs)?;
+        graph.with_batch(batch).map_err(|cause| ImportError::FixedBatch { exported, batch, cause })
+    }
+
+    /// As [`import`](Self::import), for compiling with `Options::any_batch`.
+    pub fn import_for_any_batch(&self, shapes: &Shapes, outputs: &[&str]) -> Result<Graph, ImportError> {
+        let graph = self.import(shapes, outputs)?;
+        let traced_for = |batch| self.trace(&shapes.rebatched(&self.inputs, batch).ok()?, &self.inputs, outputs).ok();
+        Ok(if matches!(self.batch_dim(), Some(Dim::Named { .. })) {
+            graph.compared_across_batches(traced_for)
+        } else {
+            graph
+        })
+    }
+
+    fn batch_dim(&self) -> Option<&Dim> {
+        self.inputs.first()?.dims.first()
+    }
+
+    fn trace(&self, shapes: &Shapes, specs: &[InputSpec], outputs: &[&str]) -> Result<Graph, ImportError> {
+        let outputs: Vec<&str> = if outputs.is_empty() { self.outputs().collect() } else { outputs.to_vec() };
+        let nodes = self.nodes_for(&outputs);
+        let unsupported = unsupported_among(&nodes);
+        if !unsupported.is_empty() {
+            return Err(ImportError::Unsupported(unsupported));
+        }
+        let types = shapes.resolve(specs)?;
+        let mut compiled_in: HashSet<String> = HashSet::new();
+        loop {
+            let tracer = Tracer::new();
+            let mut scope = Scope::new(self, &tracer);
+            for (spec, ty) in self.inputs.iter().zip(&types) {
+                let value = match shapes.array(&spec.name).filter(|_| compiled_in.contains(&spec.name)) {
+                    Some(array) => tracer.constant(array.cast(spec.dtype)),
+                    None => tracer.typed_input(&spec.name, ty.clone()),
+                };
+                scope.define(&spec.name, Value::Tensor(value));
+            }
+            tracer.status()?;
+            match nodes.iter().try_for_each(|&node| scope.trace(node).map_err(|fault| (node, fault))) {
+                Ok(()) => {
+                    for name in outputs {
+                        let invalid = |fault: Fault| invalid(format!("`{name}`"), fault.to_string());
+                        let value = scope.value(name).map_err(invalid)?.ok_or_else(|| UnknownLayer(name.into()))?;
+                        tracer.output(name, value.tensor().map_err(invalid)?);
+                    }
+                    let batched = self
+                        .inputs
+                        .iter()
+                        .filter(|spec| spec.dims.first().is_some_and(|dim| Some(dim) == self.batch_dim()));
+                    let batching = Batching::Inputs(batched.map(|spec| spec.name.clone()).collect());
+                    return Ok(Graph { batching, doubts: self.roles.doubts.clone(), ..tracer.finish()? });
+                }
+                Err((_, Fault::NeedsInputs(names)))
+                    if !names.is_empty() && names.iter().all(|name| shapes.array(name).is_some()) =>
+                {
+                    compiled_in.extend(names);
+                }
+                Err((node, fault)) => {
+                    return Err(invalid(format!("`{}` ({})", layer_of(node), node.op_type), fault.to_string()));
+                }
+            }
+        }
+    }
+
+    fn nodes_for(&self, outputs: &[&str]) -> Vec<&proto::Node> {
+        let mut needed: HashSet<&str> = outputs.iter().copied().collect();
+        let mut nodes = Vec::new();
+        for node in self.graph.nodes.iter().rev() {
+            if node.outputs.iter().any(|name| !name.is_empty() && needed.contains(name.as_str())) {
+                for inner in node.with_nested() {
+                    let results = inner.attributes.iter().filter_map(|it| it.graph.as_ref()).flat_map(|it| &it.outputs);
+                    needed.extend(inner.inputs.iter().chain(results.map(|it| &it.name)).map(String::as_str));
+                }
+                nodes.push(node);
+            }
+        }
+        nodes.reverse();
+        nodes
+    }
+}
+
+fn invalid(place: String, cause: String) -> ImportError {
+    ImportError::Invalid { place, cause }
+}

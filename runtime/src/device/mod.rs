@@ -1,0 +1,122 @@
+//! An open device, and the one place where wgpu's failures become values.
+
+#[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
+#[cfg_attr(target_family = "wasm", path = "web.rs")]
+mod platform;
+mod target;
+
+use std::fmt;
+
+use futures_channel::oneshot;
+use tenure_core::{Bytes, Remedy, Setting, Target};
+use wgpu::ErrorFilter;
+
+pub(crate) use self::platform::each_beside;
+pub(crate) use self::target::{name_of, target_of};
+use crate::Error;
+
+/// Clones share the device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    target: Target,
+}
+
+impl Device {
+    /// Shares an application's device. Its error handlers stay as they are.
+    pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        let target = target_of(&device.adapter_info(), &device.limits(), device.features());
+        Self { device, queue, target }
+    }
+
+    /// What to compile for to get the fastest plan on this device.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub fn wgpu(&self) -> &wgpu::Device {
+        &self.device
+    }
+
+    /// Refuses what was compiled for more than the device has. Every kernel may take WebGPU's default workgroup.
+    pub(crate) fn check_runs(&self, target: &Target) -> Result<(), Error> {
+        let (own, default) = (self.device.limits(), wgpu::Limits::default());
+        let invocations = own.max_compute_invocations_per_workgroup.min(own.max_compute_workgroup_size_x);
+        if invocations < default.max_compute_invocations_per_workgroup
+            || own.max_compute_workgroup_storage_size < default.max_compute_workgroup_storage_size
+        {
+            let remedies =
+                vec![Remedy::other("opening it with WebGPU's default limits"), Remedy::Change(Setting::Device)];
+            return Err(self.lacks("workgroups of 256 invocations and 16 KiB".into(), remedies));
+        }
+        let Some(lacking) = target.lacking_in(&self.target) else { return Ok(()) };
+        Err(self
+            .lacks(lacking, vec![Remedy::other("compiling for this device"), Remedy::set(Setting::Target, "portable")]))
+    }
+
+    pub(crate) fn lacks(&self, lacking: String, remedies: Vec<Remedy>) -> Error {
+        Error::MissingFeature { device: self.to_string(), lacking, remedies }
+    }
+
+    pub(crate) fn lost(&self) -> Error {
+        Error::DeviceLost(self.to_string())
+    }
+
+    /// Does `work`, and gives as an error what wgpu would otherwise panic with.
+    pub(crate) async fn guarded<T>(
+        &self,
+        planned: Bytes,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let result = work.await;
+        // A failed allocation comes first, since it makes all that follows invalid.
+        let mut first = None;
+        for popped in Vec::from_iter(scopes.into_iter().rev().map(|scope| scope.pop())) {
+            first = first.or(popped.await);
+        }
+        match first {
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory { device: self.to_string(), planned }),
+            // All that is made on a lost device is invalid, which is no fault of the plan.
+            Some(_) if self.is_known_lost() => Err(self.lost()),
+            Some(other) => Err(Error::Driver(other.to_string())),
+            None => result,
+        }
+    }
+
+    pub(crate) async fn map(&self, buffers: &[wgpu::Buffer], mode: wgpu::MapMode) -> Result<(), Error> {
+        let request = |buffer: &wgpu::Buffer| {
+            let (sender, receiver) = oneshot::channel();
+            buffer.map_async(mode, .., move |result| _ = sender.send(result));
+            receiver
+        };
+        let requests = Vec::from_iter(buffers.iter().map(request));
+        // A buffer that is idle maps at once, however busy the device is.
+        self.collect()?;
+        for mut request in requests {
+            let answer = match request.try_recv() {
+                Ok(None) => {
+                    self.finish().await?;
+                    // Another thread's poll may be the one that runs the callback, so this waits for that too.
+                    request.await.ok()
+                }
+                early => early.ok().flatten(),
+            };
+            answer.and_then(Result::ok).ok_or_else(|| self.lost())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn buffer(&self, label: &str, bytes: Bytes, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        let descriptor = wgpu::BufferDescriptor { label: Some(label), size: bytes.0, usage, mapped_at_creation: false };
+        self.device.create_buffer(&descriptor)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&name_of(&self.device.adapter_info()))
+    }
+}

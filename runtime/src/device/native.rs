@@ -1,0 +1,43 @@
+//! Waiting and threads, outside a browser. Here a wait blocks, so each future is ready at its first poll.
+
+use rayon::prelude::*;
+use wgpu::wgt::PollType;
+
+use super::Device;
+use crate::Error;
+
+impl Device {
+    /// Ends with all submitted work, and the mappings that follow it.
+    pub(crate) async fn finish(&self) -> Result<(), Error> {
+        self.poll(PollType::wait_indefinitely())
+    }
+
+    /// Runs the callbacks of the work that is done.
+    pub(crate) fn collect(&self) -> Result<(), Error> {
+        self.poll(PollType::Poll)
+    }
+
+    pub(super) fn is_known_lost(&self) -> bool {
+        self.device.as_core().is_some_and(|core| !core.is_valid())
+    }
+
+    fn poll(&self, how: PollType<u64>) -> Result<(), Error> {
+        // `wgpu::Device::poll` panics where the device is lost.
+        let polled = self.device.as_core().map(|core| core.poll(how));
+        polled.and_then(Result::ok).map(drop).ok_or_else(|| self.lost())
+    }
+}
+
+/// Does `work` for each item on other threads, while this one does `meanwhile`.
+pub(crate) async fn each_beside<I: Send, T: Send>(
+    items: Vec<I>,
+    work: impl Sync + AsyncFn(I) -> Result<T, Error>,
+    meanwhile: impl Future<Output = Result<(), Error>>,
+) -> Result<Vec<T>, Error> {
+    let mut done = Ok(Vec::new());
+    rayon::in_place_scope(|scope| {
+        scope.spawn(|_| done = items.into_par_iter().map(|item| pollster::block_on(work(item))).collect());
+        pollster::block_on(meanwhile)
+    })?;
+    done
+}

@@ -1,0 +1,37 @@
+//! Waiting, in a browser. It polls the device itself, and a page has one thread.
+
+use futures_channel::oneshot;
+
+use super::Device;
+use crate::Error;
+
+impl Device {
+    /// Ends with all submitted work.
+    pub(crate) async fn finish(&self) -> Result<(), Error> {
+        let (sender, receiver) = oneshot::channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        receiver.await.map_err(|_| self.lost())
+    }
+
+    pub(crate) fn collect(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A browser raises no errors on a lost device. Its mappings fail instead.
+    pub(super) fn is_known_lost(&self) -> bool {
+        false
+    }
+}
+
+/// Does `work` for each item, and then `meanwhile`.
+pub(crate) async fn each_beside<I, T>(
+    items: Vec<I>,
+    work: impl AsyncFn(I) -> Result<T, Error>,
+    meanwhile: impl Future<Output = Result<(), Error>>,
+) -> Result<Vec<T>, Error> {
+    let mut done = Vec::new();
+    for item in items {
+        done.push(work(item).await?);
+    }
+    meanwhile.await.map(|()| done)
+}

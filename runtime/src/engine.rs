@@ -1,0 +1,185 @@
+//! A program on a device, with all the memory that it will ever use.
+
+use std::collections::BTreeSet;
+
+use tenure_core::plan::{Location, PlacedTensor};
+use tenure_core::{Array, Artifact, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
+
+use crate::memory::Memory;
+use crate::pipelines::{self, Pipelines};
+use crate::ports::{download, upload};
+use crate::route::route;
+use crate::steps::Steps;
+use crate::{Device, Error, Outputs};
+
+/// Its methods are those of the blocking `Executor`, which describes them.
+pub struct Engine {
+    pub(crate) device: Device,
+    pub(crate) manifest: Manifest,
+    /// For each plan.
+    pub(crate) steps: Vec<Steps>,
+    pub(crate) memory: Memory,
+    pipelines: Pipelines,
+}
+
+/// The pipelines of an executor that has given its memory back.
+pub struct Unloaded {
+    device: Device,
+    pipelines: Pipelines,
+}
+
+impl From<&Device> for Unloaded {
+    fn from(device: &Device) -> Self {
+        Self { device: device.clone(), pipelines: Pipelines::new() }
+    }
+}
+
+impl Engine {
+    pub async fn new(artifact: &Artifact, device: &Device, progress: impl FnMut(usize, usize)) -> Result<Self, Error> {
+        let mut engine = Self::allocate(artifact.manifest(), &device.into()).await?;
+        let send = async |memory: &mut Memory, resident: (Location, &[u8])| memory.write(&[resident]).await;
+        engine.take_new_plans(artifact.manifest(), artifact.residents(), send, progress).await?;
+        Ok(engine)
+    }
+
+    /// `earlier` is a device, or what an engine left on one.
+    pub async fn load(
+        program: &impl Loadable,
+        weights: &dyn Weights,
+        earlier: &Unloaded,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<Self, Error> {
+        let mut engine = Self::allocate(program.manifest(), earlier).await?;
+        let residents = program.residents(weights, Wanted::FromPlan(0));
+        engine.take_new_plans(program.manifest(), residents, send_computed, progress).await?;
+        Ok(engine)
+    }
+
+    pub async fn catch_up(&mut self, program: &impl Loadable, weights: &dyn Weights) -> Result<(), Error> {
+        let plans = &program.manifest().plans;
+        if !plans[0].buffers.starts_with(&self.plan().buffers) || plans.len() < self.steps.len() {
+            return Err(Error::Value("the executor was loaded from another program".into()));
+        }
+        let residents = program.residents(weights, Wanted::FromPlan(self.steps.len()));
+        self.take_new_plans(program.manifest(), residents, send_computed, |_, _| {}).await
+    }
+
+    pub async fn update(
+        &mut self,
+        program: &impl Loadable,
+        weights: &dyn Weights,
+        names: BTreeSet<&str>,
+    ) -> Result<(), Error> {
+        let plans = &program.manifest().plans;
+        if plans.len() != self.steps.len() || plans[0].buffers != self.plan().buffers {
+            return Err(Error::Value("the executor has other plans than the program; call `catch_up` first".into()));
+        }
+        let planned = self.plan().total_bytes();
+        let send_all = async {
+            for resident in program.residents(weights, Wanted::ComputedFrom(&|name| names.contains(name))) {
+                send_computed(&mut self.memory, resident).await?;
+            }
+            Ok(())
+        };
+        self.device.guarded(planned, send_all).await
+    }
+
+    pub async fn unload(self) -> Unloaded {
+        let Self { device, pipelines, steps, memory, .. } = self;
+        drop((steps, memory));
+        // Buffers go back to the driver at the next poll. A lost device is reported at its next use.
+        _ = device.finish().await;
+        Unloaded { device, pipelines }
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.manifest.plans[0]
+    }
+
+    pub async fn run(
+        &mut self,
+        is_allowed: impl Fn(usize) -> bool,
+        inputs: &[(&str, &Array)],
+        is_wanted: impl Fn(&str) -> bool,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<Outputs, Error> {
+        let (portions, planned) = (route(&self.manifest, is_allowed, inputs)?, self.plan().total_bytes());
+        let run_all = async {
+            let mut results = Vec::new();
+            for portion in portions {
+                if !results.is_empty() && !goes_on() {
+                    return Err(Error::Stopped);
+                }
+                let plan = &self.manifest.plans[portion.plan];
+                upload(&mut self.memory, plan, &portion.inputs(&self.manifest, inputs)).await?;
+                self.steps[portion.plan].run(&self.device, plan, &mut self.memory, &mut goes_on).await?;
+                results.push(download(&self.memory, plan, &is_wanted).await?);
+            }
+            Ok(results)
+        };
+        self.device.guarded(planned, run_all).await.and_then(Outputs::joined)
+    }
+
+    pub async fn read_state(&mut self, name: &str) -> Result<Array, Error> {
+        let slot = self.manifest.slots.iter().find(|slot| slot.name == name);
+        let slot =
+            slot.ok_or_else(|| Error::Value(format!("no run changes `{name}`, so the device has no slot for it")))?;
+        let words = self.device.guarded(self.plan().total_bytes(), self.memory.read(&slot.stretches())).await?;
+        slot.decode(words).map_err(|error| Error::Driver(error.to_string()))
+    }
+
+    async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {
+        let plan = &manifest.plans[0];
+        device.check_runs(&plan.target)?;
+        let memory = device.guarded(plan.total_bytes(), async { Ok(Memory::new(device, plan)) }).await?;
+        Ok(Self {
+            device: device.clone(),
+            manifest: manifest.clone(),
+            steps: Vec::new(),
+            memory,
+            pipelines: pipelines.clone(),
+        })
+    }
+
+    /// Readies those of the manifest's plans that are not bound yet, and sends the resident tensors that they bring.
+    async fn take_new_plans<T>(
+        &mut self,
+        manifest: &Manifest,
+        residents: impl ExactSizeIterator<Item = T>,
+        send: impl AsyncFn(&mut Memory, T) -> Result<(), Error>,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<(), Error> {
+        let (device, plans, planned) = (&self.device, &manifest.plans[self.steps.len()..], self.plan().total_bytes());
+        self.memory.add_host_buffers(&manifest.plans[0])?;
+
+        let total = residents.len();
+        let send_all = async {
+            for (done, resident) in (1..).zip(residents) {
+                send(&mut self.memory, resident).await?;
+                progress(done, total);
+            }
+            Ok(())
+        };
+        let shaders = plans.iter().flat_map(|plan| &plan.shaders).filter(|wgsl| !self.pipelines.contains_key(*wgsl));
+        let shaders = Vec::from_iter(BTreeSet::from_iter(shaders));
+        self.pipelines.extend(pipelines::build(device, shaders, planned, device.guarded(planned, send_all)).await?);
+
+        let bind = |plan| Steps::new(device, plan, &self.memory.on_device, &self.pipelines);
+        let steps = device.guarded(planned, async { Ok(Vec::from_iter(plans.iter().map(bind))) }).await?;
+        self.steps.extend(steps);
+        self.manifest = manifest.clone();
+        Ok(())
+    }
+}
+
+async fn send_computed(
+    memory: &mut Memory,
+    resident: Result<(&PlacedTensor, Array), InterpretError>,
+) -> Result<(), Error> {
+    let (tensor, values) = resident?;
+    memory.write(&[(tensor.location, bytemuck::cast_slice(&tensor.encode(&values)?))]).await
+}

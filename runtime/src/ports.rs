@@ -1,0 +1,52 @@
+//! Moves a run's inputs to the device, and its results back.
+
+use std::collections::BTreeSet;
+
+use tenure_core::plan::Location;
+use tenure_core::{Array, Bytes, Encoding, InputError, Plan};
+
+use crate::memory::{Memory, OVERFLOW_FLAGS};
+use crate::{Error, Outputs};
+
+/// `arrays` are in the order of the plan's inputs, and of their types.
+pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
+    let mut encoded = Vec::new();
+    for (port, array) in plan.inputs.iter().zip(arrays) {
+        let tensor = &plan[port.tensor];
+        let words =
+            tensor.encoding.encode(array).map_err(|cause| InputError::Value { name: port.name.clone(), cause })?;
+        encoded.push((tensor.location, words));
+    }
+    memory
+        .write(&Vec::from_iter(encoded.iter().map(|(location, words)| (*location, bytemuck::cast_slice(words)))))
+        .await
+}
+
+/// The wanted outputs, unless a half has overflowed or a requirement is not met.
+pub(crate) async fn download(memory: &Memory, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> Result<Outputs, Error> {
+    let wanted = || plan.outputs.iter().filter(|port| is_wanted(&port.name));
+    let tensors = plan.requirements.iter().chain(wanted()).map(|port| &plan[port.tensor]);
+    let flags = (Location { buffer: OVERFLOW_FLAGS, offset: Bytes(0) }, plan.staging.overflow_flags);
+    let transfers = tensors.map(|tensor| (tensor.location, tensor.filled_bytes()));
+    let mut results = memory.read(&Vec::from_iter(transfers.chain([flags]))).await?;
+    // An overflow comes first, since its NaN fails other checks too.
+    refuse_overflow(plan, &results.pop().unwrap_or_default())?;
+    let mut results = results.into_iter();
+    if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
+        return Err(Error::Value(unmet.name.clone()));
+    }
+    let outputs = wanted().zip(results).map(|(port, words)| {
+        let array = Encoding::decode_plain(plan[port.tensor].ty.clone(), words);
+        Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
+    });
+    outputs.collect::<Result<_, _>>().map(Outputs)
+}
+
+fn refuse_overflow(plan: &Plan, flags: &[u32]) -> Result<(), Error> {
+    let Some(first) = flags.iter().position(|&flag| flag != 0) else { return Ok(()) };
+    // A plan that was added later may have more such kernels than there are flags.
+    let flagged = plan.dispatches().into_iter().zip(plan.overflow_flags());
+    let layers =
+        flagged.filter(|it| it.1 == Some(Bytes(4 * first as u64))).map(|((dispatch, _), _)| dispatch.layer.clone());
+    Err(Error::Overflow { layers: Vec::from_iter(BTreeSet::from_iter(layers)) })
+}

@@ -1,0 +1,149 @@
+//! A plan's steps, bound to pipelines and buffers.
+
+use std::iter::once;
+
+use tenure_core::plan::{Dispatch, Step, Transfer};
+use tenure_core::{Bytes, Plan};
+
+use crate::memory::{Memory, OVERFLOW_FLAGS};
+use crate::pipelines::Pipelines;
+use crate::staging::Buffers;
+use crate::{Device, Error};
+
+/// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
+const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
+const DISPATCHES_PER_SUBMISSION: usize = 512;
+
+pub(crate) struct Steps {
+    steps: Vec<Bound>,
+}
+
+enum Bound {
+    Launch(Launch),
+    Transfer(Transfer),
+    Repeat(usize, Vec<Bound>),
+}
+
+pub(crate) enum Due<'a> {
+    Launch(&'a Launch),
+    /// With the iteration of the repeat around it.
+    Transfer(&'a Transfer, usize),
+}
+
+/// A dispatch, ready to be recorded.
+pub(crate) struct Launch {
+    /// Among [`Plan::dispatches`].
+    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only the profiler reads it"))]
+    pub position: usize,
+    pipeline: wgpu::ComputePipeline,
+    bindings: wgpu::BindGroup,
+    workgroups: [u32; 2],
+    flops: u64,
+}
+
+impl Steps {
+    pub fn new(device: &Device, plan: &Plan, buffers: &Buffers, pipelines: &Pipelines) -> Self {
+        let (mut count, flags) = (0, plan.overflow_flags());
+        let steps = bind_steps(&plan.steps, &mut |dispatch| {
+            let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
+            let bindings = bind_group(device, plan, buffers, dispatch, flags[count], &pipeline);
+            count += 1;
+            Launch { position: count - 1, pipeline, bindings, workgroups: dispatch.workgroups, flops: dispatch.flops }
+        });
+        Self { steps }
+    }
+
+    /// Submits one run's steps. The last submission is still at work on return. `goes_on` is asked between them.
+    pub async fn run(
+        &self,
+        device: &Device,
+        plan: &Plan,
+        memory: &mut Memory,
+        goes_on: &mut dyn FnMut() -> bool,
+    ) -> Result<(), Error> {
+        if let Some(flags) = memory.on_device.get(&OVERFLOW_FLAGS) {
+            memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
+        }
+        let (mut pending, mut flops) = (Vec::new(), 0);
+        for step in self.due() {
+            let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
+            if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
+                memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
+                flops = 0;
+                // A step that changes state must not stop halfway.
+                if plan.handovers.is_empty() && !goes_on() {
+                    return Err(Error::Stopped);
+                }
+            }
+            if is_full {
+                device.finish().await?;
+            }
+            match step {
+                Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration).await?,
+                Due::Launch(launch) => {
+                    pending.push(launch);
+                    flops = launch.flops.saturating_add(flops);
+                }
+            }
+        }
+        memory.queue.submit(|encoder| record(encoder, &pending, None));
+        Ok(())
+    }
+
+    /// One run's steps in order, with the repeats written out.
+    pub fn due(&self) -> impl Iterator<Item = Due<'_>> {
+        due(&self.steps, 0)
+    }
+}
+
+fn bind_group(
+    device: &Device,
+    plan: &Plan,
+    buffers: &Buffers,
+    dispatch: &Dispatch,
+    overflow_flag: Option<Bytes>,
+    pipeline: &wgpu::ComputePipeline,
+) -> wgpu::BindGroup {
+    let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
+    let ranges = tensors.map(|tensor| (tensor.location.buffer, tensor.location.offset, tensor.bytes));
+    let ranges = ranges.chain(overflow_flag.map(|offset| (OVERFLOW_FLAGS, offset, Bytes(4))));
+    let entries = (0..).zip(ranges).map(|(binding, (buffer, offset, bytes))| {
+        let range =
+            wgpu::BufferBinding { buffer: &buffers[&buffer], offset: offset.0, size: wgpu::BufferSize::new(bytes.0) };
+        wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+    });
+    let (layout, entries) = (&pipeline.get_bind_group_layout(0), &Vec::from_iter(entries));
+    device.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries })
+}
+
+fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Launch) -> Vec<Bound> {
+    let bound = |step: &Step| match step {
+        Step::Dispatch(dispatch) => Bound::Launch(bind(dispatch)),
+        Step::Transfer(transfer) => Bound::Transfer(transfer.clone()),
+        Step::Repeat { count, body, .. } => Bound::Repeat(*count, bind_steps(body, bind)),
+    };
+    steps.iter().map(bound).collect()
+}
+
+fn due(steps: &[Bound], iteration: usize) -> Box<dyn Iterator<Item = Due<'_>> + '_> {
+    Box::new(steps.iter().flat_map(move |step| match step {
+        Bound::Launch(launch) => Box::new(once(Due::Launch(launch))),
+        Bound::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
+        Bound::Repeat(count, body) => {
+            Box::new((0..*count).flat_map(|iteration| due(body, iteration))) as Box<dyn Iterator<Item = _>>
+        }
+    }))
+}
+
+pub(crate) fn record(
+    encoder: &mut wgpu::CommandEncoder,
+    launches: &[&Launch],
+    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+) {
+    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    for launch in launches {
+        pass.set_pipeline(&launch.pipeline);
+        pass.set_bind_group(0, &launch.bindings, &[]);
+        pass.dispatch_workgroups(launch.workgroups[0], launch.workgroups[1], 1);
+    }
+}

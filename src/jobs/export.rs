@@ -1,0 +1,91 @@
+//! Compiles a model into an artifact, with no device.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::results::{ResultKind, check_replaceable, holds};
+use crate::data::{Preprocess, write_atomically};
+use crate::failure::Result;
+use crate::limits::MAX_ELEMENTS;
+use crate::model::notes;
+use crate::monitor::Unit;
+use crate::{Artifact, Bytes, Choices, Graph, Manifest, Model, ModelSource, PhotoSettings, Sizes, WeightUse};
+
+const ARTIFACT: ResultKind =
+    ResultKind { description: "artifact", is_one: |_, start| start.starts_with(Artifact::MAGIC) };
+const SHADER: ResultKind =
+    ResultKind { description: "shader that Tenure wrote", is_one: |_, start| holds(start, "fn workgroup_number(") };
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Export {
+    pub model: ModelSource,
+    pub artifact: PathBuf,
+    /// Where to also write each shader, as `PLAN-SHADER.wgsl`.
+    pub shader_folder: Option<PathBuf>,
+    pub sizes: Sizes,
+    pub photos: PhotoSettings,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exported {
+    pub manifest: Manifest,
+    pub file_size: Bytes,
+}
+
+impl Export {
+    pub fn new(model: impl Into<ModelSource>, artifact: impl Into<PathBuf>) -> Self {
+        let (sizes, photos) = Default::default();
+        Self { model: model.into(), artifact: artifact.into(), shader_folder: None, sizes, photos }
+    }
+
+    pub fn run(&self, choices: &Choices) -> Result<Exported> {
+        check_replaceable(&self.artifact, ARTIFACT, &self.model.files())?;
+        let model = self.model.open(WeightUse::PretrainedByDefault, &choices.monitor)?;
+        let preprocess =
+            if self.photos.is_any_given() { Some(self.photos.preprocess(&model)?) } else { model.preprocess()? };
+        let (specs, mut planner) = (model.inputs(), choices.planner()?);
+        let graphs_for = |sizes: &Sizes| {
+            let variants = sizes.variants_or_photo(&specs, preprocess.as_ref().and_then(Preprocess::size))?;
+            variants.iter().map(|shapes| model.graph_for_any_batch(shapes)).collect()
+        };
+        let graphs = graphs_for(&self.sizes.settled(&mut planner, (1, MAX_ELEMENTS), graphs_for)?)?;
+        planner.options.any_batch = true;
+        let program = planner.compile(&graphs, model.weights())?;
+
+        let _task = choices.monitor.begin("writing", Unit::Nothing);
+        let notes = notes_of(&model, preprocess.as_ref(), &graphs[0])?;
+        let shaders = self.shader_folder.as_ref().map_or(Vec::new(), |folder| shader_files(program.manifest(), folder));
+        shaders.iter().try_for_each(|(path, _)| check_replaceable(path, SHADER, &[]))?;
+        write_atomically(&self.artifact, |file| {
+            Artifact::write(file, &program, model.weights(), &notes).map_err(io::Error::from)
+        })?;
+        for (path, wgsl) in shaders {
+            write_atomically(&path, |file| file.write_all(wgsl.as_bytes()))?;
+        }
+        Ok(Exported { manifest: program.manifest().clone(), file_size: Bytes(self.artifact.metadata()?.len()) })
+    }
+}
+
+fn notes_of(model: &Model, preprocess: Option<&Preprocess>, graph: &Graph) -> Result<[(&'static str, String); 5]> {
+    let notes = [
+        (notes::PREPROCESS, json!(preprocess)),
+        (notes::LABELS, json!(model.own_labels())),
+        (notes::INPUTS, json!(model.inputs())),
+        (notes::CLASSIFIER, json!(model.may_classify())),
+        (notes::FINGERPRINT, json!(model.fingerprint(Some(graph))?)),
+    ];
+    Ok(notes.map(|(key, value)| (key, value.to_string())))
+}
+
+fn shader_files<'a>(manifest: &'a Manifest, folder: &Path) -> Vec<(PathBuf, &'a String)> {
+    let mut files = Vec::new();
+    for (number, plan) in manifest.plans.iter().enumerate() {
+        let file = |(shader, wgsl)| (folder.join(format!("{number}-{shader}.wgsl")), wgsl);
+        files.extend(plan.shaders.iter().enumerate().map(file));
+    }
+    files
+}

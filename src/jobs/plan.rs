@@ -1,0 +1,72 @@
+//! Plans a model's memory, with no device and no download.
+
+use std::path::PathBuf;
+
+use super::compiled::Compiled;
+use super::results::{ResultKind, check_replaceable, holds};
+use crate::data::write_atomically;
+use crate::failure::Result;
+use crate::limits::MAX_ELEMENTS;
+use crate::view::{page, text};
+use crate::{Choices, Gradients, Manifest, ModelSource, Plan, Sizes, WeightUse};
+
+const PAGE: ResultKind =
+    ResultKind { description: "page that `tenure plan` wrote", is_one: |_, start| holds(start, page::MARK) };
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Planning {
+    pub model: ModelSource,
+    pub sizes: Sizes,
+    pub gradients: Gradients,
+    /// Where to write the plan as a page.
+    pub page: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Planned {
+    pub manifest: Manifest,
+    /// The position of the plan for the asked sizes.
+    pub asked: usize,
+    /// That plan's inputs, and what it was compiled for.
+    pub subtitle: String,
+}
+
+impl Planned {
+    pub fn plan(&self) -> &Plan {
+        &self.manifest.plans[self.asked]
+    }
+}
+
+impl Planning {
+    pub fn new(model: impl Into<ModelSource>) -> Self {
+        Self { model: model.into(), sizes: Sizes::default(), gradients: Gradients::default(), page: None }
+    }
+
+    pub fn run(&self, choices: &Choices) -> Result<Planned> {
+        self.page.iter().try_for_each(|page| check_replaceable(page, PAGE, &self.model.files()))?;
+        let weight_use = if choices.tune { WeightUse::RandomByDefault } else { WeightUse::Unused };
+        let model = self.model.open(weight_use, &choices.monitor)?.taken_as_it_is();
+        let (mut planner, specs) = (choices.planner()?, model.inputs());
+        let graphs_for = |sizes: &Sizes| self.gradients.graphs(&model, &sizes.variants(&specs)?);
+        let sizes = self.sizes.settled(&mut planner, (self.gradients.batch_step(), MAX_ELEMENTS), graphs_for)?;
+        let variants = sizes.variants(&specs)?;
+        let compiled = Compiled::of(&model, &self.gradients, &variants, &planner)?;
+
+        let (manifest, types) = (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default());
+        let is_asked = |plan: &Plan| plan.inputs.iter().map(|port| &plan[port.tensor].ty).eq(&types);
+        let asked = manifest.plans.iter().position(is_asked).unwrap_or(0);
+        let origin = match compiled {
+            Compiled::Earlier(_) => "as compiled".into(),
+            Compiled::Now { .. } => format!("for {}", planner.target_name),
+        };
+        let planned =
+            Planned { subtitle: format!("{}, {origin}", text::inputs(&manifest.plans[asked])), manifest, asked };
+        if let Some(path) = &self.page {
+            let page = page::render(planned.plan(), &self.model.name, &planned.subtitle);
+            write_atomically(path, |file| file.write_all(page.as_bytes()))?;
+        }
+        Ok(planned)
+    }
+}

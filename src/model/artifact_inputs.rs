@@ -1,0 +1,33 @@
+//! The inputs that an artifact takes, over all its plans.
+
+use crate::{Artifact, Dim, InputSpec, Manifest, Rows};
+
+/// The first plan's inputs. An axis that may have another size is named as in `sources`, the source model's inputs.
+pub(super) fn of(artifact: &Artifact, sources: &[InputSpec]) -> Vec<InputSpec> {
+    let (manifest, first) = (artifact.manifest(), artifact.plan());
+    let spec = |input: &crate::plan::Port| {
+        let (ty, source) = (&first[input.tensor].ty, sources.iter().find(|source| source.name == input.name));
+        let dim = |(axis, &size): (usize, &usize)| match name_if_free(manifest, &input.name, axis, source) {
+            Some(name) => Dim::Named { name, default: Some(size) },
+            None => Dim::Fixed(size),
+        };
+        InputSpec { name: input.name.clone(), dtype: ty.dtype, dims: ty.shape.iter().enumerate().map(dim).collect() }
+    };
+    first.inputs.iter().map(spec).collect()
+}
+
+/// None for an axis that has one size only.
+fn name_if_free(manifest: &Manifest, input: &str, axis: usize, source: Option<&InputSpec>) -> Option<String> {
+    let has_rows = matches!(&manifest.rows, Rows::Independent { inputs } if inputs.iter().any(|it| it == input));
+    let is_batch = axis == 0 && has_rows;
+    let sizes =
+        Vec::from_iter(manifest.plans.iter().filter_map(|plan| plan.input_type(input)).map(|ty| ty.shape.get(axis)));
+    if !is_batch && sizes.iter().all(|size| *size == sizes[0]) {
+        return None;
+    }
+    Some(match source.and_then(|source| source.dims.get(axis)) {
+        Some(Dim::Named { name, .. }) => name.clone(),
+        _ if is_batch => "batch".into(),
+        _ => format!("{input}_{axis}"),
+    })
+}

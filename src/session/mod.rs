@@ -1,0 +1,15 @@
+//! From what a user chooses to an open device and compiled programs.
+
+mod choices;
+mod planner;
+mod runner;
+mod speed;
+mod tuning;
+
+pub use choices::{Choices, Session, TargetChoice};
+pub use planner::{Batch, Planner};
+pub use runner::Runner;
+pub use speed::measure_speed;
+#[cfg(feature = "jobs")]
+pub(crate) use tuning::filler;
+pub use tuning::{TuneError, tune};

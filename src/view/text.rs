@@ -1,0 +1,125 @@
+//! A plan in the terminal.
+
+use std::time::Duration;
+
+use tenure_core::shape::join;
+
+use super::table;
+use crate::plan::{Role, Space, TensorId, Timeline};
+use crate::{Bytes, Manifest, Plan, Rows};
+
+const TENSORS_SHOWN: usize = 8;
+const CHART_WIDTH: usize = 64;
+const CHART_HEIGHT: usize = 6;
+
+pub fn inputs(plan: &Plan) -> String {
+    join(plan.inputs.iter().map(|port| format!("{} {}", port.name, plan[port.tensor].ty)), ", ")
+}
+
+/// The shapes that a program has plans for.
+pub fn served(manifest: &Manifest) -> Vec<String> {
+    let plans = manifest.plans.iter().map(|plan| [inputs(plan), format!("{} live at most", plan.lower_bound)]);
+    let batches = match &manifest.rows {
+        Rows::Independent { .. } => "Rows are independent, so any batch runs, in parts of these sizes".into(),
+        Rows::Fixed { reason } => format!("Only these shapes run: {reason}"),
+    };
+    [vec!["Plans, over one arena".into()], table(plans, [false, true]), vec![batches]].concat()
+}
+
+pub fn summary(plan: &Plan) -> Vec<String> {
+    let timeline = plan.timeline();
+    let (peak, live) = (timeline.peak(), timeline.live_at(timeline.peak()));
+    let mut lines = totals(plan, &live);
+    let (dispatches, shaders) = (plan.dispatch_count(), plan.shaders.len());
+    lines.push(format!("{dispatches} dispatches of {shaders} shaders, {:.2} GFLOP", plan.flops() as f64 / 1e9));
+    lines.push(format!("estimated time of a run: {}", rough(plan.estimated_time())));
+    lines.extend(measures(plan));
+    if let Some(event) = timeline.events.get(peak) {
+        lines.push("\nLive bytes in the arena".into());
+        lines.extend(chart(&timeline));
+        lines.push(format!("\nLargest of the {} tensors at the peak, step {peak}, {}", live.len(), event.name));
+        let row = |&id: &TensorId| {
+            [
+                plan[id].bytes.to_string(),
+                plan[id].name.clone(),
+                plan[id].ty.to_string(),
+                why_alive(plan, &timeline, id, peak),
+            ]
+        };
+        lines.extend(table(live.iter().take(TENSORS_SHOWN).map(row), [true, false, false, false]));
+    }
+    lines
+}
+
+/// In two or three digits, which is all that an estimate has.
+fn rough(time: Duration) -> String {
+    match 1e3 * time.as_secs_f64() {
+        ..10.0 => format!("{:.1} ms", 1e3 * time.as_secs_f64()),
+        milliseconds @ ..1000.0 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.1} s", time.as_secs_f64()),
+    }
+}
+
+/// What was done to make the plan fit, and what that costs.
+pub fn measures(plan: &Plan) -> Vec<String> {
+    let (again, streamed) = (plan.recomputed_flops as f64, plan.streamed_bytes());
+    let share = 100.0 * again / (plan.flops() as f64 - again).max(1.0);
+    let work = match plan.recomputed_flops {
+        0 => "no product is computed twice".into(),
+        _ => format!("{share:.1}% more FLOPs ({:.2} GFLOP)", again / 1e9),
+    };
+    let uploads = if streamed.0 > 0 { format!(", and each run uploads {streamed} of weights") } else { String::new() };
+    let done = plan.measures.iter().map(|measure| format!("  {measure}"));
+    let lines = ["\nTo fit".into()].into_iter().chain(done).chain([format!("  cost: {work}{uploads}")]);
+    lines.filter(|_| !plan.measures.is_empty()).collect()
+}
+
+fn totals(plan: &Plan, at_peak: &[TensorId]) -> Vec<String> {
+    let unshared = Bytes(plan.arena_tensors().map(|tensor| tensor.bytes.0).sum());
+    let comparison = format!("lower bound {}; keeping every tensor would take {unshared}", plan.lower_bound);
+    let share = |role: Role| {
+        let bytes = at_peak.iter().filter(|&&id| plan[id].role == role).map(|&id| plan[id].bytes.0).sum();
+        (format!("  {role}"), Bytes(bytes), "at the peak")
+    };
+    let mut rows = vec![
+        ("weights".into(), plan.weight_bytes(), ""),
+        ("optimiser".into(), plan.bytes_of(Role::Optimizer), ""),
+        ("arena".into(), plan.bytes_in(Space::Arena), comparison.as_str()),
+    ];
+    rows.extend([Role::Input, Role::Activation, Role::Saved, Role::Gradient, Role::Output, Role::Weight].map(share));
+    rows.extend([("staging".into(), plan.staging_bytes(), ""), ("total".into(), plan.total_bytes(), "")]);
+    let rows = rows.into_iter().filter(|row| row.1.0 > 0);
+    table(rows.map(|(name, bytes, note)| [name, bytes.to_string(), note.into()]), [false, true, false])
+}
+
+/// Each column shows the most that is live in its steps.
+fn chart(timeline: &Timeline<'_>) -> Vec<String> {
+    let (steps, peak) = (timeline.events.len(), timeline.events[timeline.peak()].live_bytes);
+    let eighths = |column: usize| {
+        let first = column * steps / CHART_WIDTH;
+        let events = &timeline.events[first..((column + 1) * steps / CHART_WIDTH).max(first + 1)];
+        let most = events.iter().map(|event| event.live_bytes.0).max().unwrap_or(0);
+        (most * 8 * CHART_HEIGHT as u64).div_ceil(peak.0.max(1)) as usize
+    };
+    let row = |level: usize| {
+        let block =
+            |column| [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths(column).saturating_sub(8 * level).min(8)];
+        let label = if level + 1 == CHART_HEIGHT { peak.to_string() } else { String::new() };
+        [label, String::from_iter((0..CHART_WIDTH).map(block))]
+    };
+    let axis = [String::new(), format!("step 0{:>width$}", steps - 1, width = CHART_WIDTH - 6)];
+    table((0..CHART_HEIGHT).rev().map(row).chain([axis]), [true, false])
+}
+
+fn why_alive(plan: &Plan, timeline: &Timeline<'_>, id: TensorId, step: usize) -> String {
+    let name = |step: usize| &timeline.events[step].name;
+    match timeline.next_reader(id, step) {
+        Some(reader) if reader == step => "read by this step".into(),
+        Some(reader) if plan[id].role == Role::Saved => format!("saved for backward; read next by {}", name(reader)),
+        Some(reader) if timeline.events[step].writes == Some(id) => {
+            format!("written by this step, for {}", name(reader))
+        }
+        Some(reader) => format!("read next by {}", name(reader)),
+        None => "kept for the next iteration".into(),
+    }
+}
