@@ -21,7 +21,7 @@ const VERSION_1: &[u8] = include_bytes!("../data/tiny/artifact_v1.tenure");
 const VERSION_2: &[u8] = include_bytes!("../data/tiny/artifact_v2.tenure");
 /// The same as version 1 with `--precision f16`, which has overflow flags, in format version 3.
 const VERSION_3: &[u8] = include_bytes!("../data/tiny/artifact_v3.tenure");
-/// The same with `--precision f16 --budget 3200B`, in format version 4.
+/// The same with `--shape 8x3x4x4 --precision f16 --budget 3400B --tune --target portable`, in format version 4.
 const VERSION_4: &[u8] = include_bytes!("../data/tiny/artifact_v4.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {

@@ -74,7 +74,9 @@ fn a_plan_for_other_subgroups_is_refused() {
     let error = Executor::load(&program, &WEIGHTS, device()).err().unwrap();
     assert!(matches!(error, Error::MissingFeature { .. }));
     assert!(
-        error.to_string().ends_with("lacks subgroups of exactly 2; compile for this device, or with --target portable")
+        error
+            .to_string()
+            .ends_with("lacks subgroups of exactly 2\n  try compiling for this device, or target portable")
     );
 }
 
@@ -84,7 +86,7 @@ fn a_plan_with_wide_loads_is_refused_by_a_device_without_them() {
     let program = tenure::compile(&trace(|t| t.input("x", [4]).exp()), &Options::default(), &target).unwrap();
     assert!(program.plan().shaders[0].contains("u64"));
     let error = Executor::load(&program, &WEIGHTS, &device_with(wgpu::Limits::default())).err().unwrap();
-    assert!(error.to_string().contains("lacks a software driver's 64-bit loads; compile for this device"), "{error}");
+    assert!(error.to_string().contains("lacks a software driver's 64-bit loads\n  try compiling"), "{error}");
 }
 
 fn device_with(required_limits: wgpu::Limits) -> Device {

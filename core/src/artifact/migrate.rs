@@ -1,12 +1,9 @@
-//! Brings the header of an earlier version to the present one, one version at a time. These steps work on plain JSON,
+//! Brings the header of an earlier version to the present one. These steps work on plain JSON,
 //! so they stay true however the types of the present format change.
 
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
-
-/// The step from version 1 comes first.
-const STEPS: [fn(&mut Value); super::VERSION as usize - 1] = [from_version_1, from_version_2, from_version_3];
 
 pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<'_, [u8]>> {
     if version == super::VERSION {
@@ -14,19 +11,27 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
     }
     let mut header: Value = serde_json::from_slice(header)?;
     if let Some(manifest) = header.get_mut("manifest") {
-        STEPS.iter().skip(version.saturating_sub(1) as usize).for_each(|step| step(manifest));
+        if version <= 2 {
+            up_to_version_3(manifest);
+        }
+        up_to_version_4(manifest);
     }
     serde_json::to_vec(&header).map(Cow::Owned)
 }
 
-/// Version 2 added budgets, half precision and tuning.
-fn from_version_1(manifest: &mut Value) {
+/// Versions 2 and 3 only added keys: for budgets, half precision, tuning and overflow flags. A file of version 2 may
+/// have any of those.
+fn up_to_version_3(manifest: &mut Value) {
     entries(manifest, "slots").for_each(|slot| add(slot, "pieces", json!([])));
     for plan in entries(manifest, "plans") {
         add(plan, "measures", json!([]));
         add(plan, "recomputed_flops", json!(0));
         entries(plan, "tensors").for_each(|tensor| add(tensor, "is_half", json!(false)));
-        for_each_dispatch(plan, "steps", &|dispatch| add(dispatch, "product", Value::Null));
+        plan.get_mut("staging").into_iter().for_each(|staging| add(staging, "overflow_flags", json!(0)));
+        for_each_dispatch(plan, "steps", &|dispatch| {
+            add(dispatch, "product", Value::Null);
+            add(dispatch, "may_overflow", json!(false));
+        });
         if let Some(target) = plan.get_mut("target") {
             add(target, "has_wide_loads", json!(false));
             add(target, "has_array_totals", json!(false));
@@ -35,16 +40,8 @@ fn from_version_1(manifest: &mut Value) {
     }
 }
 
-/// Version 3 added the flags for an overflow of halves.
-fn from_version_2(manifest: &mut Value) {
-    for plan in entries(manifest, "plans") {
-        plan.get_mut("staging").into_iter().for_each(|staging| add(staging, "overflow_flags", json!(0)));
-        for_each_dispatch(plan, "steps", &|dispatch| add(dispatch, "may_overflow", json!(false)));
-    }
-}
-
 /// Version 4 gave each tensor an encoding, and the target a speed.
-fn from_version_3(manifest: &mut Value) {
+fn up_to_version_4(manifest: &mut Value) {
     for plan in entries(manifest, "plans") {
         for tensor in entries(plan, "tensors") {
             let encoding = match tensor["ty"]["dtype"].as_str() {
@@ -90,7 +87,7 @@ fn entries<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut
     object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// Keeps a value that is there already, since some keys came before the version that requires them.
+/// Keeps a value that is there already.
 fn add(object: &mut Value, key: &str, value: Value) {
     if let Some(object) = object.as_object_mut() {
         object.entry(key).or_insert(value);
