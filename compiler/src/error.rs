@@ -69,12 +69,12 @@ pub struct OverBudget {
     pub budget: Bytes,
     /// The smallest plan that was found. A budget of its total is met.
     pub smallest: Plan,
-    pub(crate) coupling: Option<Coupling>,
+    pub(crate) coupling: Option<CoupledLayer>,
 }
 
 /// A layer that needs all rows of the batch, which therefore cannot run in chunks.
 #[derive(Debug)]
-pub(crate) struct Coupling {
+pub(crate) struct CoupledLayer {
     pub layer: String,
     pub batch: usize,
     /// Whether it updates running statistics, as a batch norm in training does.
@@ -94,7 +94,7 @@ impl OverBudget {
                 "the trained weights and the optimiser's state take {state}, and must stay on the device"
             ));
         }
-        if let Some(Coupling { layer, batch, is_batch_norm }) = &self.coupling {
+        if let Some(CoupledLayer { layer, batch, is_batch_norm }) = &self.coupling {
             let verb = if *is_batch_norm { "normalises over" } else { "needs" };
             lines.push(format!("`{layer}` {verb} the whole batch of {batch}, so the batch cannot be chunked"));
         }

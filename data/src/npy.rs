@@ -30,17 +30,17 @@ pub fn read(path: impl AsRef<Path>) -> Result<Array, FileError> {
 }
 
 fn parse(bytes: Vec<u8>) -> Result<Array, String> {
-    Stored::parse(bytes)?.decode()
+    NpyArray::parse(bytes)?.decode()
 }
 
 /// A file's elements, little-endian and in the file's own axis order.
-pub(crate) struct Stored {
+pub(crate) struct NpyArray {
     pub ty: Type,
     pub is_column_major: bool,
     pub bytes: Vec<u8>,
 }
 
-impl Stored {
+impl NpyArray {
     pub fn decode(mut self) -> Result<Array, String> {
         if self.is_column_major {
             self.ty.shape.reverse();

@@ -59,16 +59,7 @@ pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
         let refusal = || tenure_core::foreign::explain(&bytes, "list of names", "give text with one on each line");
         if text.contains('\0') { Err(refusal()) } else { Ok(text) }
     })?;
-    let inside = |spelling: &str| {
-        let absolute = std::path::absolute(spelling).ok()?;
-        let real = absolute.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(absolute.file_name()?)));
-        let stripped = [&absolute]
-            .into_iter()
-            .chain(&real)
-            .flat_map(|path| roots.iter().filter_map(|root| path.strip_prefix(root).ok()));
-        let mut paths = [Path::new(spelling)].into_iter().chain(stripped).filter_map(plain);
-        paths.find(|path| folder.join(path).symlink_metadata().is_ok())
-    };
+    let inside = |spelling: &str| relative_path(spelling, folder, &roots);
     let find = |line: &str| {
         let found = inside(line).or_else(|| inside(&line.trim().replace('\\', "/")));
         found.ok_or_else(|| unusable(Path::new(line), format!("there is no such file in `{}`", folder.display())))
@@ -84,6 +75,18 @@ pub fn in_list(folder: &Path, list: &Path) -> Result<Vec<Found>, FileError> {
         Ok(path) => examine(folder, path).or_else(|| Some(Err(unusable(path, OTHER_FORMAT)))),
     };
     Ok(Vec::from_iter(BTreeSet::from_iter(listed.iter().filter_map(examined))))
+}
+
+/// The file's path within `folder`, whether `spelling` starts from there or from the working folder. `roots` are the
+/// folder's absolute paths, with its links and without.
+fn relative_path(spelling: &str, folder: &Path, roots: &[PathBuf]) -> Option<PathBuf> {
+    let absolute = std::path::absolute(spelling).ok()?;
+    let real = absolute.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(absolute.file_name()?)));
+    let mut candidates = vec![Path::new(spelling)];
+    for path in [&absolute].into_iter().chain(&real) {
+        candidates.extend(roots.iter().filter_map(|root| path.strip_prefix(root).ok()));
+    }
+    candidates.into_iter().filter_map(plain).find(|path| folder.join(path).symlink_metadata().is_ok())
 }
 
 /// The XXH64 of a file's bytes, which tells whether a photo is still the same wherever it has been copied.

@@ -12,30 +12,30 @@ pub struct Builtin {
     pub image: [usize; 2],
     /// The repository of timm's pretrained weights on the Hugging Face Hub.
     pub pretrained: Option<&'static str>,
-    network: Network,
+    network: Family,
 }
 
 #[derive(Clone, Copy)]
-enum Network {
+enum Family {
     ResNet(ResNet),
     Vgg16,
     Inception,
     Pyramid,
 }
 
-const fn imagenet(name: &'static str, repository: &'static str, network: Network) -> Builtin {
+const fn imagenet(name: &'static str, repository: &'static str, network: Family) -> Builtin {
     Builtin { name, image: [224, 224], pretrained: Some(repository), network }
 }
 
 pub static BUILTINS: [Builtin; 8] = [
-    imagenet("resnet18", "timm/resnet18.a1_in1k", Network::ResNet(ResNet::Basic([2, 2, 2, 2]))),
-    imagenet("resnet34", "timm/resnet34.a1_in1k", Network::ResNet(ResNet::Basic([3, 4, 6, 3]))),
-    imagenet("resnet50", "timm/resnet50.a1_in1k", Network::ResNet(RESNET50)),
-    imagenet("resnet101", "timm/resnet101.a1h_in1k", Network::ResNet(ResNet::Bottleneck([3, 4, 23, 3]))),
-    imagenet("resnet152", "timm/resnet152.a1h_in1k", Network::ResNet(ResNet::Bottleneck([3, 8, 36, 3]))),
-    imagenet("vgg16", "timm/vgg16.tv_in1k", Network::Vgg16),
-    Builtin { name: "inception-regressor", image: [40, 48], pretrained: None, network: Network::Inception },
-    Builtin { name: "fpn-p3", image: [400, 400], pretrained: None, network: Network::Pyramid },
+    imagenet("resnet18", "timm/resnet18.a1_in1k", Family::ResNet(ResNet::Basic([2, 2, 2, 2]))),
+    imagenet("resnet34", "timm/resnet34.a1_in1k", Family::ResNet(ResNet::Basic([3, 4, 6, 3]))),
+    imagenet("resnet50", "timm/resnet50.a1_in1k", Family::ResNet(RESNET50)),
+    imagenet("resnet101", "timm/resnet101.a1h_in1k", Family::ResNet(ResNet::Bottleneck([3, 4, 23, 3]))),
+    imagenet("resnet152", "timm/resnet152.a1h_in1k", Family::ResNet(ResNet::Bottleneck([3, 8, 36, 3]))),
+    imagenet("vgg16", "timm/vgg16.tv_in1k", Family::Vgg16),
+    Builtin { name: "inception-regressor", image: [40, 48], pretrained: None, network: Family::Inception },
+    Builtin { name: "fpn-p3", image: [400, 400], pretrained: None, network: Family::Pyramid },
 ];
 
 /// The names of the 1,000 classes of ILSVRC 2012, which are WordNet's.
@@ -57,31 +57,31 @@ impl Builtin {
     }
 
     pub fn is_classifier(&self) -> bool {
-        matches!(self.network, Network::ResNet(_) | Network::Vgg16)
+        matches!(self.network, Family::ResNet(_) | Family::Vgg16)
     }
 
     /// The layer that holds its pooled features, if it has one.
     pub fn features(&self) -> Option<&'static str> {
         match self.network {
-            Network::ResNet(_) => Some("global_pool"),
-            Network::Vgg16 => Some("pre_logits"),
-            Network::Inception => Some("head.0"),
-            Network::Pyramid => None,
+            Family::ResNet(_) => Some("global_pool"),
+            Family::Vgg16 => Some("pre_logits"),
+            Family::Inception => Some("head.0"),
+            Family::Pyramid => None,
         }
     }
 
     /// The share of a photo's shorter side that it was evaluated on; none where it takes the whole image.
     pub fn crop_share(&self) -> Option<f64> {
         match self.network {
-            Network::ResNet(_) => Some(0.95),
-            Network::Vgg16 => Some(0.875),
-            Network::Inception | Network::Pyramid => None,
+            Family::ResNet(_) => Some(0.95),
+            Family::Vgg16 => Some(0.875),
+            Family::Inception | Family::Pyramid => None,
         }
     }
 
     /// Whether it was evaluated on photos resized by bicubic interpolation, and not by bilinear.
     pub fn wants_bicubic(&self) -> bool {
-        matches!(self.network, Network::ResNet(_))
+        matches!(self.network, Family::ResNet(_))
     }
 
     /// The width of the last layer where none is asked for; none if there is no such layer.
@@ -102,7 +102,7 @@ impl Builtin {
     /// Opens weights that are under torchvision's or timm's names, and refuses another network's.
     pub fn open_checkpoint(&self, path: impl AsRef<std::path::Path>) -> Result<Checkpoint, WeightError> {
         let checkpoint = Checkpoint::open(path)?;
-        let checkpoint = checkpoint.renamed(if matches!(self.network, Network::Vgg16) { vgg::TIMM_NAMES } else { &[] });
+        let checkpoint = checkpoint.renamed(if matches!(self.network, Family::Vgg16) { vgg::TIMM_NAMES } else { &[] });
         let graph = self.graph([1, 3, self.image[0], self.image[1]], 1).expect("a built-in takes its own image size");
         checkpoint
             .check_all_among(graph.parameters().iter().map(|parameter| parameter.name.as_str()))
@@ -112,10 +112,10 @@ impl Builtin {
     /// The network as a part of a larger trace.
     pub fn forward<'t>(&self, image: Tensor<'t>, classes: usize) -> Tensor<'t> {
         match self.network {
-            Network::ResNet(resnet) => resnet.classify(image, classes),
-            Network::Vgg16 => vgg::vgg16(image, classes),
-            Network::Inception => inception::regressor(image, classes),
-            Network::Pyramid => pyramid::level_p3(image),
+            Family::ResNet(resnet) => resnet.classify(image, classes),
+            Family::Vgg16 => vgg::vgg16(image, classes),
+            Family::Inception => inception::regressor(image, classes),
+            Family::Pyramid => pyramid::level_p3(image),
         }
     }
 
@@ -132,10 +132,10 @@ impl Builtin {
 
     fn head(&self) -> Option<(&'static str, usize)> {
         match self.network {
-            Network::ResNet(_) => Some(("fc.", 1000)),
-            Network::Vgg16 => Some(("classifier.6.", 1000)),
-            Network::Inception => Some(("head.3.", 1)),
-            Network::Pyramid => None,
+            Family::ResNet(_) => Some(("fc.", 1000)),
+            Family::Vgg16 => Some(("classifier.6.", 1000)),
+            Family::Inception => Some(("head.3.", 1)),
+            Family::Pyramid => None,
         }
     }
 }

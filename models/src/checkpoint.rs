@@ -34,20 +34,20 @@ const DTYPES: [(Dtype, DType); 13] = [
 
 pub struct Checkpoint {
     path: PathBuf,
-    shards: Vec<Shard>,
-    tensors: BTreeMap<String, Stored>,
+    shards: Vec<ShardFile>,
+    tensors: BTreeMap<String, FileTensor>,
     /// The full names, by what is left of them without wrappers. None where two have the same.
     unwrapped: HashMap<String, Option<String>>,
     notes: HashMap<String, String>,
 }
 
-struct Shard {
+struct ShardFile {
     /// Stays open, so that it is still the same file after a newer one takes its name.
     file: Mutex<File>,
     data_start: u64,
 }
 
-struct Stored {
+struct FileTensor {
     shard: usize,
     info: TensorInfo,
 }
@@ -73,13 +73,13 @@ impl Checkpoint {
             let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
             let (data_start, metadata) = header(&file).map_err(|cause| unreadable(path, cause))?;
             for (name, info) in metadata.tensors() {
-                if tensors.insert(name.clone(), Stored { shard, info: info.clone() }).is_some() {
+                if tensors.insert(name.clone(), FileTensor { shard, info: info.clone() }).is_some() {
                     let cause = format!("another shard has `{name}` too; are they all of one model?");
                     return Err(unreadable(path, io::Error::other(cause)));
                 }
             }
             notes.extend(metadata.metadata().clone().unwrap_or_default());
-            shards.push(Shard { file: file.into(), data_start });
+            shards.push(ShardFile { file: file.into(), data_start });
         }
         Ok(Self { path, shards, unwrapped: unwrapped_names(&tensors), tensors, notes })
     }
@@ -143,7 +143,7 @@ impl Checkpoint {
 
     pub fn read(&self, name: &str) -> Result<Array, WeightError> {
         let missing = || WeightError::Missing { name: name.into(), origin: self.origin() };
-        let Stored { shard, info } = self.find(name).ok_or_else(missing)?;
+        let FileTensor { shard, info } = self.find(name).ok_or_else(missing)?;
         let shard = &self.shards[*shard];
         let read = || {
             let ty = Type::new(dtype(info.dtype)?, &*info.shape);
@@ -188,7 +188,7 @@ impl Checkpoint {
         if self.tensors.contains_key(name) { Some(name) } else { self.unwrapped.get(&unwrapped(name))?.as_deref() }
     }
 
-    fn find(&self, name: &str) -> Option<&Stored> {
+    fn find(&self, name: &str) -> Option<&FileTensor> {
         self.tensors.get(self.full_name(name)?)
     }
 
@@ -212,7 +212,7 @@ fn unwrapped(name: &str) -> String {
     Vec::from_iter(name.split('.').filter(|part| !WRAPPERS.contains(part))).join(".")
 }
 
-fn unwrapped_names(tensors: &BTreeMap<String, Stored>) -> HashMap<String, Option<String>> {
+fn unwrapped_names(tensors: &BTreeMap<String, FileTensor>) -> HashMap<String, Option<String>> {
     let mut names = HashMap::new();
     for name in tensors.keys() {
         names.entry(unwrapped(name)).and_modify(|shared| *shared = None).or_insert(Some(name.clone()));

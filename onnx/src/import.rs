@@ -65,18 +65,14 @@ impl Model {
             tracer.status()?;
             match nodes.iter().try_for_each(|&node| scope.trace(node).map_err(|fault| (node, fault))) {
                 Ok(()) => {
-                    for name in outputs {
-                        let invalid = |fault: Fault| invalid(format!("`{name}`"), fault.to_string());
-                        let value = scope.value(name).map_err(invalid)?.ok_or_else(|| UnknownLayer(name.into()))?;
-                        tracer.output(name, value.tensor().map_err(invalid)?);
-                    }
-                    let batched = self
-                        .inputs
-                        .iter()
-                        .filter(|spec| spec.dims.first().is_some_and(|dim| Some(dim) == self.batch_dim()));
-                    let batching = Batching::Inputs(batched.map(|spec| spec.name.clone()).collect());
-                    return Ok(Graph { batching, doubts: self.roles.doubts.clone(), ..tracer.finish()? });
+                    return_outputs(&outputs, &mut scope, &tracer)?;
+                    return Ok(Graph {
+                        batching: self.batching(),
+                        doubts: self.roles.doubts.clone(),
+                        ..tracer.finish()?
+                    });
                 }
+                // A shape depends on these inputs' values, so they are traced again as constants.
                 Err((_, Fault::NeedsInputs(names)))
                     if !names.is_empty() && names.iter().all(|name| shapes.array(name).is_some()) =>
                 {
@@ -87,6 +83,11 @@ impl Model {
                 }
             }
         }
+    }
+
+    fn batching(&self) -> Batching {
+        let has_rows = |spec: &&InputSpec| spec.dims.first().is_some_and(|dim| Some(dim) == self.batch_dim());
+        Batching::Inputs(self.inputs.iter().filter(has_rows).map(|spec| spec.name.clone()).collect())
     }
 
     fn nodes_for(&self, outputs: &[&str]) -> Vec<&proto::Node> {
@@ -104,6 +105,15 @@ impl Model {
         nodes.reverse();
         nodes
     }
+}
+
+fn return_outputs<'t>(names: &[&str], scope: &mut Scope<'t>, tracer: &'t Tracer) -> Result<(), ImportError> {
+    for &name in names {
+        let invalid = |fault: Fault| invalid(format!("`{name}`"), fault.to_string());
+        let value = scope.value(name).map_err(invalid)?.ok_or_else(|| UnknownLayer(name.into()))?;
+        tracer.output(name, value.tensor().map_err(invalid)?);
+    }
+    Ok(())
 }
 
 fn invalid(place: String, cause: String) -> ImportError {

@@ -15,13 +15,13 @@ const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
 const DISPATCHES_PER_SUBMISSION: usize = 512;
 
 pub(crate) struct Steps {
-    steps: Vec<Bound>,
+    steps: Vec<Ready>,
 }
 
-enum Bound {
+enum Ready {
     Launch(Launch),
     Transfer(Transfer),
-    Repeat(usize, Vec<Bound>),
+    Repeat(usize, Vec<Ready>),
 }
 
 pub(crate) enum Due<'a> {
@@ -116,20 +116,20 @@ fn bind_group(
     device.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries })
 }
 
-fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Launch) -> Vec<Bound> {
+fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Launch) -> Vec<Ready> {
     let bound = |step: &Step| match step {
-        Step::Dispatch(dispatch) => Bound::Launch(bind(dispatch)),
-        Step::Transfer(transfer) => Bound::Transfer(transfer.clone()),
-        Step::Repeat { count, body, .. } => Bound::Repeat(*count, bind_steps(body, bind)),
+        Step::Dispatch(dispatch) => Ready::Launch(bind(dispatch)),
+        Step::Transfer(transfer) => Ready::Transfer(transfer.clone()),
+        Step::Repeat { count, body, .. } => Ready::Repeat(*count, bind_steps(body, bind)),
     };
     steps.iter().map(bound).collect()
 }
 
-fn due(steps: &[Bound], iteration: usize) -> Box<dyn Iterator<Item = Due<'_>> + '_> {
+fn due(steps: &[Ready], iteration: usize) -> Box<dyn Iterator<Item = Due<'_>> + '_> {
     Box::new(steps.iter().flat_map(move |step| match step {
-        Bound::Launch(launch) => Box::new(once(Due::Launch(launch))),
-        Bound::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
-        Bound::Repeat(count, body) => {
+        Ready::Launch(launch) => Box::new(once(Due::Launch(launch))),
+        Ready::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
+        Ready::Repeat(count, body) => {
             Box::new((0..*count).flat_map(|iteration| due(body, iteration))) as Box<dyn Iterator<Item = _>>
         }
     }))

@@ -67,9 +67,9 @@ impl ChosenWeights {
         if source.classes.is_some() {
             return Err(Failure::settings("an ONNX model's classes are fixed").trying([Remedy::Omit(Setting::Classes)]));
         }
-        let checkpoint = match Origin::named(source) {
+        let checkpoint = match WeightSource::named(source) {
             None => return Ok(Self::default()),
-            Some(Origin::File(file)) => Checkpoint::open(existing(file)?)?,
+            Some(WeightSource::File(file)) => Checkpoint::open(existing(file)?)?,
             Some(_) => return Err(Failure::settings("an ONNX model takes weights only from a file").trying([a_file()])),
         };
         checkpoint.check_all_among(model.weights())?;
@@ -87,7 +87,8 @@ impl ChosenWeights {
                 Failure::settings(format!("{} has no classes", builtin.name)).trying([Remedy::Omit(Setting::Classes)])
             );
         }
-        let origin = Origin::named(source).unwrap_or_else(|| Origin::by_default(builtin, weight_use, monitor));
+        let origin =
+            WeightSource::named(source).unwrap_or_else(|| WeightSource::by_default(builtin, weight_use, monitor));
         let checkpoint = origin.path(weight_use, monitor)?.map(|path| builtin.open_checkpoint(path)).transpose()?;
         let (width, seed) = match weight_use {
             WeightUse::Training { width, seed } => (width, seed),
@@ -106,7 +107,7 @@ impl ChosenWeights {
         }
         Ok(Self {
             checkpoint,
-            repository: if let Origin::Hub(name) = origin { Some(name.into()) } else { None },
+            repository: if let WeightSource::Hub(name) = origin { Some(name.into()) } else { None },
             classes,
             are_classes_guessed: source.classes.is_none() && stored != Some(classes),
             random: RandomWeights { seed },
@@ -116,14 +117,14 @@ impl ChosenWeights {
 }
 
 #[derive(Clone, Copy)]
-enum Origin<'a> {
+enum WeightSource<'a> {
     Random,
     File(&'a str),
     /// The name of a repository.
     Hub(&'a str),
 }
 
-impl<'a> Origin<'a> {
+impl<'a> WeightSource<'a> {
     fn named(source: &'a ModelSource) -> Option<Self> {
         Some(match source.weights.as_deref()? {
             "random" => Self::Random,

@@ -20,7 +20,7 @@ def packages(folder, target):
         with tarfile.open(crate) as archive:
             archive.extractall(folder, filter="data")
     crates = {path.name.rpartition("-")[0]: path for path in folder.glob("tenure-*")}
-    parts = [f"tenure-{part}" for part in ("compiler", "data", "models", "runtime", "shaders")]
+    parts = [f"tenure-{part}" for part in ("compiler", "core", "data", "graph", "models", "onnx", "runtime", "shaders")]
     return ["--path", crates["tenure"], *(f"--config=patch.crates-io.{it}.path='{crates[it]}'" for it in parts)]
 
 

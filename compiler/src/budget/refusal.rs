@@ -5,7 +5,7 @@ use tenure_graph::Graph;
 use tenure_graph::ir::Op;
 
 use super::goal::Fitted;
-use crate::error::Coupling;
+use crate::error::CoupledLayer;
 use crate::rewrite::Chunking;
 use crate::{CompileError, OverBudget, emit};
 
@@ -19,9 +19,9 @@ pub(super) fn refuse(graphs: &[Graph], smallest: &Fitted, budget: Bytes, target:
     CompileError::OverBudget(Box::new(OverBudget { budget, smallest, coupling }))
 }
 
-fn coupling(graph: &Graph) -> Option<Coupling> {
+fn coupling(graph: &Graph) -> Option<CoupledLayer> {
     let chunking = Chunking::new(graph)?;
     let layer = chunking.coupling?;
     let is_batch_norm = graph.nodes().any(|(_, node)| matches!(node.op, Op::State(_)) && node.layer == layer);
-    Some(Coupling { layer: layer.to_string(), batch: chunking.batch, is_batch_norm })
+    Some(CoupledLayer { layer: layer.to_string(), batch: chunking.batch, is_batch_norm })
 }

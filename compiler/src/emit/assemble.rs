@@ -10,13 +10,13 @@ use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, 
 use super::shader::{self, Identity};
 use crate::CompileError;
 use crate::kernel::{Anchor, Home, Kernels};
-use crate::memory::{Lifetimes, Placement, Schedule, Unit, units};
+use crate::memory::{Item, Lifetimes, Placement, Schedule, items};
 
 pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
     let plan = |(schedule, locations): (&Schedule, &Vec<Location>)| {
         let Schedule { kernels, lifetimes, .. } = schedule;
         let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
-        let (steps, handovers) = assembly.steps(&units(kernels))?;
+        let (steps, handovers) = assembly.steps(&items(kernels))?;
         assembly.shaders.par_iter().try_for_each(|wgsl| shader::validate(wgsl, target))?;
         let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
             name: tensor.name.clone(),
@@ -55,11 +55,11 @@ struct Assembly<'a> {
 }
 
 impl Assembly<'_> {
-    fn steps(&mut self, units: &[Unit]) -> Result<(Vec<Step>, Vec<Handover>), CompileError> {
+    fn steps(&mut self, items: &[Item]) -> Result<(Vec<Step>, Vec<Handover>), CompileError> {
         let (mut steps, mut handovers) = (Vec::new(), Vec::new());
-        for unit in units {
-            steps.push(match unit {
-                &Unit::Kernel(index) => {
+        for item in items {
+            steps.push(match item {
+                &Item::Kernel(index) => {
                     let next = self.kernels.kernels[index].output;
                     if let Home::Replacing(present) = self.kernels.tensors[next.0].home {
                         handovers.push(Handover { next, present });
@@ -71,8 +71,8 @@ impl Assembly<'_> {
                         _ => Step::Dispatch(self.dispatch(index)?),
                     }
                 }
-                Unit::Repeat(region, units) => {
-                    let (body, handovers) = self.steps(units)?;
+                Item::Repeat(region, items) => {
+                    let (body, handovers) = self.steps(items)?;
                     Step::Repeat { count: self.kernels.regions[region.0].count, body, handovers }
                 }
             });

@@ -127,16 +127,21 @@ fn regroups_axes(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::Reshape(_)) && long_axes(node) != long_axes(&graph[node.inputs[0]])
 }
 
+impl Demand {
+    fn add(&mut self, more: Self) {
+        *self = match (*self, more) {
+            (so_far, _) if so_far == Self::Nobody || so_far == more => more,
+            (Self::Many, _) | (_, Self::Many) => Self::Many,
+            _ => Self::Several,
+        };
+    }
+}
+
+/// Goes from the last node to the first. Each is stored or not by the demand for it, and passes a demand to its operands.
 fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
     let uses = graph.use_counts();
     let repeats = Vec::from_iter(graph.nodes().map(|(id, _)| graph.repeats_elements(id)));
-    // Whether the node can be the epilogue of a product, which is the cheapest place for it.
-    let mut trails = Vec::<bool>::new();
-    for (_, node) in graph.nodes() {
-        let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
-        trails.push(node.op.is_contraction() || follows);
-    }
-
+    let trails = trailing_products(graph, &uses);
     // A product that is stored anyway, less its mean say, is cheaper to compute again than to store too.
     let is_shifted_anchor = |node: &Node| match (&node.op, &node.inputs[..]) {
         (Op::Map(Func::Sub), &[x, shift]) => graph[x].op.is_contraction() && uses[x.0] > 1 && repeats[shift.0],
@@ -145,14 +150,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
 
     let mut is_stored = ports.is_handed_over.clone();
     let mut demands = vec![Demand::Nobody; graph.nodes.len()];
-    let demand = |demands: &mut [Demand], id: NodeId, more: Demand| {
-        demands[id.0] = match (demands[id.0], more) {
-            (so_far, _) if so_far == Demand::Nobody || so_far == more => more,
-            (Demand::Many, _) | (_, Demand::Many) => Demand::Many,
-            _ => Demand::Several,
-        };
-    };
-    graph.commits.iter().for_each(|commit| demand(&mut demands, commit.value, Demand::One(commit.slot, 0)));
+    graph.commits.iter().for_each(|commit| demands[commit.value.0].add(Demand::One(commit.slot, 0)));
     for (id, node) in graph.nodes().rev() {
         if ports.needs_no_kernel(graph, id) {
             is_stored[id.0] = true;
@@ -164,17 +162,26 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => !node.op.is_movement(),
         };
+        let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
         for (operand, &input) in node.inputs.iter().enumerate() {
-            let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
-            let passed = match node.op {
+            demands[input.0].add(match node.op {
                 _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
                 Op::Concat { .. } => Demand::One(id, operand),
                 Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
                 Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Fold { .. } if !trails[input.0] => own,
                 _ => Demand::Many,
-            };
-            demand(&mut demands, input, passed);
+            });
         }
     }
     is_stored
+}
+
+/// For each node, whether it can be the epilogue of a product, which is the cheapest place for it.
+fn trailing_products(graph: &Graph, uses: &[usize]) -> Vec<bool> {
+    let mut trails = Vec::<bool>::new();
+    for (_, node) in graph.nodes() {
+        let follows = node.op.is_one_to_one() && node.inputs.iter().any(|id| trails[id.0] && uses[id.0] == 1);
+        trails.push(node.op.is_contraction() || follows);
+    }
+    trails
 }

@@ -10,7 +10,7 @@ mod schedule;
 mod stream;
 
 pub(crate) use liveness::Lifetimes;
-pub(crate) use order::{Unit, order, units};
+pub(crate) use order::{Item, items, order};
 pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};
 pub(crate) use recompute::recompute;

@@ -1,4 +1,4 @@
-//! Orders the kernels. A repeat region is one unit of the region around it, so its kernels stay together.
+//! Orders the kernels. A repeat region is one item of the region around it, so its kernels stay together.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,13 +9,13 @@ use super::liveness::Lifetimes;
 use crate::Options;
 use crate::kernel::{Home, Kernels};
 
-/// Each choice is among this many of the earliest units that can run, so that a wide graph takes linear time.
+/// Each choice is among this many of the earliest items that can run, so that a wide graph takes linear time.
 const MOST_CANDIDATES: usize = 128;
 
 #[derive(Debug)]
-pub(crate) enum Unit {
+pub(crate) enum Item {
     Kernel(usize),
-    Repeat(RegionId, Vec<Unit>),
+    Repeat(RegionId, Vec<Item>),
 }
 
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ enum Strategy {
     /// The model's own order, which usually finishes one branch before it starts the next. Whatever takes no arena
     /// bytes goes first, so each weight is updated, and its gradient freed, as early as is safe.
     AsWritten,
-    /// Of the units that can run, the one that adds the fewest live bytes.
+    /// Of the items that can run, the one that adds the fewest live bytes.
     LeastGrowth,
 }
 
@@ -42,21 +42,21 @@ pub(crate) fn order(mut kernels: Kernels, options: &Options) -> (Kernels, Lifeti
 }
 
 /// Scheduled kernels, grouped by their regions.
-pub(crate) fn units(kernels: &Kernels) -> Vec<Unit> {
-    fn nested(kernels: &Kernels, members: &[usize], depth: usize) -> Vec<Unit> {
+pub(crate) fn items(kernels: &Kernels) -> Vec<Item> {
+    fn nested(kernels: &Kernels, members: &[usize], depth: usize) -> Vec<Item> {
         let region = |&member: &usize| kernels.nesting(kernels.kernels[member].region).get(depth).copied();
-        let unit = |run: &[usize]| match region(&run[0]) {
-            Some(region) => Unit::Repeat(region, nested(kernels, run, depth + 1)),
-            None => Unit::Kernel(run[0]),
+        let item = |run: &[usize]| match region(&run[0]) {
+            Some(region) => Item::Repeat(region, nested(kernels, run, depth + 1)),
+            None => Item::Kernel(run[0]),
         };
-        members.chunk_by(|a, b| region(a).is_some() && region(a) == region(b)).map(unit).collect()
+        members.chunk_by(|a, b| region(a).is_some() && region(a) == region(b)).map(item).collect()
     }
     nested(kernels, &Vec::from_iter(0..kernels.kernels.len()), 0)
 }
 
-/// The kernels of one unit, and the tensors that they touch.
+/// The kernels of one item, and the tensors that they touch.
 #[derive(Default)]
-struct Group {
+struct Bundle {
     region: Option<RegionId>,
     members: Vec<usize>,
     reads: BTreeSet<TensorId>,
@@ -71,28 +71,28 @@ fn order_within(
     depth: usize,
     strategy: Strategy,
 ) -> Vec<usize> {
-    let groups = groups(kernels, reads, members, depth);
-    let followers = followers(kernels, &groups);
-    let mut waiting = vec![0; groups.len()];
+    let bundles = bundles(kernels, reads, members, depth);
+    let followers = followers(kernels, &bundles);
+    let mut waiting = vec![0; bundles.len()];
     followers.iter().flatten().for_each(|&follower| waiting[follower] += 1);
     let mut readers_left: HashMap<TensorId, usize> = HashMap::new();
-    groups.iter().flat_map(|group| &group.reads).for_each(|&tensor| *readers_left.entry(tensor).or_default() += 1);
+    bundles.iter().flat_map(|bundle| &bundle.reads).for_each(|&tensor| *readers_left.entry(tensor).or_default() += 1);
     let arena_bytes = |id: &TensorId| match &kernels.tensors[id.0] {
         tensor if matches!(tensor.home, Home::Arena) => tensor.bytes().0 as i64,
         _ => 0,
     };
 
-    let entry = |group: usize| {
+    let entry = |bundle: usize| {
         let is_eager =
-            matches!(strategy, Strategy::AsWritten) && groups[group].writes.iter().all(|id| arena_bytes(id) == 0);
-        (!is_eager, group)
+            matches!(strategy, Strategy::AsWritten) && bundles[bundle].writes.iter().all(|id| arena_bytes(id) == 0);
+        (!is_eager, bundle)
     };
-    let mut ready = BTreeSet::from_iter((0..groups.len()).filter(|&group| waiting[group] == 0).map(entry));
+    let mut ready = BTreeSet::from_iter((0..bundles.len()).filter(|&bundle| waiting[bundle] == 0).map(entry));
     let (mut ordered, mut written) = (Vec::new(), BTreeSet::new());
     loop {
-        let growth = |&&(_, group): &&(bool, usize)| {
-            let taken: i64 = groups[group].writes.difference(&written).map(arena_bytes).sum();
-            taken - groups[group].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum::<i64>()
+        let growth = |&&(_, bundle): &&(bool, usize)| {
+            let taken: i64 = bundles[bundle].writes.difference(&written).map(arena_bytes).sum();
+            taken - bundles[bundle].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum::<i64>()
         };
         let next = match strategy {
             Strategy::AsWritten => ready.first(),
@@ -100,47 +100,47 @@ fn order_within(
         };
         let Some(&(_, next)) = next else { return ordered };
         ready.remove(&entry(next));
-        let group = &groups[next];
-        written.extend(&group.writes);
-        group.reads.iter().for_each(|read| *readers_left.entry(*read).or_default() -= 1);
+        let bundle = &bundles[next];
+        written.extend(&bundle.writes);
+        bundle.reads.iter().for_each(|read| *readers_left.entry(*read).or_default() -= 1);
         for &follower in &followers[next] {
             waiting[follower] -= 1;
             ready.extend((waiting[follower] == 0).then(|| entry(follower)));
         }
-        match group.region {
-            Some(_) => ordered.extend(order_within(kernels, reads, &group.members, depth + 1, strategy)),
-            None => ordered.push(group.members[0]),
+        match bundle.region {
+            Some(_) => ordered.extend(order_within(kernels, reads, &bundle.members, depth + 1, strategy)),
+            None => ordered.push(bundle.members[0]),
         }
     }
 }
 
-fn groups(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
+fn bundles(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize) -> Vec<Bundle> {
+    let mut bundles: Vec<Bundle> = Vec::new();
     let mut of_region = HashMap::new();
     for &member in members {
         let kernel = &kernels.kernels[member];
         let region = kernels.nesting(kernel.region).get(depth).copied();
-        let position = region.map_or(groups.len(), |region| *of_region.entry(region).or_insert(groups.len()));
-        if position == groups.len() {
-            groups.push(Group { region, ..Group::default() });
+        let position = region.map_or(bundles.len(), |region| *of_region.entry(region).or_insert(bundles.len()));
+        if position == bundles.len() {
+            bundles.push(Bundle { region, ..Bundle::default() });
         }
-        groups[position].members.push(member);
-        groups[position].reads.extend(&reads[member]);
-        groups[position].writes.insert(kernel.output);
+        bundles[position].members.push(member);
+        bundles[position].reads.extend(&reads[member]);
+        bundles[position].writes.insert(kernel.output);
     }
-    groups
+    bundles
 }
 
-/// For each group, those that must run after it: the readers of what it writes, and whoever replaces what it reads.
-fn followers(kernels: &Kernels, groups: &[Group]) -> Vec<BTreeSet<usize>> {
+/// For each bundle, those that must run after it: the readers of what it writes, and whoever replaces what it reads.
+fn followers(kernels: &Kernels, bundles: &[Bundle]) -> Vec<BTreeSet<usize>> {
     let mut readers: HashMap<TensorId, Vec<usize>> = HashMap::new();
-    for (position, group) in groups.iter().enumerate() {
-        group.reads.iter().for_each(|&read| readers.entry(read).or_default().push(position));
+    for (position, bundle) in bundles.iter().enumerate() {
+        bundle.reads.iter().for_each(|&read| readers.entry(read).or_default().push(position));
     }
-    let mut followers = vec![BTreeSet::new(); groups.len()];
-    for (writer, group) in groups.iter().enumerate() {
+    let mut followers = vec![BTreeSet::new(); bundles.len()];
+    for (writer, bundle) in bundles.iter().enumerate() {
         let others = |tensor| readers.get(tensor).into_iter().flatten().copied().filter(move |&other| other != writer);
-        for tensor in &group.writes {
+        for tensor in &bundle.writes {
             followers[writer].extend(others(tensor));
             if let Home::Replacing(present) = &kernels.tensors[tensor.0].home {
                 others(present).for_each(|reader| followers[reader].extend([writer]));

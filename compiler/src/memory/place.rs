@@ -36,7 +36,7 @@ pub(crate) struct Resident {
 }
 
 /// A tensor's place in its space, as if that were one long buffer.
-struct Address {
+struct Spot {
     space: Space,
     plan: usize,
     tensor: TensorId,
@@ -81,7 +81,7 @@ pub(crate) fn place(
     for (plan, (schedule, blocks)) in schedules.iter().zip(&blocks).enumerate() {
         let offsets = pack_toward(blocks, grid.arena_buffer, enough.map(|bytes| bytes.0));
         let owners = schedule.lifetimes.blocks.iter().map(|&(owner, ..)| owner);
-        addresses.extend(owners.zip(offsets).map(|(tensor, offset)| Address {
+        addresses.extend(owners.zip(offsets).map(|(tensor, offset)| Spot {
             space: Space::Arena,
             plan,
             tensor,
@@ -99,7 +99,7 @@ fn aligned_blocks(schedule: &Schedule, alignment: u64) -> Vec<(Span, u64)> {
 }
 
 /// One after another. The same value, stored in the same way, has one address in all plans.
-fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Address>, Vec<Resident>) {
+fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Spot>, Vec<Resident>) {
     let (mut addresses, mut residents) = (Vec::new(), Vec::new());
     let (mut ends, mut placed, mut values) = (HashMap::new(), HashMap::new(), ValueNumbers::default());
     for (plan, Schedule { graph, kernels, .. }) in schedules.iter().enumerate() {
@@ -119,29 +119,29 @@ fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Address>, Vec
                     *end = offset + bytes;
                     offset
                 });
-            addresses.push(Address { space, plan, tensor, offset });
+            addresses.push(Spot { space, plan, tensor, offset });
         }
     }
     (addresses, residents)
 }
 
 /// The inputs and outputs that stay on the host, one after another.
-fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Address> {
+fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Spot> {
     let (mut addresses, mut offset) = (Vec::new(), 0);
     for (tensor, stored) in schedule.kernels.tensors().filter(|(_, stored)| matches!(stored.home, Home::Host)) {
-        addresses.push(Address { space: Space::Host, plan, tensor, offset });
+        addresses.push(Spot { space: Space::Host, plan, tensor, offset });
         offset += grid.aligned(stored.bytes());
     }
     addresses
 }
 
 /// The buffers, each as long as its tensors need, and each plan's locations. A tensor lies where its owner does.
-fn in_buffers(schedules: &[Schedule], addresses: &[Address], grid: &Grid) -> (Vec<Buffer>, Vec<Vec<Location>>) {
+fn in_buffers(schedules: &[Schedule], addresses: &[Spot], grid: &Grid) -> (Vec<Buffer>, Vec<Vec<Location>>) {
     let mut buffers: Vec<Buffer> = Vec::new();
     let mut owned = Vec::from_iter(schedules.iter().map(|it| vec![Location::default(); it.kernels.tensors.len()]));
     for space in [Space::Arena, Space::Weights, Space::State, Space::Streamed, Space::Host] {
         let (first_buffer, size) = (buffers.len(), grid.buffer_size(space));
-        for &Address { plan, tensor, offset, .. } in addresses.iter().filter(|address| address.space == space) {
+        for &Spot { plan, tensor, offset, .. } in addresses.iter().filter(|address| address.space == space) {
             let (buffer, offset) = (first_buffer + (offset / size) as usize, Bytes(offset % size));
             buffers.resize(buffers.len().max(buffer + 1), Buffer { space, bytes: Bytes(0) });
             buffers[buffer].bytes =

@@ -24,7 +24,7 @@ impl Plan {
 /// A buffer and an offset in it.
 type Address = (usize, u64);
 
-struct Content {
+struct Occupant {
     tensor: TensorId,
     end: Address,
     /// The positions along the tensor's divided axis that no kernel has written yet.
@@ -33,7 +33,7 @@ struct Content {
 
 struct Replay<'a> {
     plan: &'a Plan,
-    contents: BTreeMap<Address, Content>,
+    contents: BTreeMap<Address, Occupant>,
     /// For each tensor on the host, the windows that its present content has come through.
     downloaded: BTreeMap<TensorId, Vec<Swept>>,
 }
@@ -203,7 +203,7 @@ impl Replay<'_> {
         while let Some((&touched, _)) = self.contents.range(..end).next_back().filter(|(_, other)| other.end > start) {
             self.contents.remove(&touched);
         }
-        self.contents.insert(start, Content { tensor, end, missing });
+        self.contents.insert(start, Occupant { tensor, end, missing });
         Ok(())
     }
 }

@@ -46,20 +46,28 @@ impl Plan {
             self.outputs.iter().map(|port| event(format!("download {}", port.name), vec![port.tensor], None, None));
         let mut events = Vec::from_iter(uploads.chain(steps).chain(checks).chain(downloads));
 
-        // A tensor that is written over its operand shares its bytes, which count once.
-        let mut changes =
-            Vec::from_iter(self.arena_tensors().flat_map(|it| [(it.span.first, 1, it), (it.span.last + 1, -1, it)]));
-        changes.sort_by_key(|&(step, change, _)| (step, change));
-        let (mut changes, mut holders, mut live) = (changes.into_iter().peekable(), HashMap::new(), 0);
-        for (step, event) in events.iter_mut().enumerate() {
-            while let Some((_, change, tensor)) = changes.next_if(|change| change.0 <= step) {
-                let count: &mut i64 = holders.entry((tensor.location.buffer, tensor.location.offset)).or_default();
-                live += ((*count + change).min(1) - (*count).min(1)) * tensor.bytes.0 as i64;
-                *count += change;
-            }
-            event.live_bytes = Bytes(live as u64);
-        }
+        self.count_live_bytes(&mut events);
         Timeline { plan: self, events }
+    }
+
+    /// A tensor that is written over its operand shares its bytes, which count once.
+    fn count_live_bytes(&self, events: &mut [Event<'_>]) {
+        let changes = self.arena_tensors().flat_map(|it| [(it.span.first, true, it), (it.span.last + 1, false, it)]);
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_by_key(|&(step, begins, _)| (step, begins));
+        let (mut changes, mut holders, mut live) = (changes.into_iter().peekable(), HashMap::new(), 0u64);
+        for (step, event) in events.iter_mut().enumerate() {
+            while let Some((_, begins, tensor)) = changes.next_if(|change| change.0 <= step) {
+                let count: &mut usize = holders.entry((tensor.location.buffer, tensor.location.offset)).or_default();
+                *count = if begins { *count + 1 } else { *count - 1 };
+                match (begins, *count) {
+                    (true, 1) => live += tensor.bytes.0,
+                    (false, 0) => live = live.saturating_sub(tensor.bytes.0),
+                    _ => {}
+                }
+            }
+            event.live_bytes = Bytes(live);
+        }
     }
 }
 

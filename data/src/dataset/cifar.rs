@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::pickle::{self, Value};
-use super::{Dataset, Inputs, Samples, interleaved};
+use super::{Dataset, SampleInputs, Samples, interleaved};
 use crate::FileError;
 use crate::file::read_with;
 
@@ -11,12 +11,12 @@ const IMAGE_BYTES: usize = 3 * 32 * 32;
 const CLASSES: [&str; 10] = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
 
 /// The planes of all images, and their labels.
-type Batch = (Vec<u8>, Vec<i64>);
+type Records = (Vec<u8>, Vec<i64>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Format {
     extension: &'static str,
-    parse: fn(Vec<u8>) -> Result<Batch, String>,
+    parse: fn(Vec<u8>) -> Result<Records, String>,
 }
 
 /// The folder with the batches, which is `path` or lies in it.
@@ -36,7 +36,7 @@ pub(super) fn read(folder: &Path, format: Format) -> Result<Dataset, FileError> 
             pixels.extend(planes.chunks(IMAGE_BYTES).flat_map(interleaved));
             labels.extend(more);
         }
-        Samples::labelled(origin, Inputs::Pixels([32, 32], pixels), labels)
+        Samples::labelled(origin, SampleInputs::Pixels([32, 32], pixels), labels)
     };
     let mut batches = Vec::from_iter((1..=5).map(|number| path(&format!("data_batch_{number}"))));
     // Fewer batches make a smaller data set, but one missing between others is an error.
@@ -49,7 +49,7 @@ pub(super) fn read(folder: &Path, format: Format) -> Result<Dataset, FileError> 
     })
 }
 
-fn binary(bytes: Vec<u8>) -> Result<Batch, String> {
+fn binary(bytes: Vec<u8>) -> Result<Records, String> {
     let (records, []) = bytes.as_chunks::<{ 1 + IMAGE_BYTES }>() else {
         return Err("it is cut short, or no batch of CIFAR-10; download it again".into());
     };
@@ -59,7 +59,7 @@ fn binary(bytes: Vec<u8>) -> Result<Batch, String> {
     ))
 }
 
-fn pickled(bytes: Vec<u8>) -> Result<Batch, String> {
+fn pickled(bytes: Vec<u8>) -> Result<Records, String> {
     let batch = || {
         let root = pickle::parse(&bytes)?;
         let Value::Items(labels) = root.entry("labels")? else { return None };

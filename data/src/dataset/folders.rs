@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Dataset, Inputs, Samples};
+use super::{Dataset, SampleInputs, Samples};
 use crate::{FileError, photos};
 
 const TRAIN: [&str; 2] = ["train", "training"];
@@ -100,7 +100,7 @@ fn samples(root: &Path, class_names: &[String]) -> Result<Samples, FileError> {
         }
         labels.resize(files.len(), label as i64);
     }
-    Samples::labelled(root, Inputs::Photos(files), labels)
+    Samples::labelled(root, SampleInputs::Photos(files), labels)
 }
 
 fn class_folders(root: &Path) -> Result<Vec<PathBuf>, FileError> {

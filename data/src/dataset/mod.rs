@@ -28,12 +28,12 @@ pub struct Dataset {
 pub struct Samples {
     /// The file or folder, for messages.
     pub origin: PathBuf,
-    inputs: Inputs,
+    inputs: SampleInputs,
     /// One `i64` label, or a row of floats, for each sample.
     pub targets: Array,
 }
 
-enum Inputs {
+enum SampleInputs {
     /// Used as they are.
     Rows(Array),
     /// RGB images of one height and width, one after another.
@@ -111,9 +111,9 @@ impl Samples {
 
     pub fn content(&self) -> Content {
         match self.inputs {
-            Inputs::Rows(_) => Content::Arrays,
-            Inputs::Pixels(size, _) => Content::Pixels(size),
-            Inputs::Photos(_) => Content::Photos,
+            SampleInputs::Rows(_) => Content::Arrays,
+            SampleInputs::Pixels(size, _) => Content::Pixels(size),
+            SampleInputs::Photos(_) => Content::Photos,
         }
     }
 
@@ -121,12 +121,12 @@ impl Samples {
     pub fn input(&self, position: usize, preprocess: Option<&Preprocess>) -> Result<Array, FileError> {
         let input = match (&self.inputs, preprocess) {
             _ if position >= self.len() => Err(format!("it has no sample {position}")),
-            (Inputs::Rows(rows), _) => Ok(rows.row(position).expect("there is a row for each target")),
-            (&Inputs::Pixels([height, width], ref pixels), Some(preprocess)) => {
+            (SampleInputs::Rows(rows), _) => Ok(rows.row(position).expect("there is a row for each target")),
+            (&SampleInputs::Pixels([height, width], ref pixels), Some(preprocess)) => {
                 let own = pixels[position * 3 * height * width..][..3 * height * width].to_vec();
                 preprocess.apply(&RgbImage::from_raw(width as u32, height as u32, own).expect("the sizes agree"))
             }
-            (Inputs::Photos(files), Some(preprocess)) => return preprocess.load(&files[position]),
+            (SampleInputs::Photos(files), Some(preprocess)) => return preprocess.load(&files[position]),
             (_, None) => Err("its images need preprocessing".into()),
         };
         input.map_err(|cause| FileError::new("prepare", &self.origin, cause))
@@ -136,11 +136,11 @@ impl Samples {
     pub fn fingerprint(&self) -> Result<u64, FileError> {
         let mut hasher = XxHash64::with_seed(0);
         match &self.inputs {
-            Inputs::Rows(rows) => (0..self.len())
+            SampleInputs::Rows(rows) => (0..self.len())
                 .filter_map(|position| rows.row(position))
                 .for_each(|row| hasher.write(&row.to_le_bytes())),
-            Inputs::Pixels(_, pixels) => hasher.write(pixels),
-            Inputs::Photos(files) => {
+            SampleInputs::Pixels(_, pixels) => hasher.write(pixels),
+            SampleInputs::Photos(files) => {
                 for fingerprint in photos::fingerprints(Path::new(""), files) {
                     hasher.write(&fingerprint?.to_le_bytes());
                 }
@@ -152,12 +152,12 @@ impl Samples {
 
     fn name_of(&self, position: usize) -> String {
         match &self.inputs {
-            Inputs::Photos(files) => format!("`{}`", files[position].display()),
+            SampleInputs::Photos(files) => format!("`{}`", files[position].display()),
             _ => format!("sample {position}"),
         }
     }
 
-    fn labelled(origin: &Path, inputs: Inputs, labels: Vec<i64>) -> Result<Self, FileError> {
+    fn labelled(origin: &Path, inputs: SampleInputs, labels: Vec<i64>) -> Result<Self, FileError> {
         let targets = Array::from_ints([labels.len()], labels).map_err(|cause| FileError::new("use", origin, cause))?;
         Ok(Self { origin: origin.into(), inputs, targets })
     }

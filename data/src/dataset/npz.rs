@@ -8,9 +8,9 @@ use tenure_core::foreign::{explain, start_of};
 use tenure_core::{Array, DType};
 use zip::ZipArchive;
 
-use super::{Dataset, Inputs, Samples, interleaved};
+use super::{Dataset, SampleInputs, Samples, interleaved};
 use crate::FileError;
-use crate::npy::Stored;
+use crate::npy::NpyArray;
 
 pub(super) fn read(path: &Path) -> Result<Dataset, FileError> {
     let read = || {
@@ -36,7 +36,7 @@ fn samples(archive: &mut ZipArchive<File>, path: &Path, suffix: &str) -> Result<
             archive.by_name(&format!("{name}.npy")).map_err(|_| format!("it has no array named `{name}`"))?;
         file.read_to_end(&mut bytes)
             .map_err(|error| error.to_string())
-            .and_then(|_| Stored::parse(bytes))
+            .and_then(|_| NpyArray::parse(bytes))
             .map_err(|cause| format!("`{name}`: {cause}"))
     };
     let (x, y) = (entry("x")?, entry("y")?.decode()?);
@@ -47,7 +47,7 @@ fn samples(archive: &mut ZipArchive<File>, path: &Path, suffix: &str) -> Result<
             y.ty()
         ));
     }
-    let inputs = if x.ty.dtype == DType::U8 { pixels(x)? } else { Inputs::Rows(x.decode()?) };
+    let inputs = if x.ty.dtype == DType::U8 { pixels(x)? } else { SampleInputs::Rows(x.decode()?) };
     let targets = match (y.shape(), y.dtype().is_float()) {
         (&[rows] | &[rows, 1], false) => y.cast(DType::I64).reshape([rows]),
         (&[rows], true) => y.reshape([rows, 1]),
@@ -58,18 +58,18 @@ fn samples(archive: &mut ZipArchive<File>, path: &Path, suffix: &str) -> Result<
     Ok(Samples { origin, inputs, targets: targets.map_err(|error| error.to_string())? })
 }
 
-fn pixels(x: Stored) -> Result<Inputs, String> {
+fn pixels(x: NpyArray) -> Result<SampleInputs, String> {
     let ty = x.ty.clone();
     let is_whole = tenure_core::shape::checked_elements(&ty.shape).ok() == Some(x.bytes.len());
     let bytes = if is_whole && !x.is_column_major { x.bytes } else { x.decode()?.to_le_bytes() };
     Ok(match ty.shape[..] {
         _ if bytes.is_empty() => return Err("its images are empty".into()),
         [_, 3, height, width] if width != 3 => {
-            Inputs::Pixels([height, width], bytes.chunks(3 * height * width).flat_map(interleaved).collect())
+            SampleInputs::Pixels([height, width], bytes.chunks(3 * height * width).flat_map(interleaved).collect())
         }
-        [_, height, width, 3] if height != 3 => Inputs::Pixels([height, width], bytes),
+        [_, height, width, 3] if height != 3 => SampleInputs::Pixels([height, width], bytes),
         [_, height, width] | [_, 1, height, width] | [_, height, width, 1] => {
-            Inputs::Pixels([height, width], bytes.into_iter().flat_map(|grey| [grey; 3]).collect())
+            SampleInputs::Pixels([height, width], bytes.into_iter().flat_map(|grey| [grey; 3]).collect())
         }
         _ => {
             return Err(format!(

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tenure_core::Array;
 pub use writer::{Added, Origin, StoreWriter};
 
-use self::part::Part;
+use self::part::PartFile;
 pub use self::part::Row;
 use crate::FileError;
 
@@ -47,7 +47,7 @@ impl Recipe {
 
 /// Looks vectors up by name. It holds the names, and reads a vector when it is asked for.
 pub struct FeatureStore {
-    parts: Vec<Part>,
+    parts: Vec<PartFile>,
     /// The part and the row.
     places: HashMap<String, (usize, usize)>,
 }
@@ -57,7 +57,7 @@ impl FeatureStore {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, FileError> {
         let (folder, mut store) = (folder.as_ref(), Self { parts: Vec::new(), places: HashMap::new() });
         for path in part::in_folder(folder)? {
-            let (part, names) = Part::open(&path)?;
+            let (part, names) = PartFile::open(&path)?;
             let recipes = store.recipe().zip(part.recipe.as_ref());
             if let Some(conflict) = recipes.and_then(|(first, own)| own.conflict_with(first)) {
                 return Err(FileError::new(

@@ -21,11 +21,11 @@ use tenure_core::Array;
 use super::{Recipe, VERSION};
 use crate::{FileError, write_atomically};
 
-/// The file that has the [`Header`] for people.
+/// The file that has the [`PartHeader`] for people.
 pub(super) const SUMMARY: &str = "_store.json";
 const NAME: &str = "name";
 const EMBEDDING: &str = "embedding";
-/// The key of the [`Header`] in the schema's metadata.
+/// The key of the [`PartHeader`] in the schema's metadata.
 const KEY: &str = "tenure";
 /// The key of the rows' fingerprints in the file's metadata. As a column they would change what readers get.
 const FINGERPRINTS: &str = "tenure_photos";
@@ -34,12 +34,12 @@ const GROUP_FLOATS: usize = 1 << 18;
 
 const MISSING: &str = "a row is missing";
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 type Stamp = (u64, Option<SystemTime>);
 
 #[derive(Serialize, Deserialize)]
-struct Header<R> {
+struct PartHeader<R> {
     version: u32,
     #[serde(flatten)]
     recipe: R,
@@ -52,7 +52,7 @@ pub struct Row {
     pub vector: Array,
 }
 
-pub(super) struct Part {
+pub(super) struct PartFile {
     path: PathBuf,
     metadata: ArrowReaderMetadata,
     /// Of the file that the metadata is of. A job may write it again, with each name in the same row.
@@ -75,7 +75,8 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
 /// Refuses a folder in which a job would write beside or over other files.
 pub(super) fn check_is_store(folder: &Path) -> Result<(), FileError> {
     let (parts, summary) = (in_folder(folder)?, folder.join(SUMMARY));
-    let is_foreign = std::fs::read(&summary).is_ok_and(|json| serde_json::from_slice::<Header<Recipe>>(&json).is_err());
+    let is_foreign =
+        std::fs::read(&summary).is_ok_and(|json| serde_json::from_slice::<PartHeader<Recipe>>(&json).is_err());
     if is_foreign && parts.is_empty() { Err(no_part(folder, &summary)) } else { Ok(()) }
 }
 
@@ -85,7 +86,7 @@ fn no_part(folder: &Path, other: &Path) -> FileError {
 }
 
 pub(super) fn header(recipe: &Recipe) -> String {
-    serde_json::json!(Header { version: VERSION, recipe }).to_string()
+    serde_json::json!(PartHeader { version: VERSION, recipe }).to_string()
 }
 
 pub(super) fn write(path: &Path, recipe: &Recipe, rows: &[Row]) -> Result<(), FileError> {
@@ -98,7 +99,7 @@ pub(super) fn write(path: &Path, recipe: &Recipe, rows: &[Row]) -> Result<(), Fi
     // Floats neither repeat nor compress.
     let properties =
         WriterProperties::builder().set_dictionary_enabled(false).set_statistics_enabled(EnabledStatistics::None);
-    let encoded = || -> Result<Vec<u8>, Failure> {
+    let encoded = || -> Result<Vec<u8>, AnyError> {
         let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?;
         for group in rows.chunks(GROUP_FLOATS.div_ceil(width)) {
             let floats = group.iter().flat_map(|row| row.vector.as_floats().unwrap_or_default()).copied();
@@ -117,13 +118,13 @@ pub(super) fn write(path: &Path, recipe: &Recipe, rows: &[Row]) -> Result<(), Fi
     write_atomically(path, |file| file.write_all(&encoded().map_err(io::Error::other)?))
 }
 
-impl Part {
+impl PartFile {
     /// Also gives the names of its rows.
     pub fn open(path: &Path) -> Result<(Self, Vec<String>), FileError> {
-        let opened = || -> Result<_, Failure> {
+        let opened = || -> Result<_, AnyError> {
             let file = File::open(path)?;
             let (stamp, metadata) = (stamp_of(&file)?, ArrowReaderMetadata::load(&file, Default::default())?);
-            let header: Option<Header<serde_json::Value>> =
+            let header: Option<PartHeader<serde_json::Value>> =
                 metadata.schema().metadata().get(KEY).map(|json| serde_json::from_str(json)).transpose()?;
             let (part, mut names) = (Self { path: path.into(), metadata, stamp, recipe: None }, Vec::new());
             for batch in part.column(NAME)?.build()? {
@@ -134,7 +135,7 @@ impl Part {
             Ok((part, header, names))
         };
         let (part, header, names) = opened().map_err(|cause| damaged(path, cause))?;
-        if let Some(Header { version, .. }) = header.as_ref().filter(|header| header.version > VERSION) {
+        if let Some(PartHeader { version, .. }) = header.as_ref().filter(|header| header.version > VERSION) {
             let cause =
                 format!("it has format version {version}, and this Tenure reads up to {VERSION}; upgrade Tenure");
             return Err(FileError::new("read", path, cause));
@@ -152,7 +153,7 @@ impl Part {
     }
 
     pub fn vector(&self, row: usize) -> Result<Array, FileError> {
-        let read = || -> Result<Array, Failure> {
+        let read = || -> Result<Array, AnyError> {
             let (column, mut group, mut row) = (self.column(EMBEDDING)?, 0, row);
             for length in column.metadata().row_groups().iter().map(|group| group.num_rows() as usize) {
                 let Some(later) = row.checked_sub(length) else { break };
@@ -170,7 +171,7 @@ impl Part {
     /// All of a file's rows, and its recipe.
     pub fn read(path: &Path) -> Result<(Vec<Row>, Option<Recipe>), FileError> {
         let (part, names) = Self::open(path)?;
-        let vectors = || -> Result<Vec<Vec<Array>>, Failure> {
+        let vectors = || -> Result<Vec<Vec<Array>>, AnyError> {
             part.column(EMBEDDING)?.with_batch_size(16).build()?.map(|batch| part.vectors_in(&batch?)).collect()
         };
         let vectors = vectors().map_err(|cause| damaged(path, cause))?.into_iter().flatten();
@@ -179,7 +180,7 @@ impl Part {
         Ok((rows, part.recipe))
     }
 
-    fn vectors_in(&self, batch: &RecordBatch) -> Result<Vec<Array>, Failure> {
+    fn vectors_in(&self, batch: &RecordBatch) -> Result<Vec<Array>, AnyError> {
         let lists = batch.column(0).as_fixed_size_list_opt().ok_or("its embeddings are no lists of one size")?;
         let vector = |row| {
             let list = lists.value(row);
@@ -190,7 +191,7 @@ impl Part {
         (0..batch.num_rows()).map(vector).collect()
     }
 
-    fn column(&self, name: &str) -> Result<ParquetRecordBatchReaderBuilder<File>, Failure> {
+    fn column(&self, name: &str) -> Result<ParquetRecordBatchReaderBuilder<File>, AnyError> {
         let file = File::open(&self.path)?;
         let metadata = match stamp_of(&file)? == self.stamp {
             true => self.metadata.clone(),
@@ -205,6 +206,6 @@ fn stamp_of(file: &File) -> io::Result<Stamp> {
     file.metadata().map(|file| (file.len(), file.modified().ok()))
 }
 
-fn damaged(path: &Path, cause: Failure) -> FileError {
+fn damaged(path: &Path, cause: AnyError) -> FileError {
     FileError::new("read", path, format!("{cause}; if you move it out, `tenure embed` makes its rows again"))
 }

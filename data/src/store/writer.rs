@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use tenure_core::Array;
 
 use super::Recipe;
-use super::part::{self, Part, Row};
+use super::part::{self, PartFile, Row};
 use crate::file::make_folder;
 use crate::{FileError, prepare_folder, write_atomically};
 
@@ -82,7 +82,7 @@ impl StoreWriter {
     /// The relative distance of a vector from the one stored under this name; infinite if there is none.
     pub fn distance(&self, name: &str, vector: &Array) -> Result<f64, FileError> {
         let Some(place) = self.places.get(name) else { return Ok(f64::INFINITY) };
-        Ok(distance(vector, &Part::open(&self.parts[place.part].0)?.0.vector(place.row)?))
+        Ok(distance(vector, &PartFile::open(&self.parts[place.part].0)?.0.vector(place.row)?))
     }
 
     /// Says that the job's photos are those that were in `folder`.
@@ -99,7 +99,7 @@ impl StoreWriter {
     pub fn note_move(&mut self, folder: &str) -> Result<(), FileError> {
         let _lock = self.lock()?;
         for (path, source) in self.parts.iter_mut().filter(|part| part.1 == folder) {
-            part::write(path, &self.recipe, &Part::read(path)?.0)?;
+            part::write(path, &self.recipe, &PartFile::read(path)?.0)?;
             source.clone_from(&self.recipe.folder);
         }
         Ok(())
@@ -158,7 +158,7 @@ impl StoreWriter {
     /// Gives how many vectors have changed.
     fn renew(&mut self, part: usize, rows: Vec<Row>) -> Result<usize, FileError> {
         let (path, folder) = &self.parts[part];
-        let ((mut stored, recipe), mut changed) = (Part::read(path)?, 0);
+        let ((mut stored, recipe), mut changed) = (PartFile::read(path)?, 0);
         for row in rows {
             let earlier = stored.get_mut(self.places[&row.name].row).filter(|earlier| earlier.name == row.name);
             let earlier = earlier.ok_or_else(|| FileError::new("add to", path, "another program has changed it"))?;
@@ -191,7 +191,7 @@ impl StoreWriter {
     fn catch_up(&mut self) -> Result<(), FileError> {
         let seen = HashSet::<PathBuf>::from_iter(self.parts.iter().map(|part| part.0.clone()));
         for path in part::in_folder(&self.folder)?.into_iter().filter(|path| !seen.contains(path)) {
-            let (part, names) = Part::open(&path)?;
+            let (part, names) = PartFile::open(&path)?;
             if names.is_empty() {
                 continue;
             }

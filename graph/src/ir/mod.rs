@@ -86,11 +86,11 @@ pub struct Graph {
 pub struct Doubt {
     /// A tensor of the file, or a weight of that model which the file lacks.
     pub name: String,
-    pub cause: Cause,
+    pub cause: DoubtKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum DoubtKind {
     /// The exporter has folded it into another tensor, or another into it.
     Rewritten,
     /// It may be a weight or a buffer. Its gradient is right either way.

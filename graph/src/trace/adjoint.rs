@@ -30,12 +30,9 @@ impl Tensor<'_> {
             if stride > 1 {
                 weight = weight.spread(at, std::mem::replace(&mut plain.dilations[axis], 1));
             }
-            let lead = before.next_multiple_of(stride) - before;
-            let reach = lead + weight.shape()[at];
-            let (taps, met) = (reach.div_ceil(stride), stride.min(reach));
-            weight = weight.pad_axis(at, lead, taps * met - reach).split_axis(at, [taps, met]);
-            weight = weight.slice(at as isize, taps - 1, taps, -1);
-            phases.push(met);
+            let (split, [taps, phase_count]) = weight.in_phases(at, stride, before);
+            weight = split;
+            phases.push(phase_count);
 
             let shift = before.div_ceil(stride) as isize;
             let ahead = ((taps - 1) * plain.dilations[axis]) as isize - shift;
@@ -43,9 +40,7 @@ impl Tensor<'_> {
             if ahead >= 0 && behind >= 0 {
                 plain.padding.push((ahead as usize, behind as usize));
             } else {
-                let padded = source.pad_axis(2 + axis, ahead.max(0) as usize, behind.max(0) as usize);
-                let length = (shape[2 + axis] as isize + ahead + behind) as usize;
-                source = padded.narrow(2 + axis as isize, (-ahead).max(0) as usize, length);
+                source = source.padded_or_cropped(2 + axis, ahead, behind);
                 plain.padding.push((0, 0));
             }
         }
@@ -53,18 +48,45 @@ impl Tensor<'_> {
         let weight = weight.permute(Vec::from_iter([0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes)));
         let channels = groups * phases.iter().product::<usize>() * inputs;
         let weight = weight.reshape([&[channels], weight.shape().get(rank + 2..).unwrap_or_default()].concat());
+        source.conv(weight, plain).interleaved([shape[0], groups, inputs], &phases, &conv.strides, image)
+    }
 
-        let coarse = Vec::from_iter(image.iter().zip(&conv.strides).map(|(length, &stride)| length.div_ceil(stride)));
-        let mut result =
-            source.conv(weight, plain).reshape([&[shape[0], groups], &phases[..], &[inputs], &coarse].concat());
-        for (axis, met) in phases.into_iter().enumerate() {
-            result = result.pad_axis(2 + axis, 0, conv.strides[axis] - met);
+    /// Splits the taps along `axis` by the phase of the stride that they meet, and reverses them. Gives the sizes of the
+    /// two new axes: the taps of one phase, and the phases that any tap meets.
+    fn in_phases(self, axis: usize, stride: usize, padding: usize) -> (Self, [usize; 2]) {
+        let lead = padding.next_multiple_of(stride) - padding;
+        let reach = lead + self.shape()[axis];
+        let (taps, phases) = (reach.div_ceil(stride), stride.min(reach));
+        let split = self.pad_axis(axis, lead, taps * phases - reach).split_axis(axis, [taps, phases]);
+        (split.slice(axis as isize, taps - 1, taps, -1), [taps, phases])
+    }
+
+    /// A negative amount crops.
+    fn padded_or_cropped(self, axis: usize, ahead: isize, behind: isize) -> Self {
+        let length = (self.dim(axis as isize) as isize + ahead + behind) as usize;
+        let padded = self.pad_axis(axis, ahead.max(0) as usize, behind.max(0) as usize);
+        padded.narrow(axis as isize, (-ahead).max(0) as usize, length)
+    }
+
+    /// From channels that hold `[group, phase for each axis, channel]` to an image in which the phases alternate.
+    fn interleaved(
+        self,
+        [batch, groups, channels]: [usize; 3],
+        phases: &[usize],
+        strides: &[usize],
+        image: &[usize],
+    ) -> Self {
+        let rank = image.len();
+        let coarse = Vec::from_iter(image.iter().zip(strides).map(|(length, &stride)| length.div_ceil(stride)));
+        let mut apart = self.reshape([&[batch, groups], phases, &[channels], &coarse].concat());
+        for (axis, (phases, stride)) in phases.iter().zip(strides).enumerate() {
+            apart = apart.pad_axis(2 + axis, 0, stride - phases);
         }
-        let interleaved = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]);
-        let result = result.permute(Vec::from_iter([0, 1, 2 + rank].into_iter().chain(interleaved)));
-        let fine = coarse.iter().zip(&conv.strides).map(|(length, stride)| length * stride);
-        let result = result.reshape(Vec::from_iter([shape[0], groups * inputs].into_iter().chain(fine)));
-        (2..).zip(image).fold(result, |result, (axis, &length)| result.narrow(axis, 0, length))
+        let pairs = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]);
+        let paired = apart.permute(Vec::from_iter([0, 1, 2 + rank].into_iter().chain(pairs)));
+        let fine = coarse.iter().zip(strides).map(|(length, stride)| length * stride);
+        let whole = paired.reshape(Vec::from_iter([batch, groups * channels].into_iter().chain(fine)));
+        (2..).zip(image).fold(whole, |whole, (axis, &length)| whole.narrow(axis, 0, length))
     }
 
     /// The gradient of the filters of `x.conv(filters, conv)`, from that of its result: for each group, the product of

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tenure_core::shape::join;
 use tenure_core::{Diagnosis, Remedy, Setting};
 
-use crate::ir::{Cause, Doubt, Graph, NodeId};
+use crate::ir::{Doubt, DoubtKind, Graph, NodeId};
 
 /// How many names a message shows.
 const SHOWN: usize = 8;
@@ -20,19 +20,19 @@ impl Graph {
     pub(super) fn refuse_doubts(&self, asked: &[String], chosen: &[NodeId], trains: bool) -> Result<(), Diagnosis> {
         let chosen = BTreeSet::from_iter(chosen.iter().map(|&id| self.name_of(id)));
         let is_covered = |name: &str| asked.is_empty() || asked.iter().any(|layer| is_within(name, layer));
-        let doubted = |cause: Cause| {
+        let doubted = |cause: DoubtKind| {
             let is_open =
                 |doubt: &&Doubt| doubt.cause == cause && is_covered(&doubt.name) && !asked.contains(&doubt.name);
             BTreeSet::from_iter(self.doubts.iter().filter(is_open).map(|doubt| &doubt.name))
         };
-        if let Some(name) = doubted(Cause::Rewritten).first() {
+        if let Some(name) = doubted(DoubtKind::Rewritten).first() {
             let problem = format!(
                 "the exporter has folded or merged weights, such as `{name}`, so the gradients would be another model's"
             );
             let as_they_are = Remedy::set(Setting::Wrt, "NAME").to("take a tensor as it is");
             return Err(Diagnosis::new(problem).trying([export_whole(), as_they_are]));
         }
-        let unmarked = Vec::from_iter(doubted(Cause::Unmarked).into_iter().filter(|&name| chosen.contains(name)));
+        let unmarked = Vec::from_iter(doubted(DoubtKind::Unmarked).into_iter().filter(|&name| chosen.contains(name)));
         if !trains || unmarked.is_empty() {
             return Ok(());
         }

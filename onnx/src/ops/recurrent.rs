@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 ];
 
 /// From a step's input, already multiplied and with its bias, and the states before it: the states after it.
-type Step = for<'t> fn(&Cell<'_, 't>, Tensor<'t>, &[Tensor<'t>]) -> Result<Vec<Tensor<'t>>>;
+type CellRule = for<'t> fn(&Cell<'_, 't>, Tensor<'t>, &[Tensor<'t>]) -> Result<Vec<Tensor<'t>>>;
 
 struct Activation<'t> {
     function: fn(Tensor<'t>, f32, f32) -> Tensor<'t>,
@@ -81,7 +81,7 @@ fn lstm<'t>(cell: &Cell<'_, 't>, input: Tensor<'t>, states: &[Tensor<'t>]) -> Re
     Ok(vec![gate(1, memory) * cell.activations[2].of(memory), memory])
 }
 
-fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: Step) -> Result<Tensor<'t>> {
+fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: CellRule) -> Result<Tensor<'t>> {
     // The weights say the one, and the outputs the other.
     node.ignore(&["hidden_size", "output_sequence"]);
     let (tracer, is_batch_first) = (node.tracer, node.flag("layout", false)?);
@@ -101,15 +101,13 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: Step)
         let cell =
             Cell { node, direction, width, weight, bias: bias(1), activations, clip: node.optional_float("clip")? };
         let inputs = x.matmul(node.input(1)?.at(0, direction).transpose(0, 1));
-        let (inputs, mut outputs) = (bias(0).map_or(inputs, |bias| inputs + bias), vec![zeros; length]);
-        let mut states = Vec::from_iter(
-            (5..5 + state_count).map(|at| node.optional(at).map_or(zeros, |it| swapped(it).at(0, direction))),
-        );
+        let inputs = bias(0).map_or(inputs, |bias| inputs + bias);
+        let first_state = |at| node.optional(at).map_or(zeros, |given| swapped(given).at(0, direction));
+        let mut states = Vec::from_iter((5..5 + state_count).map(first_state));
+        let mut outputs = vec![zeros; length];
         for time in (0..length).map(|count| if is_reversed { length - 1 - count } else { count }) {
             let next = step(&cell, inputs.at(0, time), &states)?;
-            let is_within =
-                node.optional(4).map(|lengths| lengths.saturated_positions().greater(tracer.int(time)).unsqueeze(1));
-            let unless_ended = |new: Tensor<'t>, old| is_within.map_or(new, |is_within| is_within.select(new, old));
+            let unless_ended = unless_ended_at(node, time);
             outputs[time] = unless_ended(next[0], zeros);
             states = next.into_iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect();
         }
@@ -119,6 +117,13 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: Step)
     node.also_give(finals.iter().map(|states| swapped(tracer.stack(states, 0))));
     let sequence = tracer.stack(&sequences, 1);
     Ok(if is_batch_first { sequence.permute([2, 0, 1, 3]) } else { sequence })
+}
+
+/// Chooses between a new value and, in the rows whose sequence has ended by `time`, another.
+fn unless_ended_at<'t>(node: &Node<'t>, time: usize) -> impl Fn(Tensor<'t>, Tensor<'t>) -> Tensor<'t> {
+    let is_within =
+        node.optional(4).map(|lengths| lengths.saturated_positions().greater(node.tracer.int(time)).unsqueeze(1));
+    move |new, other| is_within.map_or(new, |is_within| is_within.select(new, other))
 }
 
 /// Each takes the next alpha and beta, if it has such parameters.

@@ -105,8 +105,9 @@ impl Filter {
     }
 }
 
-fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (transform, rounding) = if node.opset < 11 {
+/// How a position of the result maps to the source, and how `nearest` rounds that.
+fn conventions(node: &Node<'_>) -> Result<(&'static str, &'static str)> {
+    Ok(if node.opset < 11 {
         ("asymmetric", "floor")
     } else {
         let transforms = [
@@ -120,7 +121,12 @@ fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         ];
         let roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"];
         (node.choice("coordinate_transformation_mode", &transforms)?, node.choice("nearest_mode", &roundings)?)
-    };
+    })
+}
+
+fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (transform, rounding) = conventions(node)?;
+
     let filter = Filter {
         mode: node.choice("mode", &["nearest", "linear", "cubic"])?,
         rounding,
@@ -138,25 +144,31 @@ fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         // A position and a weight for each tap, first by element and then by tap.
         node.tracer.reserve_table(&[axis.to, steps(filter.reach(axis).saturating_mul(2))?, 4])?;
         let sources = Vec::from_iter((0..axis.to).map(|at| axis.source(at, transform)));
-        let taps = Vec::from_iter(sources.iter().map(|&source| filter.taps(axis, source)));
-        let along_axis = |values: Vec<f32>| {
-            let shape = [vec![axis.to], vec![1; input.rank() - axis.position - 1]].concat();
-            node.tracer.constant(Array::from_data(Type::new(DType::F32, shape), values))
-        };
-        let term = |tap: usize| {
-            let picked = x.gather(axis.position as isize, node.tracer.ints(taps.iter().map(|taps| taps[tap].0)));
-            if filter.mode == "nearest" {
-                picked
-            } else {
-                picked * along_axis(taps.iter().map(|taps| taps[tap].1).collect()).cast(x.dtype())
-            }
-        };
-        x = (1..taps.first().map_or(0, Vec::len)).fold(term(0), |sum, tap| sum + term(tap));
+        x = sampled(x, axis, &sources, &filter);
         let is_inside = sources.iter().map(|source| f32::from((0.0..=axis.from as f64 - 1.0).contains(source)));
-        masks.extend(crops.then(|| along_axis(is_inside.collect()).cast(DType::Bool)));
+        masks.extend(crops.then(|| along_axis(x, axis, is_inside.collect()).cast(DType::Bool)));
     }
     let x = masks.into_iter().fold(x, |x, is_inside| is_inside.select(x, outside));
     Ok(if is_rounded { super::quantized::saturated(x.round(), input.dtype()) } else { x })
+}
+
+/// `x` at these fractional positions along one axis, as a weighted sum of gathers.
+fn sampled<'t>(x: Tensor<'t>, axis: &Axis, sources: &[f64], filter: &Filter) -> Tensor<'t> {
+    let taps = Vec::from_iter(sources.iter().map(|&source| filter.taps(axis, source)));
+    let term = |tap: usize| {
+        let picked = x.gather(axis.position as isize, x.tracer().ints(taps.iter().map(|taps| taps[tap].0)));
+        if filter.mode == "nearest" {
+            return picked;
+        }
+        picked * along_axis(x, axis, taps.iter().map(|taps| taps[tap].1).collect()).cast(x.dtype())
+    };
+    (1..taps.first().map_or(0, Vec::len)).fold(term(0), |sum, tap| sum + term(tap))
+}
+
+/// One value for each new position of the axis, shaped to broadcast with `x`.
+fn along_axis<'t>(x: Tensor<'t>, axis: &Axis, values: Vec<f32>) -> Tensor<'t> {
+    let shape = [vec![axis.to], vec![1; x.rank().saturating_sub(axis.position + 1)]].concat();
+    x.tracer().constant(Array::from_data(Type::new(DType::F32, shape), values))
 }
 
 fn axes(node: &Node<'_>, crops: bool) -> Result<Vec<Axis>> {

@@ -6,7 +6,7 @@ mod uses;
 use std::collections::HashMap;
 
 use tenure_core::{Array, Kind};
-use tenure_graph::ir::{Cause, Doubt};
+use tenure_graph::ir::{Doubt, DoubtKind};
 
 use self::signature::Signature;
 use self::uses::{Readers, Use};
@@ -53,7 +53,7 @@ impl Roles {
             _ => Some(Kind::Buffer),
         };
         let kinds = floats.iter().filter_map(|stored| Some((stored.name.clone(), kind(stored)?))).collect();
-        let doubt = |name: &str| Doubt { name: name.into(), cause: Cause::Rewritten };
+        let doubt = |name: &str| Doubt { name: name.into(), cause: DoubtKind::Rewritten };
         Self { kinds, doubts: rewritten.into_iter().map(doubt).collect() }
     }
 
@@ -72,8 +72,8 @@ impl Roles {
             let is_copy = is_computed && floats.iter().any(|other| is_transpose(stored, other, folders));
             let cause = match usage {
                 _ if is_fixed => continue,
-                _ if is_folded || is_copy || readers.is_merged(name) => Cause::Rewritten,
-                Use::Unclear => Cause::Unmarked,
+                _ if is_folded || is_copy || readers.is_merged(name) => DoubtKind::Rewritten,
+                Use::Unclear => DoubtKind::Unmarked,
                 _ => continue,
             };
             roles.doubts.push(Doubt { name: name.clone(), cause });

@@ -1,16 +1,16 @@
 //! Drops tensors that backward needs, and computes them again when it does.
 //!
-//! This works on scheduled kernels, where nothing merges duplicates again. Each tensor has a policy. A [`replay`]
+//! This works on scheduled kernels, where nothing merges duplicates again. Each tensor has a policy. A [`simulation`]
 //! of the schedule gives the peak and the cost of a set of policies, and [`search`] anneals them. Small tensors, such
 //! as a batch norm's statistics, are always kept.
 
-mod replay;
 mod search;
+mod simulation;
 
 use tenure_core::plan::{Measure, TensorId};
 use tenure_core::{Bytes, Speed};
 
-use self::replay::Replay;
+use self::simulation::Simulation;
 use super::Lifetimes;
 use crate::Options;
 use crate::kernel::Stored;
@@ -18,23 +18,23 @@ use crate::memory::Schedule;
 
 /// The cheapest recomputation that was found whose peak is within `room`, or else the one with the lowest peak.
 pub(crate) fn recompute(schedule: &Schedule, room: Bytes, options: &Options, speed: &Speed) -> Schedule {
-    let mut replay = Replay::new(schedule, speed);
-    let policies = search::search(&mut replay, room.0, !options.whole_batch);
-    replay.run(&policies);
+    let mut simulation = Simulation::new(schedule, speed);
+    let policies = search::search(&mut simulation, room.0, !options.whole_batch);
+    simulation.run(&policies);
 
     let (mut result, old) = (schedule.clone(), &schedule.kernels);
     result.kernels.kernels.clear();
     let (mut current, mut is_written) =
         (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);
     let (mut tensors, mut products) = (0, 0);
-    for &index in replay.sequence() {
+    for &index in simulation.sequence() {
         let mut kernel = old.kernels[index].clone();
         for read in kernel.reads().into_iter().filter(|read| current[read.0] != *read) {
             kernel.redirect(read, current[read.0]);
         }
         if std::mem::replace(&mut is_written[index], true) {
             let (TensorId(output), tensor) = (kernel.output, &old.tensors[kernel.output.0]);
-            if replay.is_first_writer(index) {
+            if simulation.is_first_writer(index) {
                 tensors += usize::from(current[output] == kernel.output);
                 products += usize::from(current[output] == kernel.output && kernel.flops > 0);
                 let name = format!("{} (recomputed)", tensor.name);

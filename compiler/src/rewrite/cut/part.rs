@@ -39,92 +39,128 @@ pub(super) fn combine<'t>(op: &Op, a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
     a.map(combination(op).func(), &[b])
 }
 
+/// How to compute one range of a node.
 pub(super) struct Part {
     /// None for an operand that is needed whole.
     pub needs: Vec<Option<Share>>,
     op: Op,
     /// A gather's positions, counted from the start of its share.
     positions: Option<Array>,
-    /// Where the op gives more than was asked for: what to keep, and the shape of that.
-    excess: Option<(Share, Vec<usize>)>,
+    /// Where the op gives more than was asked for: what to keep.
+    excess: Option<Share>,
+    shape: Vec<usize>,
 }
 
 impl Part {
     /// `range` is along the link, and not empty.
     pub fn new(graph: &Graph, id: NodeId, link: &Link, range: Range<usize>) -> Self {
-        let (node, Range { start, end }) = (&graph[id], range.clone());
+        let node = &graph[id];
         let shape = link.result.map_or(node.ty.shape.clone(), |cut| cut.shape(&node.ty.shape, range.len()));
-        let (axis, from) = (link.result.map_or(0, |cut| cut.axis), &graph[node.inputs[0]].ty.shape);
-        let mut part = Self { needs: Vec::new(), op: resized(&node.op, shape.clone()), positions: None, excess: None };
-        let excess = |axis, range| Some((Share { cut: Cut::along(axis), range }, shape.clone()));
-        let mut ranges = vec![range.clone(); node.inputs.len()];
-        match (&mut part.op, link.result, link.operands[0]) {
-            (Op::Reshape(reshaped), Some(to), Some(cut)) => {
-                let (length, source_length) = (to.length(&node.ty.shape), cut.length(from));
-                ranges[0] = start * source_length / length..(end * source_length).div_ceil(length);
-                let before = from[..cut.axis].iter().product::<usize>() * cut.outer;
-                let [step, source_step] = [length, source_length].map(|length| node.ty.elements() / before / length);
-                if ranges[0].len() * source_step != range.len() * step {
-                    // What lies inside both steps stays an axis, so that it can be cut too.
-                    let inner = gcd(step as i64, source_step as i64) as usize;
-                    let (step, source_step) = (step / inner, source_step / inner);
-                    *reshaped = vec![before, ranges[0].len() * source_step, inner];
-                    let skipped = ranges[0].start * source_step;
-                    part.excess = excess(1, start * step - skipped..end * step - skipped);
-                }
-            }
-            _ if !link.shifts => {}
-            (Op::Slice { starts, steps, .. }, ..) => {
+        // Unless the op says otherwise below, it needs the same range of each operand.
+        let same = |cut: &Option<Cut>| cut.map(|cut| Share { cut, range: range.clone() });
+        let (needs, op) = (link.operands.iter().map(same).collect(), resized(&node.op, shape.clone()));
+        let mut part = Self { needs, op, positions: None, excess: None, shape };
+        match (&node.op, link.result, link.operands[0]) {
+            (Op::Reshape(_), Some(to), Some(from)) => part.regroup(graph, id, [from, to], range),
+            (_, Some(cut), _) if link.shifts => part.shift(graph, id, cut.axis, range),
+            _ => {}
+        }
+        part
+    }
+
+    fn need(&mut self, operand: usize, range: Range<usize>) {
+        self.needs[operand].iter_mut().for_each(|need| need.range = range.clone());
+    }
+
+    fn keep(&mut self, axis: usize, range: Range<usize>) {
+        self.excess = Some(Share { cut: Cut::along(axis), range });
+    }
+
+    /// For a reshape. Where the range ends inside one of the source's positions, it takes all of that and trims the rest.
+    fn regroup(&mut self, graph: &Graph, id: NodeId, [from, to]: [Cut; 2], range: Range<usize>) {
+        let (ty, source_shape) = (&graph[id].ty, &graph[graph[id].inputs[0]].ty.shape);
+        let (length, source_length) = (to.length(&ty.shape), from.length(source_shape));
+        let needed = range.start * source_length / length..(range.end * source_length).div_ceil(length);
+        let before = source_shape[..from.axis].iter().product::<usize>() * from.outer;
+        let [step, source_step] = [length, source_length].map(|length| ty.elements() / before / length);
+        if needed.len() * source_step != range.len() * step {
+            // What lies inside both steps stays an axis, so that it can be cut too.
+            let inner = gcd(step as i64, source_step as i64) as usize;
+            let (step, source_step) = (step / inner, source_step / inner);
+            self.op = Op::Reshape(vec![before, needed.len() * source_step, inner]);
+            let skipped = needed.start * source_step;
+            self.keep(1, range.start * step - skipped..range.end * step - skipped);
+        }
+        self.need(0, needed);
+    }
+
+    /// For an op whose positions along `axis` read other positions than their own. Each case changes the op's numbers to
+    /// those of the part, and says what that reads.
+    fn shift(&mut self, graph: &Graph, id: NodeId, axis: usize, range: Range<usize>) {
+        let (node, Range { start, end }) = (&graph[id], range.clone());
+        let from = &graph[node.inputs[0]].ty.shape;
+        match &mut self.op {
+            Op::Slice { starts, steps, .. } => {
                 let [first, last] =
                     [start, end - 1].map(|at| starts[axis].wrapping_add_signed(at as isize * steps[axis]));
-                ranges[0] = first.min(last)..first.max(last) + 1;
-                starts[axis] = first - ranges[0].start;
+                starts[axis] = first - first.min(last);
+                self.need(0, first.min(last)..first.max(last) + 1);
             }
-            (Op::Pad { before, after }, ..) => {
-                (ranges[0], (before[axis], after[axis])) = within(range, before[axis], from[axis]);
+            Op::Pad { before, after } => {
+                let (inside, padding) = within(range, before[axis], from[axis]);
+                (before[axis], after[axis]) = padding;
+                self.need(0, inside);
             }
-            (Op::Concat { .. }, ..) => {
+            Op::Concat { .. } => {
                 let mut offset = 0;
-                for (own, &input) in ranges.iter_mut().zip(&node.inputs) {
-                    *own = within(range.clone(), offset, graph[input].ty.shape[axis]).0;
+                for (operand, &input) in node.inputs.iter().enumerate() {
+                    self.need(operand, within(range.clone(), offset, graph[input].ty.shape[axis]).0);
                     offset += graph[input].ty.shape[axis];
                 }
             }
-            (Op::Unfold { axis: along, size, stride, dilation }, ..) => {
-                let (windows, taps) = if axis == *along { (range, 0..*size) } else { (0..shape[*along], range) };
-                (ranges[0], *size) = (reach(&windows, &taps, *stride, *dilation), taps.len());
+            Op::Unfold { axis: along, size, stride, dilation } => {
+                let (windows, taps) = if axis == *along { (range, 0..*size) } else { (0..self.shape[*along], range) };
+                *size = taps.len();
+                let seen = reach(&windows, &taps, *stride, *dilation);
+                self.need(0, seen);
             }
-            (Op::Fold { length, stride, dilation, .. }, ..) => {
-                let span = (from[from.len() - 1] - 1) * *dilation;
-                let first = start.saturating_sub(span).div_ceil(*stride).min(start / *stride).min(from[axis] - 1);
-                ranges[0] = first..end.div_ceil(*stride).min(from[axis]);
-                *length = ranges[0].len() * *stride + span;
-                part.excess = excess(axis, start - first * *stride..end - first * *stride);
+            &mut Op::Fold { ref mut length, stride, dilation, .. } => {
+                let span = (from[from.len() - 1] - 1) * dilation;
+                let first = start.saturating_sub(span).div_ceil(stride).min(start / stride).min(from[axis] - 1);
+                let windows = first..end.div_ceil(stride).min(from[axis]);
+                *length = windows.len() * stride + span;
+                self.need(0, windows);
+                self.keep(axis, start - first * stride..end - first * stride);
             }
-            (Op::Gather { .. }, ..) => {
-                let all = tenure_graph::interp::constant(graph, node.inputs[1]).and_then(Result::ok);
-                let picked = &all.as_ref().and_then(Array::as_ints).expect("the link has known positions")[range];
-                let (low, high) = picked.iter().fold((i64::MAX, 0), |(low, high), &at| (low.min(at), high.max(at)));
-                ranges[0] = low as usize..high as usize + 1;
-                let ty = Type::new(graph[node.inputs[1]].ty.dtype, [picked.len()]);
-                part.positions = Some(Array::from_scalars(ty, picked.iter().map(|at| Scalar::Int(at - low))));
-            }
-            (Op::Conv(Conv { groups, .. }), ..) if axis == 1 => {
+            Op::Gather { .. } => self.pick(graph, node.inputs[1], range),
+            // Along the channels, a part takes whole groups.
+            Op::Conv(Conv { groups, .. }) if axis == 1 => {
                 let (outputs, inputs) = (node.ty.shape[1] / *groups, from[1] / *groups);
                 let (first, after) = (start / outputs, end.div_ceil(outputs));
                 *groups = after - first;
-                ranges = vec![first * inputs..after * inputs, first * outputs..after * outputs];
-                part.excess = excess(1, start - first * outputs..end - first * outputs);
+                self.need(0, first * inputs..after * inputs);
+                self.need(1, first * outputs..after * outputs);
+                self.keep(1, start - first * outputs..end - first * outputs);
             }
-            (Op::Conv(Conv { strides, dilations, padding, .. }), ..) => {
+            Op::Conv(Conv { strides, dilations, padding, .. }) => {
                 let taps = 0..graph[node.inputs[1]].ty.shape[axis];
                 let seen = reach(&range, &taps, strides[axis - 2], dilations[axis - 2]);
-                (ranges[0], padding[axis - 2]) = within(seen, padding[axis - 2].0, from[axis]);
+                let (inside, own_padding) = within(seen, padding[axis - 2].0, from[axis]);
+                padding[axis - 2] = own_padding;
+                self.need(0, inside);
             }
-            (other, ..) => unreachable!("{other} shifts no position"),
+            other => unreachable!("{other} shifts no position"),
         }
-        part.needs = link.operands.iter().zip(ranges).map(|(cut, range)| Some(Share { cut: (*cut)?, range })).collect();
-        part
+    }
+
+    /// For a gather with known positions, which needs the source from the least of them to the greatest.
+    fn pick(&mut self, graph: &Graph, positions: NodeId, range: Range<usize>) {
+        let all = tenure_graph::interp::constant(graph, positions).and_then(Result::ok);
+        let picked = &all.as_ref().and_then(Array::as_ints).expect("the link has known positions")[range];
+        let (low, high) = picked.iter().fold((i64::MAX, 0), |(low, high), &at| (low.min(at), high.max(at)));
+        self.need(0, low as usize..high as usize + 1);
+        let ty = Type::new(graph[positions].ty.dtype, [picked.len()]);
+        self.positions = Some(Array::from_scalars(ty, picked.iter().map(|at| Scalar::Int(at - low))));
     }
 
     /// The op on the shares that it needs, which [`trimmed`](Self::trimmed) makes the part of.
@@ -138,7 +174,7 @@ impl Part {
 
     /// `take` gives a share of a tensor.
     pub fn trimmed<'t>(&self, x: Tensor<'t>, take: impl FnOnce(Tensor<'t>, &Share) -> Tensor<'t>) -> Tensor<'t> {
-        self.excess.as_ref().map_or(x, |(share, shape)| take(x, share).reshape(&**shape))
+        self.excess.as_ref().map_or(x, |share| take(x, share).reshape(&*self.shape))
     }
 }
 

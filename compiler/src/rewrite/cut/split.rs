@@ -187,19 +187,7 @@ impl<'g> Split<'g> {
     ) -> Vec<Option<Tensor<'t>>> {
         let own_range =
             |sink: NodeId| Some(range_of(self.links[&sink].length(self.graph, sink))).filter(|it| !it.is_empty());
-        let mut ranges = BTreeMap::from_iter(sinks.iter().filter_map(|&sink| Some((sink, own_range(sink)?))));
-        // Each member computes all that any reader needs of it, which is where halos grow.
-        let mut parts = Vec::new();
-        while let Some((id, range)) = ranges.pop_last() {
-            let part = Part::new(self.graph, id, &self.links[&id], range.clone());
-            for ((input, is_part), need) in self.operands(id).zip(&part.needs) {
-                if let Some(Share { range, .. }) = need.as_ref().filter(|need| is_part && !need.range.is_empty()) {
-                    let hull = ranges.entry(input).or_insert(range.clone());
-                    *hull = hull.start.min(range.start)..hull.end.max(range.end);
-                }
-            }
-            parts.push((id, range.start, part));
-        }
+        let parts = self.parts(sinks.iter().filter_map(|&sink| Some((sink, own_range(sink)?))).collect());
 
         let (tracer, mut built) = (rebuild.tracer, BTreeMap::<NodeId, (usize, Tensor<'t>)>::new());
         let narrowed = |&(start, x): &(usize, Tensor<'t>), Share { cut, range }: &Share| {
@@ -222,5 +210,22 @@ impl<'g> Split<'g> {
             Some(self.links[&sink].result.map_or(value.1, |cut| narrowed(value, &Share { cut, range })))
         };
         sinks.iter().map(result).collect()
+    }
+
+    /// From the last member to the first: the part of each that these ranges need, and where it starts. A member
+    /// computes all that any reader needs of it, which is where halos grow.
+    fn parts(&self, mut ranges: BTreeMap<NodeId, Range<usize>>) -> Vec<(NodeId, usize, Part)> {
+        let mut parts = Vec::new();
+        while let Some((id, range)) = ranges.pop_last() {
+            let part = Part::new(self.graph, id, &self.links[&id], range.clone());
+            for ((input, is_part), need) in self.operands(id).zip(&part.needs) {
+                if let Some(Share { range, .. }) = need.as_ref().filter(|need| is_part && !need.range.is_empty()) {
+                    let hull = ranges.entry(input).or_insert(range.clone());
+                    *hull = hull.start.min(range.start)..hull.end.max(range.end);
+                }
+            }
+            parts.push((id, range.start, part));
+        }
+        parts
     }
 }
