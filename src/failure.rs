@@ -105,7 +105,16 @@ macro_rules! causes {
 
 causes!(Explain::diagnosis: Compile(CompileError), File(FileError), Import(ImportError), Input(InputError));
 causes!(Explain::diagnosis: Run(crate::Error), Trace(TraceError), Weights(InterpretError), Artifact(ArtifactError));
-causes!(Diagnosis::new: Array(ArrayError), Io(std::io::Error), Json(serde_json::Error), Layer(UnknownLayer));
+causes!(Diagnosis::new: Array(ArrayError), Json(serde_json::Error), Layer(UnknownLayer));
 causes!(Diagnosis::new: Rows(RowsInteract), Target(TargetFileError), Weights(WeightError));
 #[cfg(feature = "jobs")]
 causes!(Diagnosis::new: Download(crate::data::hub::HubError));
+
+impl From<std::io::Error> for Failure {
+    /// A writer's error may carry a diagnosis through [`std::io::Write`].
+    fn from(error: std::io::Error) -> Self {
+        let carried = error.get_ref().and_then(|inner| inner.downcast_ref::<Diagnosis>()).cloned();
+        let diagnosis = carried.unwrap_or_else(|| Diagnosis::new(&error));
+        Self::new(Cause::Io(error), diagnosis)
+    }
+}

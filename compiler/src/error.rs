@@ -103,7 +103,10 @@ impl OverBudget {
 
     fn ways_to_need_less(&self) -> Vec<Remedy> {
         if self.smallest.bytes_in(Space::State) > self.budget {
-            return vec![Remedy::other("an optimiser with less state"), Remedy::other("training fewer weights")];
+            return vec![
+                Remedy::other("an optimiser with less state"),
+                Remedy::set(Setting::Wrt, "LAYER").to("train fewer weights"),
+            ];
         }
         match &self.coupling {
             Some(coupling) if coupling.is_batch_norm => {

@@ -93,14 +93,15 @@ impl Program {
         let (graph, mut values) = (draft.graph.clone(), ValueNumbers::default());
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| values.of(graph)));
         let (numbers, mut resident) = (values.of(&graph), HashMap::new());
-        for Resident { plan, tensor, recipe } in &self.residents {
+        for Resident { plan, tensor, derivation } in &self.residents {
             let placed = &self.manifest.plans[*plan][*tensor];
-            resident.insert((earlier[*plan][recipe.node.0], &recipe.arrangement, placed.encoding), placed.location);
+            resident
+                .insert((earlier[*plan][derivation.node.0], &derivation.arrangement, placed.encoding), placed.location);
         }
         let (mut shared, mut streamed) = (HashMap::new(), Vec::new());
         for (id, Stored { name, home, encoding, .. }) in draft.kernels.tensors() {
-            let (Home::Weights(recipe) | Home::State(recipe)) = home else { continue };
-            let location = resident.get(&(numbers[recipe.node.0], &recipe.arrangement, *encoding));
+            let (Home::Weights(derivation) | Home::State(derivation)) = home else { continue };
+            let location = resident.get(&(numbers[derivation.node.0], &derivation.arrangement, *encoding));
             shared.extend(location.map(|&location| (id.0, location)));
             match home {
                 _ if location.is_some_and(|it| self.plan().buffers[it.buffer].space.is_on_device()) => {}

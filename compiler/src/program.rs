@@ -54,15 +54,16 @@ impl Program {
 
     fn slots(&self) -> Vec<Slot> {
         let mut slots: Vec<Slot> = Vec::new();
-        for Resident { plan, tensor, recipe } in &self.residents {
+        for Resident { plan, tensor, derivation } in &self.residents {
             let (graph, location) = (&self.graphs[*plan], self.manifest.plans[*plan][*tensor].location);
-            let (Arrangement::Plain(layout), Some(parameter)) = (&recipe.arrangement, graph.slot_at(recipe.node))
+            let (Arrangement::Plain(layout), Some(parameter)) =
+                (&derivation.arrangement, graph.slot_at(derivation.node))
             else {
                 continue;
             };
             let (name, ty) = (parameter.name.clone(), parameter.ty.clone());
             let order = layout.order(ty.shape.len());
-            let piece = match &graph[recipe.node].op {
+            let piece = match &graph[derivation.node].op {
                 Op::Slice { starts, shape, .. } => {
                     Some(SlotPiece { location, starts: permuted(starts, &order), shape: permuted(shape, &order) })
                 }
@@ -89,7 +90,7 @@ impl Program {
         match wanted {
             Wanted::FromPlan(first) => resident.plan >= first,
             Wanted::ComputedFrom(is_named) => {
-                let sources = graph.ancestors([resident.recipe.node]).into_iter();
+                let sources = graph.ancestors([resident.derivation.node]).into_iter();
                 sources.filter_map(|node| graph.parameter_at(node)).any(|parameter| is_named(&parameter.name))
             }
         }
@@ -109,16 +110,16 @@ impl Loadable for Program {
     fn residents<'a>(&'a self, weights: &'a dyn Weights, wanted: Wanted<'_>) -> Residents<'a> {
         let residents = Vec::from_iter(self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)));
         let mut last_need = HashMap::new();
-        for (position, Resident { plan, recipe, .. }) in residents.iter().enumerate() {
-            let needed = self.graphs[*plan].ancestors([recipe.node]);
+        for (position, Resident { plan, derivation, .. }) in residents.iter().enumerate() {
+            let needed = self.graphs[*plan].ancestors([derivation.node]);
             last_need.extend(needed.into_iter().map(|node| ((*plan, node), position)));
         }
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
         Box::new(residents.into_iter().enumerate().map(move |(position, resident)| {
-            let Resident { plan, recipe, .. } = resident;
-            let value = evaluators[*plan].strided(recipe.node)?;
+            let Resident { plan, derivation, .. } = resident;
+            let value = evaluators[*plan].strided(derivation.node)?;
             evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            Ok((self.tensor_of(resident), recipe.arrangement.arrange(value)))
+            Ok((self.tensor_of(resident), derivation.arrangement.arrange(value)))
         }))
     }
 }

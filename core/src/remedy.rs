@@ -26,6 +26,7 @@ pub enum Setting {
     Precision,
     /// A file with all settings for photos.
     Preprocess,
+    Profile,
     Resize,
     Resume,
     Shape,
@@ -51,6 +52,8 @@ pub enum Remedy {
     Together(Vec<Remedy>),
     /// With what it is for, in words that can follow it.
     For(Box<Remedy>, String),
+    /// It takes effect only when the artifact is compiled again.
+    Recompiled(Box<Remedy>),
     /// Something that is no setting, in words that can follow "try".
     Other(String),
 }
@@ -68,8 +71,13 @@ impl Remedy {
         Self::For(self.into(), format!("to {purpose}"))
     }
 
+    pub fn recompiled(self) -> Self {
+        Self::Recompiled(self.into())
+    }
+
     pub fn worded(&self, words: &dyn Words) -> String {
         match self {
+            Self::Recompiled(remedy) => format!("{} with {}", words.compiling(), remedy.worded(words)),
             Self::For(remedy, purpose) => format!("{} {purpose}", remedy.worded(words)),
             Self::Give(setting) => words.name(setting),
             Self::Set(setting, value) => words.with_value(setting, value),
@@ -88,6 +96,11 @@ pub trait Words {
 
     fn with_value(&self, setting: &Setting, value: &str) -> String {
         format!("{} {value}", self.name(setting))
+    }
+
+    /// The making of an artifact.
+    fn compiling(&self) -> &'static str {
+        "compiling it again"
     }
 
     /// What stands between settings that go together.
@@ -118,6 +131,7 @@ impl Words for PlainWords {
             Setting::Output => "output",
             Setting::Precision => "precision",
             Setting::Preprocess => "photo settings from",
+            Setting::Profile => "profiling",
             Setting::Resize => "resize",
             Setting::Resume => "resuming",
             Setting::Shape => "the input's whole shape",

@@ -40,6 +40,8 @@ pub enum InputError {
         expected: String,
     },
     Repeated(String),
+    /// The caller allowed none of the program's plans.
+    NoPlan,
     Unknown {
         kind: &'static str,
         name: String,
@@ -68,6 +70,7 @@ impl Explain for InputError {
                 format!("the input `{name}` must be {expected}, but it is {found}\n  {advice}").into()
             }
             Self::Missing { name, expected } => format!("the input `{name}` ({expected}) was not given").into(),
+            Self::NoPlan => "no plan may run; allow at least one of the manifest's".into(),
             Self::Repeated(name) => format!("the input `{name}` was given twice").into(),
             Self::Unknown { kind, name, known } => {
                 format!("the model has no {kind} named `{name}`; it has {}", listed(known)).into()

@@ -6,31 +6,45 @@ use tenure::{Bytes, Precision, Session, TargetChoice};
 use crate::device;
 use crate::error::{InputError, raised};
 
+/// What to compile for. A file is read once, when this is made.
+#[pyclass(frozen, module = "tenure._native")]
+pub struct Target(TargetChoice);
+
+#[pymethods]
+impl Target {
+    #[new]
+    fn new(name: &str) -> PyResult<Self> {
+        let known = r#""device", "portable", or the file that `tenure devices --describe` wrote"#;
+        TargetChoice::named(name).ok_or_else(|| refusal("target", name, known))?.settled().map(Self).map_err(raised)
+    }
+}
+
+fn refusal(name: &str, given: &str, known: &str) -> PyErr {
+    InputError::new_err(format!("{name} is {given:?}; give {known}"))
+}
+
 #[derive(FromPyObject)]
 pub struct Choices {
     budget: Option<String>,
     precision: String,
-    target: String,
+    target: Py<Target>,
     device: Option<String>,
     tune: bool,
 }
 
 impl Choices {
     pub fn open(self) -> PyResult<Session> {
-        let refusal =
-            |name: &str, given: &str, known: &str| InputError::new_err(format!("{name} is {given:?}; give {known}"));
         let precision = match &*self.precision {
             "f32" => Precision::F32,
             "f16" => Precision::F16,
             other => return Err(refusal("precision", other, r#""f32" or "f16""#)),
         };
-        let targets = r#""device", "portable", or the file that `tenure devices --describe` wrote"#;
-        let target = TargetChoice::named(&self.target).ok_or_else(|| refusal("target", &self.target, targets))?;
+
         let parse = |text: &String| {
             text.trim().parse::<Bytes>().map_err(|_| refusal("budget", text, r#""512MiB", "8GB" or a number of bytes"#))
         };
         let mut choices = tenure::Choices::default();
-        (choices.target, choices.tune) = (Some(target), self.tune);
+        (choices.target, choices.tune) = (Some(self.target.get().0.clone()), self.tune);
         (choices.options.precision, choices.options.budget) = (precision, self.budget.as_ref().map(parse).transpose()?);
         choices.open_on(device::open(self.device)?).map_err(raised)
     }

@@ -23,6 +23,8 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::choices::Target;
+    #[pymodule_export]
     use super::device::refuse_fork;
     #[pymodule_export]
     use super::graph::{Graph, Onnx, Rule, Tracer, check_input};

@@ -26,14 +26,14 @@ thread_local! {
     static IS_HANDLING_SIGNALS: Cell<bool> = const { Cell::new(false) };
 }
 
-enum Origin {
-    Compiled(tenure::Runner),
-    Stored(Artifact, Executor),
+enum Backing {
+    Compiled(Box<tenure::Runner>),
+    Stored(Box<Artifact>, Box<Executor>),
 }
 
 /// It holds None only while the runner is dropped.
 #[pyclass(frozen)]
-pub struct Runner(Option<Mutex<Origin>>);
+pub struct Runner(Option<Mutex<Backing>>);
 
 impl Drop for Runner {
     fn drop(&mut self) {
@@ -44,16 +44,16 @@ impl Drop for Runner {
 }
 
 impl Runner {
-    fn of(origin: Origin) -> Self {
-        Self(Some(Mutex::new(origin)))
+    fn of(backing: Backing) -> Self {
+        Self(Some(Mutex::new(backing)))
     }
 
     fn of_artifact(artifact: Artifact, device: Option<String>) -> PyResult<Self> {
         let executor = Executor::new(&artifact, &device::open(device)?).map_err(raised)?;
-        Ok(Self::of(Origin::Stored(artifact, executor)))
+        Ok(Self::of(Backing::Stored(artifact.into(), executor.into())))
     }
 
-    fn locked<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce(&mut Origin) -> PyResult<T>) -> PyResult<T> {
+    fn locked<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce(&mut Backing) -> PyResult<T>) -> PyResult<T> {
         device::refuse_fork()?;
         if IS_HANDLING_SIGNALS.get() {
             return Err(DeviceError::new_err(
@@ -80,7 +80,7 @@ impl Runner {
         let weights: HashMap<_, _> = array::all_from_python(weights)?.into_iter().collect();
         let compile =
             || tenure::Runner::new(&choices.open()?, &graphs, &weights, earlier_bytes.map(Bytes)).map_err(raised);
-        py.detach(compile).map(|runner| Self::of(Origin::Compiled(runner)))
+        py.detach(compile).map(|runner| Self::of(Backing::Compiled(runner.into())))
     }
 
     #[staticmethod]
@@ -108,8 +108,8 @@ impl Runner {
 
     fn note(&self, py: Python<'_>) -> PyResult<Option<String>> {
         self.locked(py, |it| match it {
-            Origin::Stored(artifact, _) => Ok(artifact.note(NOTE).map(Into::into)),
-            Origin::Compiled(_) => Ok(None),
+            Backing::Stored(artifact, _) => Ok(artifact.note(NOTE).map(Into::into)),
+            Backing::Compiled(_) => Ok(None),
         })
     }
 
@@ -179,7 +179,7 @@ impl Runner {
     }
 }
 
-impl Origin {
+impl Backing {
     fn compiled(&mut self) -> PyResult<&mut tenure::Runner> {
         match self {
             Self::Compiled(runner) => Ok(runner),

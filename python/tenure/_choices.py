@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Literal, NamedTuple
 
+from . import _native
+
 Precision = Literal["f32", "f16"]
 # "device", "portable", or the file that `tenure devices --describe` wrote.
 Target = str | os.PathLike[str]
@@ -13,7 +15,7 @@ Target = str | os.PathLike[str]
 class Choices(NamedTuple):
     budget: str | None
     precision: Precision
-    target: str
+    target: _native.Target
     device: str | None
     tune: bool
 

@@ -122,7 +122,9 @@ def compile(
         types = types_of(arrays)
         entry = Entry(Inference(capture, layers), Dims(types, usual_axes(types), dims or {}))
     entry.source.take(arguments)
-    session = Session([entry], mirror, Choices(text(budget), precision, os.fspath(target), text(device), tune))
+    session = Session(
+        [entry], mirror, Choices(text(budget), precision, _native.Target(os.fspath(target)), text(device), tune)
+    )
     return Model(Compiled(session, entry, positions, arguments), text(device))
 
 

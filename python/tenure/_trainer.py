@@ -69,7 +69,7 @@ class Trainer:
 
         self._step = entry(Step(capture, optimizer, TARGET, LOSS), self._arguments(example[0]) | {TARGET: example[1]})
         self._predict = entry(Inference(capture, []), self._arguments(example[0]))
-        choices = Choices(text(budget), precision, os.fspath(target), text(device), tune)
+        choices = Choices(text(budget), precision, _native.Target(os.fspath(target)), text(device), tune)
         self._session = Session([self._step, self._predict], capture.mirror, choices)
 
     @property

@@ -57,7 +57,7 @@ impl Explain for Error {
             }
             Self::OutOfMemory { device, planned } => {
                 Diagnosis::new(format!("{device} is out of memory: the plan needs {planned}"))
-                    .trying([Remedy::Lower(Setting::Budget), freeing()])
+                    .trying([Remedy::Give(Setting::Budget).to("take less"), freeing()])
             }
             Self::OutOfHostMemory(bytes) => {
                 Diagnosis::new(format!("the host has no room for {bytes} of inputs, outputs and streamed weights"))

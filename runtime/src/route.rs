@@ -86,7 +86,7 @@ fn refusal<'m>(
         let known = given.iter().filter(|it| plan.inputs.iter().any(|port| port.name == it.0)).count();
         (given.len() - known, plan.inputs.len().abs_diff(known))
     };
-    let nearest = plans.min_by_key(distance).expect("there is a plan");
+    let Some(nearest) = plans.min_by_key(distance) else { return InputError::NoPlan };
     let mut error = check(nearest, given, rows_of).and(check(nearest, given, |_| None)).expect_err("no plan fits");
     if let InputError::Mismatch { name, found, advice, .. } = &mut error {
         advice.extend(what_else_runs(manifest, name, &found.shape).into_iter().map(|line| format!("\n  {line}")));

@@ -23,6 +23,7 @@ impl Words for Flags {
             Setting::Output => "--output",
             Setting::Precision => "--precision",
             Setting::Preprocess => "--preprocess",
+            Setting::Profile => "--profile",
             Setting::Resize => "--resize",
             Setting::Resume => "--resume",
             Setting::Shape => "--shape",
@@ -40,6 +41,10 @@ impl Words for Flags {
             Setting::Dim(name) => format!("--dim {name}={value}"),
             _ => format!("{} {value}", self.name(setting)),
         }
+    }
+
+    fn compiling(&self) -> &'static str {
+        "`tenure compile`"
     }
 
     fn separator(&self) -> &'static str {

@@ -27,13 +27,17 @@ impl<'a> Compiled<'a> {
         let planned = artifact.plan().total_bytes();
         let budget = planner.options.budget.unwrap_or(planned);
         if planned > budget {
-            let remedy = Remedy::set(Setting::Budget, budget.0).to("compile it again");
+            let remedy = Remedy::Give(Setting::Budget).recompiled();
             return Err(
                 Failure::unsuitable(format!("cannot fit in {budget}; the artifact takes {planned}")).trying([remedy])
             );
         }
-        if planner.tune_on.is_some() || planner.options.precision != Precision::F32 {
-            let remedies = [Setting::Tune, Setting::Precision].map(Remedy::Omit);
+        let fixed = [
+            (Setting::Tune, planner.tune_on.is_some()),
+            (Setting::Precision, planner.options.precision != Precision::F32),
+        ];
+        if let Some((setting, _)) = fixed.into_iter().find(|(_, is_given)| *is_given) {
+            let remedies = [Remedy::Omit(setting.clone()), Remedy::Give(setting).recompiled()];
             return Err(Failure::settings("an artifact's kernels are fixed when it is compiled").trying(remedies));
         }
         Ok(Self::Earlier(artifact))

@@ -17,6 +17,8 @@ pub enum TargetChoice {
     Device,
     /// A device that [`Target::to_json`] described.
     File(PathBuf),
+    /// A target, and its device's name for people.
+    Given(Target, String),
 }
 
 impl TargetChoice {
@@ -28,6 +30,17 @@ impl TargetChoice {
             path => (path.contains('.') || Path::new(path).exists()).then(|| Self::File(path.into())),
         }
     }
+
+    /// The same choice with its file read now, so that later programs do not depend on the file.
+    pub fn settled(self) -> Result<Self> {
+        let Self::File(path) = self else { return Ok(self) };
+        described(&path).map(|(target, name)| Self::Given(target, name))
+    }
+}
+
+fn described(path: &Path) -> Result<(Target, String)> {
+    Target::from_json(&read_text(path)?)
+        .map_err(|error| Failure::from(error).within(format!("cannot read `{}`", path.display())))
 }
 
 /// The default takes the best adapter, sets no budget, and reports nothing.
@@ -91,8 +104,8 @@ impl Choices {
         let (target, target_name) = match choice {
             TargetChoice::Portable => (Target::portable(), "any WebGPU device".into()),
             TargetChoice::Device => own()?,
-            TargetChoice::File(path) => Target::from_json(&read_text(path)?)
-                .map_err(|error| Failure::from(error).within(format!("cannot read `{}`", path.display())))?,
+            TargetChoice::File(path) => described(path)?,
+            TargetChoice::Given(target, name) => (target.clone(), name.clone()),
         };
         Ok(Planner { target, target_name, options: self.options.clone(), tune_on: None, monitor: self.monitor.clone() })
     }

@@ -169,7 +169,9 @@ def test_without_a_signature_what_may_be_a_buffer_must_be_named(tmp_path, positi
         lambda: Positioned(position=copy.deepcopy(position)), tmp_path, OLDER | {"do_constant_folding": False}
     )
     message = refusal(*job(tmp_path))
-    assert "weights or buffers: `position`" in message and message.endswith("or --wrt layers to train only the others\n")
+    assert "weights or buffers: `position`" in message and message.endswith(
+        "or --wrt layers to train only the others\n"
+    )
     assert_trains_as_pytorch(module, tmp_path, "--wrt", "layers", *["--wrt", "position"] * position.requires_grad)
 
 

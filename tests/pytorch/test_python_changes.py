@@ -20,7 +20,7 @@ import tenure
 import torch
 import torchvision
 import transformers
-from harness import of
+from harness import TENURE, execute, of
 from small_jobs import batch, close, eager_step, mlp, same_weights, sgd, trainer_of
 from torch import nn
 from torch.nn import functional as F
@@ -216,6 +216,16 @@ def test_a_change_counts_from_the_next_call(case, monkeypatch, traces):
     assert not torch.allclose(model(x), before) and model.plan.total_bytes == planned
     traces.clear(), model(x)
     assert not traces
+
+
+def test_a_target_file_is_read_once(tmp_path):
+    card, own, x = tmp_path / "card.json", argparse.Namespace(function=torch.relu), batch()[0]
+    card.write_text(execute(TENURE, "devices", "--describe").stdout)
+    model = tenure.compile(of(lambda x: own.function(x)), x, target=card)
+    close(model(x), x.relu())
+    card.unlink()
+    own.function = torch.tanh
+    close(model(x), x.tanh())
 
 
 def test_a_set_that_replaced_an_equal_one_is_followed(traces):

@@ -123,10 +123,11 @@ fn class_folders_are_checked_before_the_first_step() {
         command.arg(folder.path()).arg("-o").arg(folder.path().join(out));
         command
     };
-    place("train/cat/a.JPG", "photos/cat.jpg");
     place("train/cat/._a.jpg", "Cargo.toml");
     place("train/.ipynb_checkpoints/a.jpg", "photos/cat.jpg");
     place("train/coffee/notes.txt", "Cargo.toml");
+    assert_fails(&mut train("out", ""), 1, "cat`: the class has no image");
+    place("train/cat/a.JPG", "photos/cat.jpg");
     assert_fails(&mut train("out", ""), 1, "coffee`: the class has no image");
     place("train/coffee/2024/b.jpeg", "photos/coffee.jpg");
     place("val/coffee/b.jpg", "photos/coffee.jpg");

@@ -17,7 +17,7 @@ impl Kernels {
         let (operands, exact) = (large_operands(graph), self.exact(narrow, target));
         for (id, tensor) in self.tensors.iter_mut().enumerate() {
             let is_large = match &tensor.home {
-                Home::Weights(recipe) => operands.contains(&recipe.node),
+                Home::Weights(derivation) => operands.contains(&derivation.node),
                 home => matches!(home, Home::Arena),
             };
             if is_large && narrow.can_hold(tensor.ty.dtype) && !exact.contains(&TensorId(id)) {

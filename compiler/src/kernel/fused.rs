@@ -7,9 +7,9 @@ use tenure_core::{Bytes, Encoding, Product, Tile, Type, Work};
 use tenure_graph::ir::{Reduction, Region, RegionId};
 use tenure_shaders::{Team, Transposed};
 
+use super::derivation::Derivation;
 use super::expr::{ExprId, Exprs};
 use super::index::Index;
-use super::recipe::Recipe;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Kernels {
@@ -81,12 +81,12 @@ impl Stored {
 #[derive(Clone, Debug)]
 pub(crate) enum Home {
     Arena,
-    Weights(Recipe),
-    State(Recipe),
+    Weights(Derivation),
+    State(Derivation),
     /// The next value of a state slot or carry, in that tensor's place.
     Replacing(TensorId),
     /// A weight that stays in host memory.
-    Streamed(Recipe),
+    Streamed(Derivation),
     /// An input or output that stays in host memory.
     Host,
 }

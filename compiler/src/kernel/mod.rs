@@ -4,6 +4,7 @@
 //! or reduction that nobody else reads absorbs it, and becomes its epilogue. [`lower`] turns each job into a kernel.
 
 mod commit;
+mod derivation;
 mod element;
 mod encodings;
 mod expr;
@@ -17,7 +18,6 @@ mod partition;
 mod ports;
 mod print;
 mod product;
-mod recipe;
 mod registry;
 mod row_wise;
 mod tiling;
@@ -26,10 +26,10 @@ mod verify;
 pub(crate) use expr::{Expr, ExprId};
 pub(crate) use index::{Atom, Index};
 
+pub(crate) use derivation::{Arrangement, Derivation};
 pub(crate) use fuse::{fuse, too_large};
 pub(crate) use fused::{Anchor, Home, Kernel, Kernels, Store, Stored};
 pub(crate) use layout::{Layout, choose_layouts};
 pub(crate) use ports::Ports;
 pub(crate) use product::packed_bytes;
-pub(crate) use recipe::{Arrangement, Recipe};
 pub use tiling::tile_variants;

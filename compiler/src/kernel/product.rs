@@ -7,12 +7,12 @@ use tenure_core::{Bytes, Product, Scalar, Tile};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
 use tenure_shaders::Transposed;
 
+use super::derivation::{Arrangement, Derivation, Panels};
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
 use super::fused::Anchor;
 use super::index::{Index, ravel, unravel};
 use super::lower::Point;
-use super::recipe::{Arrangement, Panels, Recipe};
 use super::registry::Key;
 use super::tiling;
 
@@ -120,7 +120,7 @@ impl Lowering<'_, '_> {
         let position = panels.position([batch.clone(), panel, tap.clone(), k.clone(), within]);
         let tensor = self
             .registry
-            .tensor(Key::Arranged(Recipe { node: node.inputs[1], arrangement: Arrangement::Panels(panels) }));
+            .tensor(Key::Arranged(Derivation { node: node.inputs[1], arrangement: Arrangement::Panels(panels) }));
         Some(self.exprs.push(Expr::Load(tensor, position), node.ty.dtype))
     }
 

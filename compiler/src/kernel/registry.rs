@@ -6,15 +6,15 @@ use tenure_core::plan::{Role, TensorId};
 use tenure_core::{Kind, Type};
 use tenure_graph::ir::{Graph, Named, NodeId, Op};
 
+use super::derivation::{Arrangement, Derivation};
 use super::fused::{Home, Stored};
 use super::layout::Layout;
-use super::recipe::{Arrangement, Recipe};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Value(NodeId),
     /// Known weights in a form other than their own.
-    Arranged(Recipe),
+    Arranged(Derivation),
     /// The value that a state slot is given.
     Committed(NodeId),
     /// The next value of a slot or carry, waiting for the readers of the present one.
@@ -60,7 +60,7 @@ impl<'a> Registry<'a> {
     fn describe(&mut self, key: &Key) -> Stored {
         match *key {
             Key::Value(id) => self.value(id),
-            Key::Arranged(ref recipe) => self.weight(recipe.clone()),
+            Key::Arranged(ref derivation) => self.weight(derivation.clone()),
             Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
             Key::HostInput(id) => Stored { home: Home::Host, ..self.value(id) },
             Key::HostOutput(position) => {
@@ -75,7 +75,8 @@ impl<'a> Registry<'a> {
     }
 
     fn value(&mut self, id: NodeId) -> Stored {
-        let (graph, recipe) = (self.graph, Recipe { node: id, arrangement: Arrangement::Plain(self.layouts[id.0]) });
+        let (graph, derivation) =
+            (self.graph, Derivation { node: id, arrangement: Arrangement::Plain(self.layouts[id.0]) });
         let node = &graph[id];
         let output = self.outputs.get(&id).copied();
         let name = output.map_or_else(|| self.name(id), |output| output.name.clone());
@@ -86,13 +87,13 @@ impl<'a> Registry<'a> {
         };
         let activation = Stored { region: node.region, ..Stored::new(name, role, node.ty.clone(), Home::Arena) };
         match node.op {
-            _ if node.is_known => self.weight(recipe),
+            _ if node.is_known => self.weight(derivation),
             Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
             _ if graph.slot_at(id).is_some() => {
                 let is_training = graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Training);
                 Stored {
                     role: if is_training { Role::Optimizer } else { Role::Weight },
-                    home: Home::State(recipe),
+                    home: Home::State(derivation),
                     ..activation
                 }
             }
@@ -102,10 +103,10 @@ impl<'a> Registry<'a> {
         }
     }
 
-    fn weight(&self, recipe: Recipe) -> Stored {
-        let source = &self.graph[recipe.node].ty;
-        let ty = Type::new(source.dtype, recipe.arrangement.stored_shape(&source.shape));
-        Stored::new(self.name(recipe.node), Role::Weight, ty, Home::Weights(recipe))
+    fn weight(&self, derivation: Derivation) -> Stored {
+        let source = &self.graph[derivation.node].ty;
+        let ty = Type::new(source.dtype, derivation.arrangement.stored_shape(&source.shape));
+        Stored::new(self.name(derivation.node), Role::Weight, ty, Home::Weights(derivation))
     }
 
     fn name(&self, id: NodeId) -> String {

@@ -66,7 +66,7 @@ fn registers(shape: &Product, target: &Target, rows: usize, quads: usize) -> Til
     let subgroup = target.subgroup_size.map(|size| size as usize).filter(|size| sizes.contains(size));
     Tile::Registers {
         lanes: subgroup.unwrap_or(8),
-        rows: shape.rows.div_ceil(shape.rows.div_ceil(rows)),
+        rows: shape.rows.div_ceil(shape.rows.div_ceil(rows).max(1)).max(1),
         quads,
         broadcasts: subgroup.is_some(),
     }

@@ -8,7 +8,7 @@ use tenure_graph::ir::ValueNumbers;
 
 use super::pack::{pack_toward, peak, within_one_buffer};
 use crate::Options;
-use crate::kernel::{Home, Recipe};
+use crate::kernel::{Derivation, Home};
 use crate::memory::Schedule;
 
 pub(crate) struct Placement {
@@ -32,7 +32,7 @@ impl Placement {
 pub(crate) struct Resident {
     pub plan: usize,
     pub tensor: TensorId,
-    pub recipe: Recipe,
+    pub derivation: Derivation,
 }
 
 /// A tensor's place in its space, as if that were one long buffer.
@@ -105,15 +105,16 @@ fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Spot>, Vec<Re
     for (plan, Schedule { graph, kernels, .. }) in schedules.iter().enumerate() {
         let numbers = values.of(graph);
         for (tensor, stored) in kernels.tensors() {
-            let (space, recipe) = match &stored.home {
-                Home::Weights(recipe) => (Space::Weights, recipe),
-                Home::State(recipe) => (Space::State, recipe),
-                Home::Streamed(recipe) => (Space::Streamed, recipe),
+            let (space, derivation) = match &stored.home {
+                Home::Weights(derivation) => (Space::Weights, derivation),
+                Home::State(derivation) => (Space::State, derivation),
+                Home::Streamed(derivation) => (Space::Streamed, derivation),
                 Home::Arena | Home::Replacing(_) | Home::Host => continue,
             };
-            let offset =
-                *placed.entry((numbers[recipe.node.0], &recipe.arrangement, stored.encoding)).or_insert_with(|| {
-                    residents.push(Resident { plan, tensor, recipe: recipe.clone() });
+            let offset = *placed
+                .entry((numbers[derivation.node.0], &derivation.arrangement, stored.encoding))
+                .or_insert_with(|| {
+                    residents.push(Resident { plan, tensor, derivation: derivation.clone() });
                     let (end, bytes) = (ends.entry(space).or_insert(0), grid.aligned(stored.bytes()));
                     let offset = within_one_buffer(*end, bytes, grid.buffer_size(space));
                     *end = offset + bytes;

@@ -61,9 +61,9 @@ fn weights(schedules: &[Schedule], target: &Target) -> Vec<Weight> {
             kernel.reads().into_iter().for_each(|read| reads[read.0] += kernels.times(kernel));
         }
         for (id, tensor) in kernels.tensors() {
-            let Home::Weights(recipe) = &tensor.home else { continue };
+            let Home::Weights(derivation) = &tensor.home else { continue };
             let position = *positions
-                .entry((numbers[recipe.node.0], &recipe.arrangement, tensor.encoding))
+                .entry((numbers[derivation.node.0], &derivation.arrangement, tensor.encoding))
                 .or_insert(weights.len());
             weights.resize_with(weights.len().max(position + 1), Weight::default);
             let weight = &mut weights[position];
@@ -79,8 +79,8 @@ fn weights(schedules: &[Schedule], target: &Target) -> Vec<Weight> {
 fn upload_for_each_use(kernels: &mut Kernels, streamed: &[TensorId]) {
     for id in streamed {
         let home = &mut kernels.tensors[id.0].home;
-        if let Home::Weights(recipe) = home {
-            *home = Home::Streamed(recipe.clone());
+        if let Home::Weights(derivation) = home {
+            *home = Home::Streamed(derivation.clone());
         }
     }
     // The kernel before, as the pieces of one layer are, may have had the same weights uploaded.

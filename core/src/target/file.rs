@@ -16,11 +16,11 @@ const VERSION: u32 = 1;
 pub enum TargetFileError {
     #[error("it has format version {0}, and this Tenure reads up to {VERSION}; upgrade Tenure")]
     Newer(u32),
-    #[error("it describes no device ({0}); write one with `tenure devices`, which can describe this machine's")]
+    #[error("it describes no device ({0}); `tenure devices --describe` writes one")]
     Invalid(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct File {
     tenure_target: u32,
     name: String,
@@ -31,6 +31,11 @@ struct File {
 #[derive(Deserialize)]
 struct Version {
     tenure_target: u32,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    name: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +56,32 @@ struct StoredLimits {
     offset_alignment_bytes: u64,
     max_bindings: usize,
     max_workgroups_per_dimension: u32,
+}
+
+impl StoredLimits {
+    /// Kernels compute byte offsets within a binding in 32 bits, and every real device is above the lower bounds.
+    fn check(&self) -> Result<(), String> {
+        let bounds = [
+            ("subgroup_size", self.subgroup_size.unwrap_or(1).into(), 1, 128),
+            ("max_binding_bytes", self.max_binding_bytes, 1 << 20, u32::MAX.into()),
+            ("max_buffer_bytes", self.max_buffer_bytes, 1 << 20, u64::MAX),
+            ("offset_alignment_bytes", self.offset_alignment_bytes, 1, 256),
+            ("max_bindings", self.max_bindings as u64, 4, u64::MAX),
+            ("max_workgroups_per_dimension", self.max_workgroups_per_dimension.into(), 65_535, u64::MAX),
+        ];
+        for (key, value, least, most) in bounds {
+            if value < least {
+                return Err(format!("`{key}` must be at least {least}"));
+            }
+            if value > most {
+                return Err(format!("`{key}` must be at most {most}"));
+            }
+        }
+        if !self.offset_alignment_bytes.is_power_of_two() {
+            return Err("`offset_alignment_bytes` must be a power of two".into());
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,13 +116,10 @@ impl Target {
         if tenure_target > VERSION {
             return Err(TargetFileError::Newer(tenure_target));
         }
-        let File { name, target, .. } = serde_json::from_str(text).map_err(invalid)?;
-        let target = Self::from(target);
-        // Kernels compute byte offsets within a binding in 32 bits.
-        if !target.allow_kernels() || target.max_binding.0 > u32::MAX.into() {
-            return Err(TargetFileError::Invalid("no device has such limits".into()));
-        }
-        Ok((target, name))
+        let Name { name } = serde_json::from_str(text).map_err(invalid)?;
+        let target: StoredTarget = serde_json::from_str(text).map_err(invalid)?;
+        target.limits.check().map_err(TargetFileError::Invalid)?;
+        Ok((target.into(), name))
     }
 }
 

@@ -76,7 +76,7 @@ impl Dataset {
         let by_labels =
             labels.max().map(|&largest| usize::try_from(largest).map_or(1, |largest| largest.saturating_add(1)));
         let by_names = Some(self.class_names.len()).filter(|&count| count > 0);
-        by_names.or(by_labels).unwrap_or(self.train.targets.ty().elements() / self.train.len())
+        by_names.or(by_labels).unwrap_or_else(|| self.train.targets.ty().elements() / self.train.len())
     }
 
     /// Names the first sample whose label is not below `classes`.

@@ -101,7 +101,7 @@ impl Executor {
     }
 
     /// As [`run_while`](Self::run_while), where several plans take the same inputs: only those at allowed positions of
-    /// the manifest run. At least one must be allowed.
+    /// the manifest run.
     pub fn run_among(
         &mut self,
         is_allowed: impl Fn(usize) -> bool,

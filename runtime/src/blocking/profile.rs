@@ -34,7 +34,7 @@ struct Stopwatch {
 impl Stopwatch {
     fn new(device: &Device) -> Result<Self, Error> {
         if !device.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            let remedies = vec![Remedy::Omit(Setting::Tune), Remedy::other("without profiling")];
+            let remedies = vec![Remedy::Omit(Setting::Tune), Remedy::Omit(Setting::Profile)];
             return Err(device.lacks("timestamp queries".into(), remedies));
         }
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };

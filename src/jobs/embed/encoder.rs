@@ -101,7 +101,7 @@ impl Probe {
             Rows::Independent { .. } => None,
             Rows::Fixed { reason } if plan[plan.inputs[0].tensor].ty.shape[0] == 1 => Some(reason.clone()),
             Rows::Fixed { .. } => {
-                let remedy = Remedy::set(Setting::Batch, 1).to("compile it again");
+                let remedy = Remedy::set(Setting::Batch, 1).recompiled();
                 return Err(Failure::unsuitable("the artifact mixes its rows").trying([remedy]));
             }
         };

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::ir::{Kind, Parameter};
 use crate::jobs::present_weights::{COUNT, PresentWeights};
 use crate::monitor::{Monitor, Notice, Unit};
-use crate::{Array, Checkpoint, Loss, Network, Optimizer, PlainWords, Remedy, Setting, Words};
+use crate::{Array, Checkpoint, Loss, Network, Optimizer, Remedy, Setting, Words};
 
 const VERSION: &str = "2";
 /// The settings that version 1 lacks.
@@ -59,7 +59,15 @@ struct StoredWords;
 
 impl Words for StoredWords {
     fn name(&self, setting: &Setting) -> String {
-        format!("--{}", PlainWords.name(setting))
+        let name = match setting {
+            Setting::Resize => "--resize",
+            Setting::Crop => "--crop",
+            Setting::Interpolation => "--interpolation",
+            Setting::Mean => "--mean",
+            Setting::Std => "--std",
+            other => unreachable!("{other:?} is no setting for photos"),
+        };
+        name.into()
     }
 
     fn separator(&self) -> &'static str {
@@ -135,9 +143,10 @@ fn check_settings(checkpoint: &Checkpoint, settings: &Value, unknown: &[&str]) -
     let stored: Value = serde_json::from_str(note(checkpoint, "settings")?)?;
     let mut known = settings.as_object().into_iter().flatten().filter(|(key, _)| !unknown.contains(&key.as_str()));
     match known.find(|(key, now)| stored[key] != **now) {
-        Some((key, now)) => {
-            Err(of_another_run(format!("it was made with {key} {}, and this run has {now}", stored[key]), "the same"))
-        }
+        Some((key, now)) => Err(of_another_run(
+            format!("it was made with {key} {}, and this run has {now}", stored[key]),
+            "that run's settings",
+        )),
         None => Ok(()),
     }
 }

@@ -110,7 +110,7 @@ impl<'a> Stepping<'a> {
     }
 
     fn stopped_by(&self, error: Error) -> Failure {
-        let has_diverged = matches!(error, Error::Value(_));
+        let has_diverged = matches!(error, Error::Value(_) | Error::Overflow { .. });
         let mut failure = Failure::from(error).within(format!("step {}", self.history.losses.len() + 1));
         if has_diverged {
             failure =

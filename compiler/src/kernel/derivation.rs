@@ -9,7 +9,7 @@ use super::index::{Index, ravel};
 use super::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Recipe {
+pub(crate) struct Derivation {
     pub node: NodeId,
     pub arrangement: Arrangement,
 }
