@@ -4,7 +4,7 @@
 /// The elements of an array, of an axis, and of a tensor that a kernel indexes, which keeps indices within 32 bits.
 pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
 /// The elements of a computed tensor, which the compiler cuts up before any kernel sees it.
-pub const MAX_COMPUTED_ELEMENTS: usize = 1 << 44;
+pub const MAX_COMPUTED_ELEMENTS: u64 = 1 << 44;
 /// The axes of a tensor in a file.
 pub const MAX_RANK: usize = 32;
 /// The nodes of a model, and the primitives of its graph, with functions and loops written out.

@@ -12,7 +12,8 @@ pub(crate) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<T
     // What is known may become an array on the host.
     let is_array = inputs.iter().all(|&id| graph[id].is_known) && !matches!(op, Op::Broadcast(_));
     let has_long_axis = ty.shape.iter().any(|&size| size > MAX_ELEMENTS);
-    let limit = if is_array || has_long_axis { MAX_ELEMENTS } else { MAX_COMPUTED_ELEMENTS };
+    let computed = usize::try_from(MAX_COMPUTED_ELEMENTS).unwrap_or(usize::MAX);
+    let limit = if is_array || has_long_axis { MAX_ELEMENTS } else { computed };
     elements_within(&ty.shape, limit)
         .ok_or_else(|| format!("{ty} is above the limit of {limit} elements; use a smaller batch or input"))?;
     if let (&Op::Fold { axis, stride, dilation, .. }, [x]) = (op, &types[..])
