@@ -105,8 +105,9 @@ macro_rules! causes {
 
 causes!(Explain::diagnosis: Compile(CompileError), File(FileError), Import(ImportError), Input(InputError));
 causes!(Explain::diagnosis: Run(crate::Error), Trace(TraceError), Weights(InterpretError), Artifact(ArtifactError));
+causes!(Explain::diagnosis: Target(TargetFileError));
 causes!(Diagnosis::new: Array(ArrayError), Json(serde_json::Error), Layer(UnknownLayer));
-causes!(Diagnosis::new: Rows(RowsInteract), Target(TargetFileError), Weights(WeightError));
+causes!(Diagnosis::new: Rows(RowsInteract), Weights(WeightError));
 #[cfg(feature = "jobs")]
 causes!(Diagnosis::new: Download(crate::data::hub::HubError));
 

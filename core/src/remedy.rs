@@ -10,6 +10,8 @@ pub enum Setting {
     Budget,
     Classes,
     Crop,
+    /// Writing the file of a target.
+    Describe,
     /// Where a job writes its results.
     Destination,
     Device,
@@ -119,6 +121,7 @@ impl Words for PlainWords {
             Setting::Budget => "budget",
             Setting::Classes => "classes",
             Setting::Crop => "crop",
+            Setting::Describe => "`Target::to_json`",
             Setting::Destination => "destination",
             Setting::Device => "device",
             Setting::Dim(name) => return format!("dimension `{name}`"),

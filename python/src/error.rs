@@ -21,6 +21,7 @@ struct Arguments;
 impl Words for Arguments {
     fn name(&self, setting: &Setting) -> String {
         match setting {
+            Setting::Describe => "`tenure devices --describe`".into(),
             Setting::Shape => "an example".into(),
             Setting::Tune => "tune=True".into(),
             _ => PlainWords.name(setting),

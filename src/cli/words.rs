@@ -11,6 +11,7 @@ impl Words for Flags {
             Setting::Budget => "--budget",
             Setting::Classes => "--classes",
             Setting::Crop => "--crop",
+            Setting::Describe => "`tenure devices --describe`",
             Setting::Destination => "-o",
             Setting::Device => "--device",
             Setting::Dim(_) => "--dim",

@@ -60,7 +60,7 @@ def test_too_little_memory_names_the_bytes_and_the_budget_helps(tmp_path):
     job = "run", TINY / "model.onnx", tmp_path / "x.npy", "-o", tmp_path / "out"
     planned = tenure(*job)["planned_bytes"] / 2**20
     before, expected = contents(tmp_path / "out"), np.load(tmp_path / "out" / "output.npy")
-    message = rf"out of memory: the plan needs {planned:.1f} MiB\n.*--budget|cannot open .*\n  free some of its memory"
+    message = rf"out of memory: the plan needs {planned:.1f} MiB\n.*--budget|cannot open .*\n  try freeing some"
     for cap in failures(job, "--cap", range(1, 200, 5), message):
         assert contents(tmp_path / "out") == before
     assert cap > planned - 5 and "the plan needs" in under_meter(*job, meter=("--cap", 24)).stderr
@@ -107,7 +107,9 @@ def test_an_artifact_for_another_device_says_what_this_one_lacks(run, tmp_path, 
     tenure("compile", run[1], "--shape", "3x3x4x4", "--target", "device", "-o", tmp_path / "m.tenure")
     monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", "256")
     before = contents(tmp_path)
-    assert "lacks subgroups of exactly 4; compile for this device" in refusal("run", tmp_path / "m.tenure", *run[2:])
+    assert "lacks subgroups of exactly 4\n  try compiling for this device" in refusal(
+        "run", tmp_path / "m.tenure", *run[2:]
+    )
     assert contents(tmp_path) == before
 
 

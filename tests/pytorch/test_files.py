@@ -153,7 +153,7 @@ def test_a_slip_in_the_arguments_is_named(model, refused, tmp_path):
     assert "is a folder; give its files as models/*" in refused("run", model, "models")
     assert "`both.npz` is an .npz file; give photos, or each array" in refused("run", model, "both.npz")
     assert "`cut.npy`: it is cut short" in refused("run", model, "cut.npy")
-    assert "or hf:OWNER/REPO" in refused("run", "resnet18", photo, "--weights", "timm/resnet18.a1_in1k")
+    assert "or --weights hf:OWNER/REPO" in refused("run", "resnet18", photo, "--weights", "timm/resnet18.a1_in1k")
     assert "`y.npy` is a file, and a folder is needed" in refusal("run", model, "x.npy", "scale.npy", "-o", "y.npy")
     job = "embed", "inception-regressor", photo.parent, "--files", photo, "-o", "store"
     assert "no list of names but a photo" in refusal(*job)

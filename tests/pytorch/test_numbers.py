@@ -292,5 +292,5 @@ def test_an_index_that_torch_refuses_names_the_users_line(name, is_in_a_layer):
 def test_an_overflow_in_half_precision_names_its_layer():
     module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4, bias=False), nn.Linear(4, 4))
     nn.init.constant_(module[1].weight, 6e4), nn.init.constant_(module[0].bias, 9)
-    with pytest.raises(tenure.Error, match=r'`1` gives a value above 65,504.*precision="f32"'):
+    with pytest.raises(tenure.Error, match=r'`1` gives a value above 65,504.*\n  try precision="f32"'):
         tenure.compile(module, torch.zeros(4, 4), precision="f16")(torch.zeros(4, 4))

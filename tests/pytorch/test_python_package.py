@@ -59,7 +59,7 @@ def test_wrong_calls_are_named(nested):
     for args, scale, message in [
         ((x,), 2.0, "`shift` .* was not given"),
         ((x.byte(), shift), 2.0, "convert it to f32"),
-        ((x[:, :3], shift), 2.0, "compile with dims"),
+        ((x[:, :3], shift), 2.0, "try dims, such as"),
         ((x[:0], shift[:0]), 2.0, r"but it is f32\[0x4\]"),
         ((x, shift, 1), 2.0, "3 arguments were given"),
     ]:

@@ -70,7 +70,7 @@ fn a_file_that_describes_no_device_is_refused_by_its_fault() {
         (edited("/limits/max_binding_bytes", 1 << 32), "`max_binding_bytes` must be at most 4294967295"),
         (text.replace("max_bindings", "max_bindigns"), "max_bindigns"),
         (text[..100].into(), "describes no device"),
-        (json_of(&mut command("devices")).to_string(), "`tenure devices --describe` writes one"),
+        (json_of(&mut command("devices")).to_string(), "try `tenure devices --describe` to write one"),
     ];
     for (content, complaint) in cases {
         std::fs::write(&card, content).unwrap();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DeviceClass, Limits, Speed, Target, Tuning};
 use crate::foreign::stand_in;
-use crate::{Bytes, Product, Tile};
+use crate::{Bytes, Diagnosis, Explain, Product, Remedy, Setting, Tile};
 
 const VERSION: u32 = 1;
 
@@ -16,8 +16,15 @@ const VERSION: u32 = 1;
 pub enum TargetFileError {
     #[error("it has format version {0}, and this Tenure reads up to {VERSION}; upgrade Tenure")]
     Newer(u32),
-    #[error("it describes no device ({0}); `tenure devices --describe` writes one")]
+    #[error("it describes no device ({0})")]
     Invalid(String),
+}
+
+impl Explain for TargetFileError {
+    fn diagnosis(&self) -> Diagnosis {
+        let remedy = matches!(self, Self::Invalid(_)).then(|| Remedy::Give(Setting::Describe).to("write one"));
+        Diagnosis::new(self).trying(remedy)
+    }
 }
 
 #[derive(Serialize)]

@@ -60,14 +60,14 @@ struct StoredWords;
 impl Words for StoredWords {
     fn name(&self, setting: &Setting) -> String {
         let name = match setting {
-            Setting::Resize => "--resize",
-            Setting::Crop => "--crop",
-            Setting::Interpolation => "--interpolation",
-            Setting::Mean => "--mean",
-            Setting::Std => "--std",
+            Setting::Resize => "resize",
+            Setting::Crop => "crop",
+            Setting::Interpolation => "interpolation",
+            Setting::Mean => "mean",
+            Setting::Std => "std",
             other => unreachable!("{other:?} is no setting for photos"),
         };
-        name.into()
+        format!("--{name}")
     }
 
     fn separator(&self) -> &'static str {
