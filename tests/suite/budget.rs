@@ -52,6 +52,7 @@ fn the_documented_jobs_fit_their_budgets() {
         (format!("resnet50 --batch 32 {SGD}"), 1800, 0.0),
         (format!("resnet50 --batch 184 {SGD}"), 4352, 0.1),
         (format!("resnet50 --batch 184 {SGD}"), 3072, 0.35),
+        (format!("resnet50 --batch 184 {SGD}"), 1755, 0.5),
         (format!("vgg16 --batch 176 {SGD}"), 2048, 0.0),
         ("fpn-p3 --batch 40 --loss info-nce --freeze-norm".into(), 512, 0.35),
     ];

@@ -7,6 +7,8 @@
 mod search;
 mod simulation;
 
+use std::time::Duration;
+
 use tenure_core::plan::{Measure, TensorId};
 use tenure_core::{Bytes, Speed};
 
@@ -16,10 +18,27 @@ use crate::Options;
 use crate::kernel::Stored;
 use crate::memory::Schedule;
 
+/// The search trades time for memory, so at a real device's speed it may stop above a peak that can be reached. A slow
+/// plan is better than none, and at this speed, where a byte costs one FLOP, it drops elementwise results freely.
+const FAST_MEMORY: Speed = Speed {
+    flops_per_second: 1,
+    memory_bytes_per_second: 1,
+    transfer_bytes_per_second: 1,
+    dispatch_time: Duration::ZERO,
+    transfer_time: Duration::ZERO,
+};
+
 /// The cheapest recomputation that was found whose peak is within `room`, or else the one with the lowest peak.
 pub(crate) fn recompute(schedule: &Schedule, room: Bytes, options: &Options, speed: &Speed) -> Schedule {
     let mut simulation = Simulation::new(schedule, speed);
-    let policies = search::search(&mut simulation, room.0, !options.whole_batch);
+    let mut policies = search::search(&mut simulation, room.0, !options.whole_batch);
+    let peak = simulation.run(&policies).peak;
+    if peak > room.0 {
+        let bolder = search::search(&mut Simulation::new(schedule, &FAST_MEMORY), room.0, !options.whole_batch);
+        if simulation.run(&bolder).peak < peak {
+            policies = bolder;
+        }
+    }
     simulation.run(&policies);
 
     let (mut result, old) = (schedule.clone(), &schedule.kernels);
