@@ -48,8 +48,8 @@ fn schedule(whole: &Graph, cuts: Cuts, options: &Options, target: &Target) -> Re
 }
 
 pub(crate) fn goal<'a>(options: &'a Options, target: &'a Target) -> Result<Goal<'a>, CompileError> {
-    if !target.allow_kernels() {
-        let cause = "its limits allow no kernel; open the device with WebGPU's default limits or higher".into();
+    if let Some(need) = target.unmet_need() {
+        let cause = format!("its limits allow no kernel ({need}); open the device with WebGPU's defaults or higher");
         return Err(CompileError::Unsupported { layer: "the target".into(), cause });
     }
     Ok(Goal { options, target, stages: schedule })

@@ -65,32 +65,6 @@ struct StoredLimits {
     max_workgroups_per_dimension: u32,
 }
 
-impl StoredLimits {
-    /// Kernels compute byte offsets within a binding in 32 bits, and every real device is above the lower bounds.
-    fn check(&self) -> Result<(), String> {
-        let bounds = [
-            ("subgroup_size", self.subgroup_size.unwrap_or(1).into(), 1, 128),
-            ("max_binding_bytes", self.max_binding_bytes, 1 << 20, u32::MAX.into()),
-            ("max_buffer_bytes", self.max_buffer_bytes, 1 << 20, u64::MAX),
-            ("offset_alignment_bytes", self.offset_alignment_bytes, 1, 256),
-            ("max_bindings", self.max_bindings as u64, 4, u64::MAX),
-            ("max_workgroups_per_dimension", self.max_workgroups_per_dimension.into(), 65_535, u64::MAX),
-        ];
-        for (key, value, least, most) in bounds {
-            if value < least {
-                return Err(format!("`{key}` must be at least {least}"));
-            }
-            if value > most {
-                return Err(format!("`{key}` must be at most {most}"));
-            }
-        }
-        if !self.offset_alignment_bytes.is_power_of_two() {
-            return Err("`offset_alignment_bytes` must be a power of two".into());
-        }
-        Ok(())
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoredSpeed {
@@ -124,10 +98,29 @@ impl Target {
             return Err(TargetFileError::Newer(tenure_target));
         }
         let Name { name } = serde_json::from_str(text).map_err(invalid)?;
-        let target: StoredTarget = serde_json::from_str(text).map_err(invalid)?;
-        target.limits.check().map_err(TargetFileError::Invalid)?;
-        Ok((target.into(), name))
+        let target = Self::from(serde_json::from_str::<StoredTarget>(text).map_err(invalid)?);
+        check(&target.limits).map_err(TargetFileError::Invalid)?;
+        Ok((target, name))
     }
+}
+
+/// Kernels compute byte offsets within a binding in 32 bits, and every real device is above the lower bounds.
+fn check(limits: &Limits) -> Result<(), String> {
+    let bounds = [
+        ("subgroup_size", limits.subgroup_size.unwrap_or(0).into(), 0, 128),
+        ("max_binding_bytes", limits.max_binding.0, 1 << 20, u32::MAX.into()),
+        ("max_buffer_bytes", limits.max_buffer.0, 1 << 20, u64::MAX),
+        ("max_workgroups_per_dimension", limits.max_workgroups_per_dimension.into(), 65_535, u64::MAX),
+    ];
+    for (key, value, least, most) in bounds {
+        if value < least {
+            return Err(format!("`{key}` must be at least {least}"));
+        }
+        if value > most {
+            return Err(format!("`{key}` must be at most {most}"));
+        }
+    }
+    limits.unmet_need().map_or(Ok(()), |need| Err(need.into()))
 }
 
 impl From<&Target> for StoredTarget {

@@ -41,14 +41,22 @@ impl Limits {
         max_workgroups_per_dimension: 65_535,
     };
 
-    /// False for a device that was opened only for drawing.
-    pub fn allow_kernels(&self) -> bool {
+    /// The first need of every kernel that these limits fail, as those of a device opened only for drawing do.
+    pub fn unmet_need(&self) -> Option<&'static str> {
         let is_aligned = self.offset_alignment.0.is_power_of_two() && self.offset_alignment <= Bytes(256);
-        is_aligned
-            && self.largest_tensor() >= Bytes(16)
-            && self.max_bindings >= 4
-            && self.max_workgroups_per_dimension > 0
-            && self.subgroup_size != Some(0)
+        if !is_aligned {
+            Some("the offset alignment must be a power of two up to 256")
+        } else if self.largest_tensor() < Bytes(16) {
+            Some("a binding and a buffer must hold 16 bytes")
+        } else if self.max_bindings < 4 {
+            Some("`max_bindings` must be at least 4")
+        } else if self.max_workgroups_per_dimension == 0 {
+            Some("`max_workgroups_per_dimension` must not be 0")
+        } else if self.subgroup_size == Some(0) {
+            Some("`subgroup_size` must not be 0")
+        } else {
+            None
+        }
     }
 
     /// The most bytes that one stored tensor may have.
