@@ -208,6 +208,12 @@ fn a_trained_builtin_remembers_its_photo_settings_and_class_names() {
         command("run resnet18 --weights .out/model.safetensors cat/1.jpg").current_dir(&folder).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("photos: --resize 8 --crop 8x8"));
     assert!(String::from_utf8_lossy(&output.stdout).lines().nth(1).unwrap().ends_with("0  cat"));
+
+    // A resumed run compares this text, so it must stay as format version 1 wrote it.
+    let photos = "--resize 8 --crop 8x8 --interpolation bicubic --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225";
+    let checkpoint = Checkpoint::open(folder.path().join(".out/checkpoint.safetensors")).unwrap();
+    let settings: serde_json::Value = serde_json::from_str(checkpoint.note("settings").unwrap()).unwrap();
+    assert_eq!(settings["preprocessing"], photos);
 }
 
 #[test]
