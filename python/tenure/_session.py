@@ -16,7 +16,7 @@ from ._choices import Choices
 from ._delivery import Delivery, unpacked
 from ._dims import Dims, Types
 from ._nesting import Outline, put_together, take_apart
-from ._signals import signals_deferred
+from ._signals import Deferral, signals_deferred
 from ._trace import HOST, Batches, Mirror, Source, Trace, Values
 from .errors import DeviceError, Error, InputError, TraceError
 
@@ -148,13 +148,13 @@ class Session:
         types = entry.dims.admit({name: type_of(array) for name, array in arrays.items()})
         inputs = [(name, pack(array)) for name, array in arrays.items()]
         outputs: dict[str, Packed] = {}
-        with self._lock, contextlib.ExitStack() as until_the_end:
+        with self._lock, Deferral() as signals:
             with HOST:
                 entry.source.take(outline)
                 route = self._route(entry, types)
                 trace, runner = route.trace, route.program.runner
                 trace.admit(arrays)
-                signals = until_the_end.enter_context(signals_deferred())
+                signals.begin()
                 self._load(route)
                 inputs += trace.before_run()
             unwanted = [name for name in trace.result_outputs if name != only] if only else []

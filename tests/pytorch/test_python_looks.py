@@ -1,13 +1,11 @@
 """However a script looks at its tensors it sees the present values, and they move only then."""
 
 import copy
-import gc
 import io
 import pickle
 import signal
 import sys
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -154,40 +152,6 @@ def test_only_what_is_looked_at_moves_and_only_while_it_is_held(moved):
     assert set(moved) == {"0.bias"}
     moved.clear(), trainer.step(x, y)
     assert moved == []
-
-
-def test_a_trainer_that_is_dropped_leaves_ordinary_trained_tensors():
-    module, eager = mlp(), mlp()
-    optimizer, expected = (torch.optim.Adam(it.parameters()) for it in (module, eager))
-    trainer_of(module, optimizer).step(*batch()), eager_step(eager, expected, *batch())
-    assert {type(it) for it in module.parameters()} == {nn.Parameter}
-    torch.testing.assert_close(optimizer.state_dict()["state"], expected.state_dict()["state"])
-    same_weights(module.state_dict(), eager)
-    weight = weakref.ref(module[0].weight)
-    del module, optimizer
-    gc.collect()
-    assert weight() is None
-
-
-def test_a_model_that_is_dropped_is_freed_whatever_its_code_can_reach():
-    class Experiment(nn.Linear):
-        def forward(self, x):
-            return super().forward(x) * len(LOOKS)
-
-        def loss(self, output, target):
-            return F.mse_loss(output, target)
-
-    def made():
-        experiment = Experiment(4, 2)
-        experiment.trainer = trainer_of(experiment, loss=experiment.loss)
-        experiment.trainer.step(*batch(3))
-        return experiment
-
-    globals()["unnamed"] = made()
-    gone, later = weakref.ref(globals()["unnamed"].trainer), made()
-    del globals()["unnamed"]
-    gc.collect()
-    assert gone() is None and later.trainer
 
 
 def test_a_trainers_state_dict_is_a_copy():

@@ -136,7 +136,8 @@ class Observer:
         self._generators: list[Any] = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
         self._draws, self._iterators, self._checked_nodes = set(DRAWS), set[str](), 0
         self._before_line: tuple[str, list[Any]] | None = None
-        self._refusal: TraceError | None = None
+        # Only the message: the error's traceback would keep all the script's variables alive.
+        self._refusal: str | None = None
         # Where the user's code first names each name.
         self.lines: dict[str, str] = {}
         # Where the code names a clock or takes the system's randomness, so that two traces must be compared.
@@ -153,7 +154,7 @@ class Observer:
                 namespace.pop(name, None)
             # Python drops a hook that raises, so code that caught the refusal went on unobserved.
             if self._refusal:
-                raise self._refusal
+                raise TraceError(self._refusal) from None
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
         return Hooked(None)
@@ -171,7 +172,7 @@ class Observer:
         if is_machinery(code.co_filename):
             return None
         if code in SEEDING:
-            self._refuse(source.refusal("`forward` seeds torch's generator\n  seed it in your loop, before the call"))
+            self._refuse(source.located("`forward` seeds torch's generator\n  seed it in your loop, before the call"))
         is_unseeded = code is random.Random.seed.__code__ and frame.f_locals["a"] is None
         if is_unseeded or code in SYSTEM_DRAWS:
             self.varying_line = source.users_line(traceback.walk_stack(frame))
@@ -249,12 +250,12 @@ class Observer:
     def _on_line(self, frame: types.FrameType, event: str, _argument: Any) -> Any:
         if self._before_line and any(map(operator.ne, self._before_line[1], self._states())):
             cause = "a random number from Python or NumPy would be drawn only once, while tracing"
-            self._refuse(TraceError(f"{cause}{self._before_line[0]}\n  {DRAW_OUTSIDE}"))
+            self._refuse(f"{cause}{self._before_line[0]}\n  {DRAW_OUTSIDE}")
         self._before_line = None
         words = names_in(frame.f_code).by_line.get(frame.f_lineno, set()) if event == "line" else set()
         if "next" in words and (stepped := words & self._iterators):
             way_out = "call `next` in your loop, and pass the value as an argument or an attribute"
-            self._refuse(source.refusal(f"`{min(stepped)}` would be advanced only once, while tracing\n  {way_out}"))
+            self._refuse(source.located(f"`{min(stepped)}` would be advanced only once, while tracing\n  {way_out}"))
         # Only around lines that could draw, since other threads may draw at any time.
         if words & self._draws:
             self._before_line = source.place(frame.f_code.co_filename, frame.f_lineno), self._states()
@@ -263,9 +264,9 @@ class Observer:
     def _states(self) -> list[Any]:
         return [state_of(it) for it in self._generators]
 
-    def _refuse(self, error: TraceError) -> None:
-        self._refusal = error
-        raise error
+    def _refuse(self, message: str) -> None:
+        self._refusal = message
+        raise TraceError(message)
 
 
 def state_of(generator: Any) -> Any:

@@ -179,7 +179,7 @@ class Reach:
         return [it for it in self.nodes if it.twin is None and is_a(it.first, torch.Tensor)]
 
     def undo(self) -> None:
-        """Leaves everything as it was found."""
+        """Leaves everything as it was found, and forgets all of that but the keys."""
         for scope in reversed(self.scopes):
             changes = self.changes(scope, scope.before)
             if is_a(scope.entries, SEQUENCES):
@@ -196,6 +196,9 @@ class Reach:
             # It may have gained a tensor of the trace.
             if cache.cache_info().misses != statistics.misses:
                 cache.cache_clear()
+        # The snapshots have what the code never named, such as the script's models, and must not keep it alive.
+        for scope in self.scopes:
+            scope.before, scope.shown = dict.fromkeys(scope.before), {}
 
     def settle(self, lines: Mapping[str, str]) -> None:
         """Once tracing is over. `lines` says where the code names each word."""
@@ -208,9 +211,6 @@ class Reach:
                 if node.value is MISSING:
                     node.is_guarded = False
                     del scope.before[node.key]
-        # They have what the code never named, such as the script's earlier models.
-        for scope in self.scopes:
-            scope.before, scope.shown = dict.fromkeys(scope.before), {}
         self._show = lambda node: node.first
 
     def _read(self, names: Iterable[str]) -> None:

@@ -60,10 +60,14 @@ def line_of(function: Any) -> str:
     return place(code.co_filename, code.co_firstlineno) if code else ""
 
 
-def refusal(message: str) -> TraceError:
+def located(message: str) -> str:
     """With the user's line after the cause."""
     cause, newline, way_out = message.partition("\n")
-    return TraceError(cause + users_line(traceback.walk_stack(inspect.currentframe())) + newline + way_out)
+    return cause + users_line(traceback.walk_stack(inspect.currentframe())) + newline + way_out
+
+
+def refusal(message: str) -> TraceError:
+    return TraceError(located(message))
 
 
 class NoteOrigins(torch.overrides.TorchFunctionMode):
@@ -73,7 +77,8 @@ class NoteOrigins(torch.overrides.TorchFunctionMode):
         self._layers = layers
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        frames = list(traceback.walk_stack(inspect.currentframe()))
+        # With this frame in it, the list would be a cycle that keeps all the script's variables alive.
+        frames = list(traceback.walk_stack(sys._getframe(1)))
         called = (id(it.f_locals["self"]) for it, _ in frames if it.f_code is nn.Module._call_impl.__code__)
         layer = next((self._layers[it] for it in called if it in self._layers), "")
         found, name = users_frame(frames), getattr(func, "__name__", "a call").strip("_")
