@@ -64,8 +64,8 @@ fn a_file_that_describes_no_device_is_refused_by_its_fault() {
     let cases = [
         (edited("/tenure_target", 2), "format version 2"),
         (edited("/speed/flops_per_second", 0), "nonzero"),
-        (edited("/limits/offset_alignment_bytes", 0), "alignment must be a power of two"),
-        (edited("/limits/offset_alignment_bytes", 48), "alignment must be a power of two"),
+        (edited("/limits/offset_alignment_bytes", 0), "`offset_alignment_bytes` must be a power of two"),
+        (edited("/limits/offset_alignment_bytes", 48), "`offset_alignment_bytes` must be a power of two"),
         (edited("/limits/max_bindings", 3), "`max_bindings` must be at least 4"),
         (edited("/limits/max_workgroups_per_dimension", 1), "`max_workgroups_per_dimension` must be at least 65535"),
         (edited("/limits/max_binding_bytes", 1 << 32), "`max_binding_bytes` must be at most 4294967295"),

@@ -45,7 +45,7 @@ impl Limits {
     pub fn unmet_need(&self) -> Option<&'static str> {
         let is_aligned = self.offset_alignment.0.is_power_of_two() && self.offset_alignment <= Bytes(256);
         if !is_aligned {
-            Some("the offset alignment must be a power of two up to 256")
+            Some("`offset_alignment_bytes` must be a power of two up to 256")
         } else if self.largest_tensor() < Bytes(16) {
             Some("a binding and a buffer must hold 16 bytes")
         } else if self.max_bindings < 4 {
