@@ -1,5 +1,7 @@
 """What the tests of scripts share: small modules, and the eager steps that they are compared with."""
 
+import contextlib
+import signal
 import subprocess
 import sys
 
@@ -41,6 +43,23 @@ def eager_step(module, optimizer, x, y, loss=F.mse_loss):
 
 def same_weights(got, module):
     torch.testing.assert_close(dict(got), dict(module.state_dict()), rtol=1e-4, atol=1e-5)
+
+
+@contextlib.contextmanager
+def ctrl_c_after(place):
+    """Presses it once, as the first function of that name returns."""
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name == place and event == "return":
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.setprofile(interrupt)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
 
 
 def script(code):

@@ -2,14 +2,12 @@
 
 import gc
 import random
-import signal
-import sys
 import weakref
 
 import pytest
 import tenure
 import torch
-from small_jobs import batch, eager_step, mlp, same_weights, trainer_of
+from small_jobs import batch, ctrl_c_after, eager_step, mlp, same_weights, trainer_of
 from torch import nn
 from torch.nn import functional as F
 
@@ -94,14 +92,8 @@ def fail_to_trace(module):
 
 
 def interrupt(_):
-    def press_ctrl_c(frame, *_):
-        if frame.f_code.co_name == "after_run":
-            sys.setprofile(None)
-            signal.raise_signal(signal.SIGINT)
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        sys.setprofile(press_ctrl_c), step_or_call(4)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after("after_run"):
+        step_or_call(4)
 
 
 @pytest.mark.parametrize("use", [call_once, call_with_other_batches, change_a_number, fail_to_trace, interrupt])

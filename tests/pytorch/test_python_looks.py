@@ -3,8 +3,6 @@
 import copy
 import io
 import pickle
-import signal
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +11,7 @@ import pytest
 import safetensors.torch
 import tenure
 import torch
-from small_jobs import batch, close, eager_step, mlp, same_weights, script, sgd, trainer_of
+from small_jobs import batch, close, ctrl_c_after, eager_step, mlp, same_weights, script, sgd, trainer_of
 from torch import nn
 from torch.nn import functional as F
 
@@ -238,20 +236,12 @@ def test_a_thread_that_reads_the_weights_meanwhile_changes_nothing():
 
 
 @pytest.mark.parametrize("place", ["changed_on", "count_step", "_swap_with", "_stop"])
-def test_ctrl_c_in_the_middle_of_the_bookkeeping_loses_nothing(place, request):
-    request.addfinalizer(lambda: sys.setprofile(None))
-
-    def interrupt(frame, event, _):
-        if frame.f_code.co_name == place and event == "return":
-            sys.setprofile(None)
-            signal.raise_signal(signal.SIGINT)
-
+def test_ctrl_c_in_the_middle_of_the_bookkeeping_loses_nothing(place):
     module, eager = mlp(), mlp()
     optimizer, expected = (torch.optim.Adam(it.parameters(), 0.01) for it in (module, eager))
     trainer = trainer_of(module, optimizer)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    module.state_dict(), sys.setprofile(interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    module.state_dict()
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after(place):
         trainer.step(*batch()), module.state_dict()
     trainer.step(*batch())
     for _ in range(2):
