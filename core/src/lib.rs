@@ -10,6 +10,7 @@ pub mod plan;
 mod product;
 mod remedy;
 mod signature;
+mod size;
 mod target;
 mod weights;
 
@@ -21,5 +22,6 @@ pub use plan::{Manifest, Plan, Rows, Slot};
 pub use product::{Product, Tile};
 pub use remedy::{Diagnosis, Explain, PlainWords, Remedy, Setting, Words};
 pub use signature::{Dim, InputError, InputSpec, Shapes};
+pub use size::{Assumptions, Condition, Cover, Notation, Range, Ranges, Size, Test};
 pub use target::{DeviceClass, Limits, Speed, Target, TargetFileError, Tuning, Work};
 pub use weights::{Init, InterpretError, Kind, OwnWeights, Parameter, WeightError, Weights};

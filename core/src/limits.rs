@@ -7,6 +7,10 @@ pub const MAX_ELEMENTS: usize = (1 << 31) - 1;
 pub const MAX_COMPUTED_ELEMENTS: u64 = 1 << 44;
 /// The axes of a tensor in a file.
 pub const MAX_RANK: usize = 32;
+/// The dimensions that vary within one plan.
+pub const MAX_DIMS: usize = 8;
+/// The plans for one range of sizes: a model gets one for each way in which it branches on them.
+pub const MAX_BRANCHES: usize = 64;
 /// The nodes of a model, and the primitives of its graph, with functions and loops written out.
 pub const MAX_NODES: usize = 1_000_000;
 /// Branches, loops and functions within each other. Protobuf's decoder stops a little deeper.
