@@ -26,14 +26,15 @@ pub use tenure_compiler::{
     CompileError, Options, OverBudget, Precision, Program, compile, compile_all, largest_batch, tile_variants,
 };
 pub use tenure_core::{
-    Array, ArrayError, Artifact, ArtifactError, Bytes, DType, DeviceClass, Diagnosis, Dim, Encoding, Explain, Init,
-    InputError, InputSpec, Limits, Loadable, Manifest, OwnWeights, PlainWords, Plan, Product, Remedy, Rows, Scalar,
-    Setting, Shapes, Slot, Speed, Target, TargetFileError, Tile, Tuning, Type, WeightError, Weights, Words, Work,
-    limits,
+    Array, ArrayError, Artifact, ArtifactError, Bytes, Condition, Cover, DType, DeviceClass, Diagnosis, Dim, Encoding,
+    Explain, Init, InputError, InputSpec, Limits, Loadable, Manifest, OwnWeights, PlainWords, Plan, Product, Range,
+    Ranges, Remedy, Rows, Scalar, Setting, Shapes, Size, Slot, Speed, Target, TargetFileError, Tile, Tuning, Type,
+    WeightError, Weights, Words, Work, limits,
 };
 pub use tenure_data as data;
 pub use tenure_graph::{
-    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, interp, ir, trace, training,
+    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, branches, interp, ir,
+    too_many_branches, trace, training,
 };
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
 pub use tenure_onnx as onnx;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::slice;
 
 use tenure_core::plan::{Location, Space};
-use tenure_core::{Bytes, Plan, Rows};
+use tenure_core::{Bytes, Plan};
 use tenure_graph::Graph;
 use tenure_graph::ir::ValueNumbers;
 
@@ -36,12 +36,15 @@ impl Program {
     /// weights that no earlier plan has on the device are streamed. `Executor::catch_up` makes it runnable.
     pub fn extend(&mut self, graph: &Graph) -> Result<(), CompileError> {
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| &**graph));
-        let graph = rewrite::prepare_later(graph, &earlier)?;
+        let mut rows = self.manifest.rows.clone();
+        let graph = rewrite::for_any_batch(graph, earlier.len(), &self.options, &mut rows);
+        let graph = rewrite::prepare_later(&graph, &earlier)?;
         let (schedule, placement) = self.fitted_into_arena(&graph)?;
         let plans = emit::plans(slice::from_ref(&schedule), &placement, &self.plan().target)?;
         plans.iter().try_for_each(Plan::check)?;
         self.manifest.plans.iter_mut().for_each(|plan| plan.buffers.clone_from(&placement.buffers));
         self.manifest.plans.extend(plans);
+        self.manifest.rows = rows;
         self.graphs.push(schedule.graph);
         self.residents.extend(placement.residents);
         Ok(())
@@ -73,19 +76,6 @@ impl Program {
             draft = shrinker.within(room)?;
         }
         Err(CompileError::NoRoom { arena, needed: least })
-    }
-
-    /// Does after compiling what [`Options::any_batch`](crate::Options::any_batch) does, for a `graph` that has a plan.
-    /// Gives whether its rows are independent.
-    pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<bool, CompileError> {
-        let options = self.options.clone().any_batch();
-        let (ladder, rows) = rewrite::with_smaller_batches(slice::from_ref(graph), &options);
-        ladder[1..].iter().try_for_each(|graph| self.extend(graph))?;
-        let is_independent = matches!(rows, Rows::Independent { .. });
-        if is_independent || matches!(self.manifest.rows, Rows::Fixed { .. }) {
-            self.manifest.rows = rows;
-        }
-        Ok(is_independent)
     }
 
     /// Where the draft's weights and slots lie already, by tensor. Weights that are not on the device are streamed.

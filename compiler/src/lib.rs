@@ -23,10 +23,12 @@ pub use options::{Options, Precision};
 pub use pipeline::{compile, compile_all};
 pub use program::Program;
 pub use tenure_core::{
-    Array, ArrayError, Artifact, ArtifactError, Bytes, DType, DeviceClass, Dim, Init, InputError, InputSpec, Manifest,
-    OwnWeights, Plan, Rows, Scalar, Shapes, Slot, Target, Type, WeightError, Weights, plan,
+    Array, ArrayError, Artifact, ArtifactError, Bytes, Condition, DType, DeviceClass, Dim, Init, InputError, InputSpec,
+    Manifest, OwnWeights, Plan, Range, Ranges, Rows, Scalar, Shapes, Size, Slot, Target, Type, WeightError, Weights,
+    plan,
 };
 pub use tenure_graph::{
-    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, interp, ir, trace, training,
+    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, branches, interp, ir, trace,
+    training,
 };
 pub use tenure_onnx as onnx;

@@ -26,7 +26,7 @@ impl Precision {
 pub struct Options {
     /// Whether tensors share arena bytes. Turning it off tells a kernel's fault from the memory plan's.
     pub reuse_memory: bool,
-    /// Whether to serve every batch, where rows are independent. It adds a plan for each smaller power of two.
+    /// Whether to serve every batch, where rows are independent. A larger one than the graph's runs in parts.
     pub any_batch: bool,
     /// The most device memory that the program may take. The graphs are rewritten until they fit, with the same results.
     pub budget: Option<Bytes>,

@@ -1,6 +1,6 @@
 //! The compiler, top to bottom. Each stage is a function from one plain value to another.
 
-use tenure_core::{Plan, Target};
+use tenure_core::{Plan, Rows, Target};
 use tenure_graph::Graph;
 
 use crate::budget::{self, Goal};
@@ -16,7 +16,9 @@ pub fn compile(graph: &Graph, options: &Options, target: &Target) -> Result<Prog
 /// any of the graphs trains is state in all, so the others see each update.
 pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Result<Program, CompileError> {
     let goal = goal(options, target)?;
-    let (graphs, rows) = rewrite::with_smaller_batches(graphs, options);
+    let mut rows = Rows::Fixed { reason: String::new() };
+    let graphs =
+        Vec::from_iter((0..).zip(graphs).map(|(at, graph)| rewrite::for_any_batch(graph, at, options, &mut rows)));
     let graphs = rewrite::prepare(&graphs)?;
     // This calls `schedule` for each graph, and packs the tensors into buffers. Under a budget it tries several cuts.
     let fitted = budget::fit(&graphs, goal)?;
@@ -28,7 +30,7 @@ pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Resu
 /// From one simplified graph to its kernels in order, for one choice of cuts.
 fn schedule(whole: &Graph, cuts: Cuts, options: &Options, target: &Target) -> Result<Schedule, CompileError> {
     let mut measures = Vec::new();
-    let graph = rewrite::in_chunks(whole, cuts.chunk_rows, &mut measures)?;
+    let graph = rewrite::in_chunks(whole, cuts.chunk_rows, options.precision, &mut measures)?;
     let graph = rewrite::in_tiles(graph, cuts.tile_bytes, &mut measures)?;
     let recomputed_flops = graph.flops().saturating_sub(whole.flops());
     let graph = rewrite::attend_in_blocks(&graph)?;

@@ -31,11 +31,14 @@ impl Tile {
         }
     }
 
-    pub fn workgroups(&self, shape: &Product) -> usize {
-        let rows = match *self {
+    pub fn rows(&self) -> usize {
+        match *self {
             Self::Registers { rows, .. } => rows,
             Self::Workgroup { threads_down, rows, .. } => threads_down * rows,
-        };
-        shape.batches * shape.rows.div_ceil(rows) * shape.columns.div_ceil(self.columns())
+        }
+    }
+
+    pub fn workgroups(&self, shape: &Product) -> usize {
+        shape.batches * shape.rows.div_ceil(self.rows()) * shape.columns.div_ceil(self.columns())
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::shape::join;
-use crate::{Array, DType, Diagnosis, Explain, Remedy, Setting, Type};
+use crate::{Array, DType, Diagnosis, Explain, Range, Remedy, Setting, Type};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dim {
@@ -51,6 +51,18 @@ pub enum InputError {
         name: String,
         dim: String,
     },
+    /// The size of an axis lies outside the range that the plans were made for.
+    OutOfRange {
+        name: String,
+        axis: usize,
+        found: usize,
+        range: Range,
+    },
+    /// The sizes lie within their ranges, but the model cannot take them.
+    Unmet {
+        sizes: String,
+        condition: String,
+    },
     /// The input's shape was given, and another batch too.
     OtherBatch {
         name: String,
@@ -78,6 +90,17 @@ impl Explain for InputError {
             Self::Unbound { name, dim } => {
                 Diagnosis::new(format!("the size of `{dim}` in the input `{name}` is not known"))
                     .trying([Remedy::set(Setting::Dim(dim.clone()), "N"), Remedy::Give(Setting::Shape)])
+            }
+            Self::OutOfRange { name, axis, found, range: Range { name: dim, least, greatest } } => {
+                let problem = format!(
+                    "axis {axis} of the input `{name}` is {found}, outside the range of `{dim}`, {least} to {greatest}"
+                );
+                let wider = format!("{}..{}", least.min(found).max(&1), greatest.max(found));
+                let wider = (*found > 0).then(|| Remedy::set(Setting::Dim(dim.clone()), wider).to("plan for it"));
+                Diagnosis::new(problem).trying(wider)
+            }
+            Self::Unmet { sizes, condition } => {
+                format!("{sizes}, but the model needs {condition}; give sizes for which that holds").into()
             }
             Self::OtherBatch { name, found, batch } => {
                 Diagnosis::new(format!("the input `{name}` is {found}, but the batch asks for {batch} rows"))
@@ -162,6 +185,7 @@ impl fmt::Display for Dim {
 pub struct Shapes {
     batch: Option<usize>,
     dims: BTreeMap<String, usize>,
+    ranges: BTreeMap<String, Range>,
     inputs: BTreeMap<String, Vec<usize>>,
     arrays: BTreeMap<String, Array>,
 }
@@ -175,6 +199,24 @@ impl Shapes {
     pub fn dim(mut self, name: &str, size: usize) -> Self {
         self.dims.insert(name.into(), size);
         self
+    }
+
+    /// Lets a named dimension vary, with one plan for all its values. A size that is given for it too says which of the
+    /// model's branches is meant; by default that is the one for the greatest.
+    pub fn range(mut self, name: &str, values: std::ops::RangeInclusive<usize>) -> Self {
+        let (least, greatest) = values.into_inner();
+        self.ranges.insert(name.into(), Range { name: name.into(), least, greatest });
+        self
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = &Range> {
+        self.ranges.values()
+    }
+
+    /// The same ranges, for the branch at these values of them.
+    pub fn at(&self, specs: &[InputSpec], values: &[usize]) -> Result<Self, InputError> {
+        let values = BTreeMap::from_iter(self.ranges.keys().zip(values.iter().copied()));
+        self.resized(specs, |dim| values.get(&dim.to_string()).copied().filter(|_| matches!(dim, Dim::Named { .. })))
     }
 
     pub fn input(mut self, name: &str, shape: impl Into<Vec<usize>>) -> Self {
@@ -195,10 +237,16 @@ impl Shapes {
 
     /// The same sizes and values, but for the first input's first axis, whose name `specs` must give.
     pub fn rebatched(&self, specs: &[InputSpec], batch: usize) -> Result<Self, InputError> {
-        let mut shapes = Self::default();
+        let mut shapes = self.resized(specs, |dim| (*dim == specs[0].dims[0]).then_some(batch))?;
+        shapes.ranges.remove(&specs[0].dims[0].to_string());
+        Ok(shapes)
+    }
+
+    fn resized(&self, specs: &[InputSpec], new: impl Fn(&Dim) -> Option<usize>) -> Result<Self, InputError> {
+        let mut shapes = Self { ranges: self.ranges.clone(), ..Self::default() };
         for (spec, ty) in specs.iter().zip(self.resolve(specs)?) {
-            let size = |(dim, size): (&Dim, usize)| if *dim == specs[0].dims[0] { batch } else { size };
-            shapes = match self.array(&spec.name).filter(|_| !spec.dims.contains(&specs[0].dims[0])) {
+            let size = |(dim, size): (&Dim, usize)| new(dim).unwrap_or(size);
+            shapes = match self.array(&spec.name).filter(|_| spec.dims.iter().all(|dim| new(dim).is_none())) {
                 Some(array) => shapes.example(&spec.name, array),
                 None => shapes.input(&spec.name, Vec::from_iter(spec.dims.iter().zip(ty.shape).map(size))),
             };
@@ -206,10 +254,14 @@ impl Shapes {
         Ok(shapes)
     }
 
-    /// The type of each input.
+    /// The type of each input, where a dimension that varies has the size that picks the branch.
     pub fn resolve(&self, specs: &[InputSpec]) -> Result<Vec<Type>, InputError> {
         check_known("input", self.inputs.keys(), specs.iter().map(|spec| &spec.name))?;
-        check_known("dimension", self.dims.keys(), specs.iter().flat_map(InputSpec::names).map(|(_, name)| name))?;
+        check_known(
+            "dimension",
+            self.dims.keys().chain(self.ranges.keys()),
+            specs.iter().flat_map(InputSpec::names).map(|(_, name)| name),
+        )?;
         let mut sizes = self.dims.clone();
         for spec in specs {
             if let Some(array) = self.array(&spec.name) {
@@ -220,11 +272,19 @@ impl Shapes {
             }
         }
         if let (Some(batch), Some(first)) = (self.batch, specs.first().filter(|spec| !spec.dims.is_empty())) {
-            let own = sized(first, &sizes)?;
+            let greatest = self.ranges().map(|range| (range.name.clone(), range.greatest));
+            let own = sized(first, &greatest.chain(sizes.clone()).collect())?;
             if self.inputs.contains_key(&first.name) && own.shape[0] != batch {
                 return Err(InputError::OtherBatch { name: first.name.clone(), found: own, batch });
             }
             bind(first, &crate::shape::with(&own.shape, 0, batch), &mut sizes)?;
+        }
+        for (spec, (axis, name)) in specs.iter().flat_map(|spec| spec.names().map(move |it| (spec, it))) {
+            let Some(range) = self.ranges.get(name) else { continue };
+            let found = *sizes.entry(name.clone()).or_insert(range.greatest);
+            if !range.contains(found) && range.least <= range.greatest {
+                return Err(InputError::OutOfRange { name: spec.name.clone(), axis, found, range: range.clone() });
+            }
         }
         specs.iter().map(|spec| sized(spec, &sizes)).collect()
     }

@@ -2,6 +2,7 @@
 
 mod autodiff;
 pub mod axes;
+mod branches;
 pub mod interp;
 pub mod ir;
 pub mod rebuild;
@@ -9,6 +10,7 @@ pub mod trace;
 pub mod training;
 
 pub use axes::RowsInteract;
+pub use branches::{branches, too_many_branches};
 pub use ir::Graph;
 pub use trace::{Mode, Tensor, TraceError, Tracer};
 pub use training::{Backward, Loss, Optimizer};

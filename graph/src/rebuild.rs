@@ -14,7 +14,8 @@ impl<'t> Rebuild<'t> {
     /// `build` makes the nodes that differ, and the rest are copied. What is dead stays until the graph is pruned.
     pub fn run(old: &Graph, build: impl for<'a> FnOnce(&mut Rebuild<'a>)) -> Result<Graph, TraceError> {
         let (parameters, regions, doubts) = (old.parameters.clone(), old.regions.clone(), old.doubts.clone());
-        let tables = Graph { parameters, regions, doubts, ..Graph::default() };
+        let (assumptions, pinned_in) = (old.assumptions.clone(), old.pinned_in.clone());
+        let tables = Graph { parameters, regions, doubts, assumptions, pinned_in, ..Graph::default() };
         let tracer = Tracer::resume(tables);
         let mut rebuild = Rebuild { old, tracer: &tracer, values: vec![None; old.nodes.len()] };
         build(&mut rebuild);
@@ -56,8 +57,8 @@ impl<'t> Rebuild<'t> {
             let node = &self.old[id];
             self.tracer.follow(node);
             let operands = Vec::from_iter(node.inputs.iter().map(|&input| self.value(input)));
-            self.values[id.0] =
-                Some(rule(id, &operands).unwrap_or_else(|| self.tracer.push(node.op.clone(), &operands)));
+            let copy = || self.tracer.push_within(node.op.clone(), &operands, node.present.clone());
+            self.values[id.0] = Some(rule(id, &operands).unwrap_or_else(copy));
         }
     }
 
@@ -76,6 +77,20 @@ pub fn rewrite(
     mut rule: impl for<'t> FnMut(NodeId, &[Tensor<'t>]) -> Option<Tensor<'t>>,
 ) -> Result<Graph, TraceError> {
     Rebuild::run(graph, |rebuild| rebuild.map(rebuild.interface(), &mut rule))
+}
+
+impl Graph {
+    /// The graph with fixed sizes that this one is where its dimensions have these values.
+    pub fn at_sizes(&self, dims: &[usize]) -> Result<Self, TraceError> {
+        if !self.ranges().contains(dims) {
+            return Err(TraceError::of_graph(format!("the graph holds for {}, not for {dims:?}", self.ranges())));
+        }
+        let fixed = Rebuild::run(self, |rebuild| {
+            let tracer = rebuild.tracer;
+            rebuild.map(rebuild.interface(), |id, operands| Some(tracer.push(self[id].op.at(dims), operands)));
+        })?;
+        Ok(Self { assumptions: Default::default(), pinned_in: None, batching: self.batching.clone(), ..fixed })
+    }
 }
 
 /// The live part of `graph`, with each repeat's results, and what reads them, after all of its body.

@@ -1,6 +1,7 @@
 //! The networks that have a name on the command line.
 
-use tenure_core::{DType, Dim, InputSpec, WeightError};
+use tenure_core::{DType, Dim, InputSpec, Shapes, WeightError};
+use tenure_graph::ir::Shape;
 use tenure_graph::{Graph, Mode, Tensor, TraceError, Tracer};
 
 use crate::resnet::{RESNET50, ResNet};
@@ -125,7 +126,17 @@ impl Builtin {
     }
 
     pub fn graph_in(&self, mode: Mode, shape: impl Into<Vec<usize>>, classes: usize) -> Result<Graph, TraceError> {
+        self.traced(Tracer::with_mode(mode), shape.into().into(), classes)
+    }
+
+    /// As [`graph_in`](Self::graph_in), for shapes in which `batch`, `height` or `width` may have a range.
+    pub fn graph_for(&self, mode: Mode, shapes: &Shapes, classes: usize) -> Result<Graph, TraceError> {
         let tracer = Tracer::with_mode(mode);
+        let mut sizes = tracer.sizes_for(&[self.input()], shapes)?;
+        self.traced(tracer, sizes.remove(0).into(), classes)
+    }
+
+    fn traced(&self, tracer: Tracer, shape: Shape, classes: usize) -> Result<Graph, TraceError> {
         tracer.output("output", self.forward(tracer.input("input", shape), classes));
         tracer.finish()
     }

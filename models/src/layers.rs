@@ -12,7 +12,7 @@
 //! # Ok::<(), tenure_graph::TraceError>(())
 //! ```
 
-use tenure_core::{Diagnosis, Init, Remedy, Setting};
+use tenure_core::{Condition, Diagnosis, Init, Remedy, Setting, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::Conv;
 
@@ -162,14 +162,14 @@ impl<'t> Layer<'t> for BatchNorm {
             let [mean, variance] = statistics.map(|(name, init)| tracer.buffer(name, [channels], init));
             return x.batch_norm([weight, bias, mean, variance], self.epsilon);
         }
-        let count = x.ty().elements() / channels.max(1);
-        if count < 2 {
+        let others = Vec::from_iter((0..x.rank() as isize).filter(|&axis| axis != 1).map(|axis| x.size(axis)));
+        if !tracer.ask(Condition::at_most(2, others.iter().product::<Size>())) {
             let problem = Diagnosis::new(format!("{} has one value per channel, and so no variance", x.ty()));
             return tracer
                 .fail_with(problem.trying([Remedy::other("a larger batch"), Remedy::Give(Setting::FreezeNorm)]));
         }
         let (y, [mean, variance]) = x.batch_norm_training([weight, bias], self.epsilon);
-        let unbiased = variance * (count as f64 / (count - 1) as f64) as f32;
+        let unbiased = variance * (tracer.count(&others) / (tracer.count(&others) - 1.0));
         for ((name, init), value) in statistics.into_iter().zip([mean, unbiased]) {
             let running = tracer.state(name, [channels], init);
             tracer.commit(running, running + (value - running) * self.momentum);

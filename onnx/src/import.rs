@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tenure_core::{Dim, InputSpec, Shapes};
+use tenure_core::{Dim, InputSpec, Range, Shapes};
 use tenure_graph::ir::{Batching, UnknownLayer};
 use tenure_graph::{Graph, Tracer};
 
@@ -21,11 +21,13 @@ impl Model {
         }
         let batch =
             shapes.resolve(&relaxed).map_err(|error| shapes.resolve(&self.inputs).err().unwrap_or(error))?[0].shape[0];
-        if batch == exported {
+        let range = shapes.ranges().find(|range| range.name == "batch").cloned();
+        if batch == exported && range.is_none() {
             return self.trace(shapes, &relaxed, outputs);
         }
         let graph = self.trace(&shapes.rebatched(&relaxed, exported)?, &relaxed, outputs)?;
-        graph.with_batch(batch).map_err(|cause| ImportError::FixedBatch { exported, batch, cause })
+        let range = range.unwrap_or(Range { name: "batch".into(), least: batch, greatest: batch });
+        graph.with_batches(range, batch).map_err(|cause| ImportError::FixedBatch { exported, batch, cause })
     }
 
     /// As [`import`](Self::import), for compiling with `Options::any_batch`.
@@ -50,15 +52,15 @@ impl Model {
         if !unsupported.is_empty() {
             return Err(ImportError::Unsupported(unsupported));
         }
-        let types = shapes.resolve(specs)?;
+
         let mut compiled_in: HashSet<String> = HashSet::new();
         loop {
             let tracer = Tracer::new();
             let mut scope = Scope::new(self, &tracer);
-            for (spec, ty) in self.inputs.iter().zip(&types) {
+            for (spec, sizes) in self.inputs.iter().zip(tracer.sizes_for(specs, shapes)?) {
                 let value = match shapes.array(&spec.name).filter(|_| compiled_in.contains(&spec.name)) {
                     Some(array) => tracer.constant(array.cast(spec.dtype)),
-                    None => tracer.typed_input(&spec.name, ty.clone()),
+                    None => tracer.input_of(&spec.name, spec.dtype, sizes),
                 };
                 scope.define(&spec.name, Value::Tensor(value));
             }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use tenure_core::limits::{MAX_ELEMENTS, MAX_EVALUATED, MAX_STEPS};
 use tenure_core::shape::join;
-use tenure_core::{Array, DType, Scalar};
+use tenure_core::{Array, DType, Scalar, Size, Type};
 use tenure_graph::{Tensor, Tracer};
 
 use super::proto::{self, Kind};
@@ -91,9 +91,14 @@ impl<'t> Node<'t> {
 
     /// An input that must have `N` axes, with their sizes.
     pub fn ranked<const N: usize>(&self, position: usize) -> Result<(Tensor<'t>, [usize; N])> {
+        self.sized(position).map(|(input, sizes)| (input, sizes.map(|size| self.tracer.pin(&size))))
+    }
+
+    /// As [`ranked`](Self::ranked), with sizes that may vary.
+    pub fn sized<const N: usize>(&self, position: usize) -> Result<(Tensor<'t>, [Size; N])> {
         let input = self.input(position)?;
         let shape =
-            input.shape().try_into().map_err(|_| format!("input {position} is {}, but needs {N} axes", input.ty()))?;
+            input.sizes().try_into().map_err(|_| format!("input {position} is {}, but needs {N} axes", input.ty()))?;
         Ok((input, shape))
     }
 
@@ -122,6 +127,12 @@ impl<'t> Node<'t> {
 
     pub fn required_ints(&self, name: &'static str, position: usize) -> Result<Vec<i64>> {
         self.ints_or_input(name, position)?.ok_or_else(|| format!("`{name}` is missing").into())
+    }
+
+    /// As [`required_ints`](Self::required_ints), for an operator that can take sizes that vary.
+    pub fn required_sizes(&self, name: &'static str, position: usize) -> Result<Vec<Size>> {
+        let varying = self.optional(position).filter(|x| !x.node().is_known).and_then(Tensor::size_values);
+        varying.map_or_else(|| Ok(self.required_ints(name, position)?.iter().map(Size::from).collect()), Ok)
     }
 
     /// The integers that older opsets give as the attribute `name`, and newer ones as an input.
@@ -222,7 +233,15 @@ impl<'t> Node<'t> {
 
 /// The elements of a tensor that decides a shape, an axis or a mode.
 pub(super) fn known(x: Tensor<'_>) -> Result<Array> {
-    x.value().ok_or_else(|| {
+    let pinned = |sizes: Vec<Size>| {
+        Array::from_data(
+            Type::new(x.dtype(), x.shape()),
+            Vec::from_iter(sizes.iter().map(|size| x.tracer().pin_signed(size))),
+        )
+    };
+    // Formulas come first, since a comparison of sizes pins none.
+    let of_sizes = || x.size_values().map(pinned).or_else(|| x.pinned_value());
+    if x.node().is_known { x.value() } else { of_sizes() }.ok_or_else(|| {
         let graph = x.tracer().graph();
         if graph[x.id].is_known {
             let advice = "export the model with a constant there";
@@ -258,4 +277,10 @@ pub(super) fn size(value: i64) -> Result<usize> {
 
 pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {
     values.iter().map(|&value| size(value)).collect()
+}
+
+/// The sizes, unless one is a number that no axis can have.
+pub(super) fn checked(sizes: Vec<Size>) -> Result<Vec<Size>> {
+    sizes.iter().filter_map(Size::fixed).try_for_each(|value| size(value).map(drop))?;
+    Ok(sizes)
 }

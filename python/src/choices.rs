@@ -44,6 +44,8 @@ impl Choices {
             text.trim().parse::<Bytes>().map_err(|_| refusal("budget", text, r#""512MiB", "8GB" or a number of bytes"#))
         };
         let mut choices = tenure::Choices::default();
+        // Each graph says whether its rows are independent.
+        choices.options.any_batch = true;
         (choices.target, choices.tune) = (Some(self.target.get().0.clone()), self.tune);
         (choices.options.precision, choices.options.budget) = (precision, self.budget.as_ref().map(parse).transpose()?);
         choices.open_on(device::open(self.device)?).map_err(raised)

@@ -30,7 +30,10 @@ impl Words for Arguments {
 
     fn with_value(&self, setting: &Setting, value: &str) -> String {
         match setting {
-            Setting::Dim(name) => format!("dims={{{name:?}: {value}}}"),
+            Setting::Dim(name) => match value.split_once("..") {
+                Some((least, greatest)) => format!("dims={{{name:?}: ({least}, {greatest})}}"),
+                None => format!("dims={{{name:?}: {value}}}"),
+            },
             Setting::Budget | Setting::Device | Setting::Output | Setting::Precision | Setting::Target => {
                 format!("{}={value:?}", self.name(setting))
             }

@@ -1,149 +1,17 @@
-//! Graphs: traced from Python, or imported from an ONNX file.
+//! Finished graphs, and those that are imported from an ONNX file.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tenure::ir::{Kind, NodeId, Parameter};
-use tenure::onnx::{self, Attribute};
+use tenure::ir::Batching;
+use tenure::onnx;
 use tenure::training::{self, Group, Settings};
-use tenure::{Backward, Dim, Failure, Init, InputSpec, Loss, Remedy, Shapes, Tensor, Type};
+use tenure::{Backward, Dim, Failure, InputSpec, Loss, Remedy, Shapes, Type};
 
-use crate::array::{self, Given, Returned};
+use crate::array::{self, Returned};
 use crate::error::raised;
-
-/// A tensor's number, element type and shape.
-type Traced = (usize, String, Vec<usize>);
-
-#[derive(FromPyObject)]
-enum Setting {
-    Int(i64),
-    Float(f32),
-    Text(String),
-    Ints(Vec<i64>),
-}
-
-#[pyclass(unsendable)]
-#[derive(Default)]
-pub struct Tracer(tenure::Tracer);
-
-impl Tracer {
-    fn tensor(&self, number: usize) -> Tensor<'_> {
-        self.0.tensor(NodeId(number))
-    }
-
-    /// Python says where the mistake was made.
-    fn status(&self) -> PyResult<()> {
-        self.0.status().map_err(|error| raised(tenure::TraceError { layer: String::new(), ..error }))
-    }
-
-    fn checked(&self, tensor: Tensor<'_>) -> PyResult<Traced> {
-        self.status()?;
-        Ok((tensor.id.0, tensor.dtype().to_string(), tensor.shape()))
-    }
-}
-
-#[pymethods]
-impl Tracer {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-
-    #[pyo3(signature = (layer, origin=None))]
-    fn enter(&self, layer: &str, origin: Option<String>) {
-        self.0.set_origin(origin);
-        self.0.enter(layer.into());
-    }
-
-    fn input(&self, name: &str, dtype: &str, shape: Vec<usize>) -> PyResult<Traced> {
-        self.checked(self.0.typed_input(name, Type::new(array::dtype(dtype)?, shape)))
-    }
-
-    fn parameter(
-        &self,
-        name: &str,
-        dtype: &str,
-        shape: Vec<usize>,
-        is_buffer: bool,
-        is_slot: bool,
-    ) -> PyResult<Traced> {
-        let (ty, kind) =
-            (Type::new(array::dtype(dtype)?, shape), if is_buffer { Kind::Buffer } else { Kind::Trainable });
-        // With this, a parameter that is not among the weights is an error.
-        self.checked(self.0.declare(Parameter::new(name, ty, Init::Uniform(0.0), kind), is_slot))
-    }
-
-    fn constant(&self, values: Given<'_>) -> PyResult<Traced> {
-        self.checked(self.0.constant(array::from_python(values)?))
-    }
-
-    /// The first `count` results of an ONNX operator.
-    fn apply(
-        &self,
-        operator: &str,
-        inputs: Vec<Option<usize>>,
-        settings: Vec<(String, Setting)>,
-        count: usize,
-    ) -> PyResult<Vec<Traced>> {
-        let attribute = |(name, setting)| match setting {
-            Setting::Int(value) => (name, Attribute::Int(value)),
-            Setting::Float(value) => (name, Attribute::Float(value)),
-            Setting::Text(value) => (name, Attribute::Text(value)),
-            Setting::Ints(values) => (name, Attribute::Ints(values)),
-        };
-        let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.map(|number| self.tensor(number))));
-        let results = onnx::apply(&self.0, operator, &inputs, settings.into_iter().map(attribute).collect(), count);
-        results.into_iter().map(|result| self.checked(result)).collect()
-    }
-
-    fn cast(&self, x: usize, dtype: &str) -> PyResult<Traced> {
-        self.checked(self.tensor(x).cast(array::dtype(dtype)?))
-    }
-
-    fn detach(&self, x: usize) -> PyResult<Traced> {
-        self.checked(self.tensor(x).detach())
-    }
-
-    fn with_slopes(&self, value: usize, slopes: Vec<(usize, usize)>) -> PyResult<Traced> {
-        let slopes = Vec::from_iter(slopes.into_iter().map(|(x, slope)| (self.tensor(x), self.tensor(slope))));
-        self.checked(self.tensor(value).with_slopes(&slopes))
-    }
-
-    fn require(&self, condition: usize, message: &str) -> PyResult<()> {
-        self.0.require(self.tensor(condition), message);
-        self.status()
-    }
-
-    /// The elements, if they are the same in every run.
-    fn known<'py>(&self, py: Python<'py>, x: usize) -> Option<Returned<'py>> {
-        self.tensor(x).value().map(|value| array::to_python(py, &value))
-    }
-
-    fn adaptive_avg_pool(&self, x: usize, sizes: Vec<usize>) -> PyResult<Traced> {
-        self.checked(self.tensor(x).adaptive_avg_pool(&sizes))
-    }
-
-    fn unfold(&self, x: usize, axis: isize, size: usize, stride: usize) -> PyResult<Traced> {
-        self.checked(self.tensor(x).unfold(axis, size, stride, 1))
-    }
-
-    /// Its numbers depend on the slot `random.runs` alone.
-    fn uniform(&self, shape: Vec<usize>) -> PyResult<Traced> {
-        self.checked(self.0.uniform(shape, 0))
-    }
-
-    fn output(&self, name: &str, value: usize) {
-        self.0.output(name, self.tensor(value));
-    }
-
-    fn commit(&self, slot: usize, value: usize) {
-        self.0.commit(self.tensor(slot), self.tensor(value));
-    }
-
-    fn finish(&mut self) -> PyResult<Graph> {
-        std::mem::take(&mut self.0).finish().map(Graph).map_err(raised)
-    }
-}
+use crate::sizes::Ends;
 
 #[pyclass(frozen)]
 pub struct Graph(pub tenure::Graph);
@@ -170,8 +38,37 @@ impl Graph {
         Self(self.0.clone().tied_to_its_batch(reason))
     }
 
-    fn compared_across_batches(&self, two: &Self, three: &Self) -> Self {
-        Self(self.0.clone().compared_across_batches(|batch| Some(if batch == 2 { two } else { three }.0.clone())))
+    fn for_batches_up_to(&self, in_parts: usize, whole: usize) -> PyResult<Self> {
+        self.0.clone().for_batches_up_to(in_parts, whole).map(Self).map_err(raised)
+    }
+
+    /// Whether a batch above its greatest runs in parts.
+    fn has_independent_rows(&self) -> bool {
+        matches!(self.0.batching, Batching::Proved(_))
+    }
+
+    fn ranges(&self) -> Vec<Ends> {
+        self.0.ranges().dims.iter().map(|range| (range.name.clone(), range.least, range.greatest)).collect()
+    }
+
+    /// Whether it runs where these inputs have these shapes, whole or in parts.
+    fn takes(&self, mut shapes: HashMap<String, Vec<usize>>) -> bool {
+        let graph = &self.0;
+        if let (Batching::Proved(names), Some(first)) = (&graph.batching, graph.inputs().first()) {
+            let most = graph.ranges().greatest(&graph[first.node].sizes()[0]) as usize;
+            let batch = shapes.get(&first.name).and_then(|shape| shape.first().copied());
+            for (_, shape) in shapes.iter_mut().filter(|(name, _)| names.contains(name)) {
+                match shape.first_mut().filter(|rows| Some(**rows) == batch) {
+                    Some(rows) => *rows = most.min(*rows),
+                    None => return false,
+                }
+            }
+        }
+        let given = |input: &tenure::ir::Named| {
+            let own = graph.type_of(input);
+            Type::new(own.dtype, shapes.remove(&input.name).unwrap_or_else(|| own.shape.clone()))
+        };
+        graph.dims_of(&Vec::from_iter(&Vec::from_iter(graph.inputs().iter().map(given)))).is_some()
     }
 }
 
@@ -249,10 +146,24 @@ impl Onnx {
         Ok(shapes.resolve(self.0.inputs()).map_err(raised)?.into_iter().map(|ty| ty.shape).collect())
     }
 
-    fn trace(&self, py: Python<'_>, shapes: Vec<(String, Vec<usize>)>, outputs: Vec<String>) -> PyResult<Graph> {
+    /// With `for_any_batch`, None unless its rows are independent.
+    fn trace(
+        &self,
+        py: Python<'_>,
+        shapes: Vec<(String, Vec<usize>)>,
+        ranges: Vec<Ends>,
+        outputs: Vec<String>,
+        for_any_batch: bool,
+    ) -> PyResult<Option<Graph>> {
         let shapes = shapes.into_iter().fold(Shapes::default(), |all, (name, shape)| all.input(&name, shape));
-        py.detach(|| self.0.import(&shapes, &Vec::from_iter(outputs.iter().map(String::as_str))))
-            .map(Graph)
-            .map_err(raised)
+        let shapes = ranges.into_iter().fold(shapes, |all, (name, least, greatest)| all.range(&name, least..=greatest));
+        let outputs = Vec::from_iter(outputs.iter().map(String::as_str));
+        let graph = py.detach(|| match for_any_batch {
+            true => {
+                self.0.import_for_any_batch(&shapes, &outputs).map(|graph| graph.with_any_batch().ok().map(|it| it.0))
+            }
+            false => self.0.import(&shapes, &outputs).map(Some),
+        });
+        Ok(graph.map_err(raised)?.map(Graph))
     }
 }

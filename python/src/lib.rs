@@ -8,7 +8,9 @@ mod graph;
 mod places;
 mod plan;
 mod runner;
+mod sizes;
 mod store;
+mod tracer;
 
 use std::ffi::OsString;
 
@@ -27,7 +29,7 @@ mod _native {
     #[pymodule_export]
     use super::device::refuse_fork;
     #[pymodule_export]
-    use super::graph::{Graph, Onnx, Rule, Tracer, check_input};
+    use super::graph::{Graph, Onnx, Rule, check_input};
     #[pymodule_export]
     use super::main;
     #[pymodule_export]
@@ -37,7 +39,11 @@ mod _native {
     #[pymodule_export]
     use super::runner::Runner;
     #[pymodule_export]
+    use super::sizes::{Cover, Formula};
+    #[pymodule_export]
     use super::store::FeatureStore;
+    #[pymodule_export]
+    use super::tracer::Tracer;
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");

@@ -133,10 +133,6 @@ impl Runner {
         })
     }
 
-    fn extend_to_any_batch(&self, py: Python<'_>, graph: &Graph) -> PyResult<Option<Vec<usize>>> {
-        self.locked(py, |it| Ok(it.compiled()?.extend_to_any_batch(&graph.0).map_err(raised)?.map(Vec::from_iter)))
-    }
-
     fn write(&self, py: Python<'_>, values: Vec<(String, Given<'_>)>) -> PyResult<()> {
         let values = array::all_from_python(values)?;
         self.locked(py, |it| it.compiled()?.write(values).map_err(raised))

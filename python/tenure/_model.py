@@ -63,7 +63,7 @@ class Model:
         return self._inner.plan()
 
     def save(self, path: Path) -> None:
-        """Writes the module as it is now, for the shapes used so far and for any batch where rows are independent."""
+        """Writes the module as it is now, for all sizes in its ranges and for any batch where rows are independent."""
         runner, weights, note = self._inner.artifact()
         runner.save(path, weights, note)
 
@@ -98,7 +98,8 @@ def compile(
             batch sizes work too. An ONNX file needs none.
         budget: The most device memory to take, such as "512MiB". The model is rewritten until it fits.
         dims: The least and greatest size of each axis that changes, such as `{"seq": (1, 512)}`. A module has "batch"
-            (axis 0), "seq" (axis 1), "height" and "width" (the last two); an ONNX file has its own names.
+            (axis 0), "seq" (axis 1), "height" and "width" (the last two); an ONNX file has its own names. "INPUT.AXIS",
+            such as "decoder_input_ids.1", names any axis of any input. One plan serves all sizes in a range.
         output: A submodule or an ONNX tensor, or a list of them, to return instead. What follows it is never computed.
         precision: "f16" stores weights and activations in half the memory.
         target: "portable" makes a model that can be saved for any device. The file that `tenure devices --describe`

@@ -14,10 +14,11 @@ from . import _native
 from ._arrays import Packed, pack, type_of
 from ._choices import Choices
 from ._delivery import Delivery, unpacked
-from ._dims import Dims, Types
+from ._dims import Dims, Types, at_values
+from ._function import Function
 from ._nesting import Outline, put_together, take_apart
 from ._signals import Deferral, signals_deferred
-from ._trace import HOST, Batches, Mirror, Source, Trace, Values
+from ._trace import HOST, Mirror, Source, Trace, Values
 from .errors import DeviceError, Error, InputError, TraceError
 
 # How many programs, and traces of one shape, are kept for a script that goes back and forth between settings.
@@ -31,8 +32,6 @@ class Program:
 
     def __init__(self, runner: _native.Runner, traces: Sequence[Trace]) -> None:
         self.runner, self.traces = runner, dict(enumerate(traces))
-        # For a plan's position, those of the smaller plans with which it serves any batch.
-        self._ladders: dict[int, list[int] | None] = {}
 
     def position_of(self, trace: Trace) -> int | None:
         return next((at for at, it in self.traces.items() if it.graph.computes_the_same_as(trace.graph)), None)
@@ -43,59 +42,27 @@ class Program:
             self.traces[position] = trace
         return position
 
-    def ladder(self, position: int, graph: _native.Graph) -> list[int] | None:
-        if position not in self._ladders:
-            self._ladders[position] = self.runner.extend_to_any_batch(graph)
-        return self._ladders[position]
-
-
-class AnyBatch(NamedTuple):
-    batches: Batches
-    graph: _native.Graph
-
 
 @dataclasses.dataclass(eq=False)
 class Route:
-    """A trace, and the plans that run it."""
+    """A trace, and the plan that runs it."""
 
     trace: Trace
     program: Program
-    plans: list[int]
+    plan: int
     # Whether the program's memory was sized for it.
     is_first: bool
-    # Where it also runs other batches in parts, the least of them.
-    least_batch: int | None = None
-    has_tried_parts: bool = False
 
 
-class Entry:
+class Entry(Function):
     """One function that a session runs, such as a training step."""
 
     def __init__(self, source: Source, dims: Dims) -> None:
-        self.source, self.dims = source, dims
+        super().__init__(source, dims)
         # The last used comes first.
         self.routes: list[Route] = []
         self.last_cause: str | None = None
         self.retraces_in_a_row = 0
-
-    def serves(self, route: Route, types: Types) -> bool:
-        if route.least_batch is None or types == route.trace.types:
-            return types == route.trace.types
-        return (self.dims.batch_alone(types) or 0) >= route.least_batch
-
-    def any_batch(self, trace: Trace, is_frozen: bool = False) -> AnyBatch | None:
-        """None where the source does something else for some batch, or computes with its size."""
-        if self.source.is_training or trace.types != self.dims.largest or not self.dims.batched:
-            return None
-        try:
-            batches = self.source.batches(self.dims, is_frozen)
-            if batches is Batches.DIFFERENT or batches.least > (self.dims.batch_alone(trace.types) or 0):
-                return None
-            two, three = (self.source.trace(self.dims.with_batch(rows)) for rows in (2, 3))
-            two, three = map(self.source.frozen, (two, three)) if is_frozen else (two, three)
-        except (TraceError, InputError):
-            return None
-        return AnyBatch(batches, trace.graph.compared_across_batches(two.graph, three.graph))
 
     def count_retrace(self, cause: str | None) -> None:
         self.retraces_in_a_row = self.retraces_in_a_row + 1 if cause and cause == self.last_cause else 0
@@ -134,8 +101,13 @@ class Session:
         # The script keeps its weights, and the device's memory is free at once.
         weakref.finalize(self, close, mirror).atexit = False
         with HOST:
-            traces = {entry: entry.source.trace(entry.dims.largest) for entry in entries}
-            self._load(self._compile(traces)[entries[0]])
+            traces = {entry: entry.trace(entry.dims.largest) for entry in entries}
+            branches = [
+                (entry, it)
+                for entry, first in traces.items()
+                for it in entry.other_branches(first, first.sizing.declared, are_few=True) or []
+            ]
+            self._load(self._compile(traces, branches)[entries[0]])
 
     def plan(self) -> _native.Plan:
         return self._entries[0].routes[0].program.runner.plan()
@@ -160,7 +132,7 @@ class Session:
             unwanted = [name for name in trace.result_outputs if name != only] if only else []
             try:
                 signals.allows_ctrl_c = not entry.source.is_training
-                runner.run(inputs, route.plans, unwanted, outputs)
+                runner.run(inputs, [route.plan], unwanted, outputs)
                 signals.allows_ctrl_c = False
             finally:
                 with HOST:
@@ -170,31 +142,31 @@ class Session:
         return values[only] if only else put_together(trace.delivery.results, values)
 
     def snapshot(self, entry: Entry, arguments: Outline) -> Snapshot:
-        """A program of its own for the source as it is now, and for the shapes that were used so far."""
+        """A program of its own for the source as it is now: for its ranges, and for the shapes used so far."""
         with self._lock, HOST:
             entry.source.take(arguments)
             first = entry.source.frozen(self._present_trace(entry, entry.dims.largest))
-            program, parts = Program(self._runner([first]), [first]), entry.any_batch(first, is_frozen=True)
-            # Whoever runs an artifact may take a single row as a part.
-            if parts is None or parts.batches is Batches.ONE_ROW_DIFFERS:
-                parts = AnyBatch(Batches.DIFFERENT, first.graph.tied_to_its_batch("the model minds its batch's size"))
-            least_batch = None if program.ladder(0, parts.graph) is None else parts.batches.least
+            traces = [first, *map(entry.source.frozen, entry.all_branches(first))]
             for types in {str(route.trace.types): route.trace.types for route in entry.routes}.values():
-                if types != first.types and not (least_batch and entry.dims.batch_alone(types)):
-                    trace = entry.source.frozen(self._present_trace(entry, types))
-                    # An artifact has one way to deliver results, and refuses the shapes that need another.
-                    if trace.delivery == first.delivery and program.add(trace) is None:
-                        raise TraceError("the model has other weights for other shapes; save one model for each")
-            weights = self._mirror.values([*program.traces.values()])
-            return Snapshot(program.runner, weights, first.delivery, least_batch or 1, entry.source.minds_order(first))
+                if not any(it.takes(types) for it in traces):
+                    traces.append(entry.source.frozen(self._present_trace(entry, types)))
+            # An artifact has one way to deliver results, and refuses the shapes that need another.
+            traces = [it for it in traces if it.delivery == first.delivery]
+            shapes: dict[str, Any] = {}
+            if any(shapes.setdefault(name, ty) != ty for it in traces for name, ty in it.parameters.items()):
+                raise TraceError("the model has other weights for other shapes; save one model for each")
+            single = at_values(first.types, [first.sizing.batch], [1]) if first.sizing.batch else first.types
+            least_batch = 1 if any(it.takes(single) for it in traces) else first.least_batch
+            weights, minds_order = self._mirror.values(traces), entry.source.minds_order(first)
+            return Snapshot(self._runner(traces), weights, first.delivery, least_batch, minds_order)
 
     def _present_trace(self, entry: Entry, types: Types) -> Trace:
         traces = (route.trace for route in entry.routes if route.trace.types == types)
-        return next((it for it in traces if not it.objection()), None) or entry.source.trace(types)
+        return next((it for it in traces if not it.objection()), None) or entry.trace(types)
 
     def _route(self, entry: Entry, types: Types) -> Route:
         cause = None
-        for route in (it for it in self._by_preference(entry) if entry.serves(it, types)):
+        for route in (it for it in self._by_preference(entry) if it.trace.takes(types)):
             if not (objection := route.trace.objection()):
                 entry.count_retrace(None)
                 break
@@ -213,33 +185,28 @@ class Session:
 
     def _new_route(self, entry: Entry, types: Types) -> Route:
         first = self._first_route(entry) or self._follow_change(entry, types)
-        if entry.dims.batch_alone(types) and types != first.trace.types and not first.has_tried_parts:
-            parts = entry.any_batch(first.trace)
-            if parts and (ladder := first.program.ladder(first.plans[0], parts.graph)) is not None:
-                first.plans, first.least_batch = first.plans + ladder, parts.batches.least
-            first.has_tried_parts = True
-        if entry.serves(first, types):
+        if first.trace.takes(types):
             return first
-        trace = entry.source.trace(types)
+        trace = entry.trace(types)
         with signals_deferred():
             position = first.program.add(trace)
             if position is not None and first.program is self._loaded:
                 self._mirror.add(trace)
         if position is None:
             return self._new_program(entry, trace)
-        return self._keep(entry, Route(trace, first.program, [position], is_first=False))
+        return self._keep(entry, Route(trace, first.program, position, is_first=False))
 
     def _follow_change(self, entry: Entry, types: Types) -> Route:
         try:
-            trace = entry.source.trace(entry.dims.largest)
+            trace = entry.trace(entry.dims.largest)
         except TraceError:
             # What has changed may suit only this call, as a permutation of its batch does.
             if types == entry.dims.largest:
                 raise
-            trace = entry.source.trace(types)
+            trace = entry.trace(types)
         for program in sorted(self._programs, key=lambda it: it is not self._loaded):
             if (position := program.position_of(trace)) is not None:
-                return self._keep(entry, Route(trace, program, [position], is_first=True))
+                return self._keep(entry, Route(trace, program, position, is_first=True))
         return self._new_program(entry, trace)
 
     def _new_program(self, entry: Entry, trace: Trace) -> Route:
@@ -254,17 +221,20 @@ class Session:
         if entry.source.is_training:
             return None
         try:
-            return entry.source.trace(entry.dims.largest)
+            return entry.trace(entry.dims.largest)
         except Error:
             return None
 
-    def _compile(self, traces: Mapping[Entry, Trace]) -> dict[Entry, Route]:
+    def _compile(self, traces: Mapping[Entry, Trace], branches: Sequence[tuple[Entry, Trace]] = ()) -> dict[Entry, Route]:
         self._unload()
-        program = Program(self._runner([*traces.values()], self._total_bytes), [*traces.values()])
+        every = [*traces.values(), *(trace for _, trace in branches)]
+        program = Program(self._runner(every, self._total_bytes), every)
         self._total_bytes = program.runner.plan().total_bytes
         self._programs.insert(0, program)
+        for position, (entry, trace) in enumerate(branches, len(traces)):
+            self._keep(entry, Route(trace, program, position, is_first=False))
         routes = {
-            entry: self._keep(entry, Route(trace, program, [position], is_first=True))
+            entry: self._keep(entry, Route(trace, program, position, is_first=True))
             for position, (entry, trace) in enumerate(traces.items())
         }
         del self._programs[KEPT:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 from . import _native
 from ._arrays import Packed
 from ._delivery import Delivery
-from ._dims import Dims, Types
+from ._dims import Sizing, Types
 from ._nesting import Outline
 
 Values = list[tuple[str, Packed]]
@@ -22,28 +21,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=HOST.acquire, after_in_parent=HOST.release, after_in_child=HOST.release)
 
 
-class Batches(enum.Enum):
-    """How far a source does the same for every size of the batch."""
-
-    ALIKE = enum.auto()
-    # As with `squeeze()`.
-    ONE_ROW_HAS_OTHER_SHAPES = enum.auto()
-    ONE_ROW_DIFFERS = enum.auto()
-    DIFFERENT = enum.auto()
-
-    @property
-    def least(self) -> int:
-        """The least batch that may run in parts."""
-        return 1 if self is Batches.ALIKE else 2
-
-
 class Trace:
-    """The graph for one set of input types, as the source stood when it was made."""
+    """The graph for a range of input types, as the source stood when it was made."""
 
-    def __init__(self, types: Types, graph: _native.Graph, delivery: Delivery) -> None:
-        self.types, self.graph, self.delivery = types, graph, delivery
+    def __init__(self, sizing: Sizing, graph: _native.Graph, delivery: Delivery, least_batch: int = 1) -> None:
+        self.sizing, self.types, self.graph, self.delivery = sizing, sizing.types, graph, delivery
+        # The graph takes fewer rows only as a part of a batch, since the source does something else for them.
+        self.least_batch = least_batch
+        # The types of the source's tensors that the graph reads.
+        self.parameters: Types = {}
         # The outputs that a caller who wants only one of them can do without.
         self.result_outputs: list[str] = []
+
+    def takes(self, types: Types) -> bool:
+        if self.sizing.batch and self.sizing.batch.size_in(types) < self.least_batch:
+            return False
+        return types == self.types or self.graph.takes({name: ty.shape for name, ty in types.items()})
 
     def objection(self) -> str | None:
         """What has changed so that tracing now could give another graph, if anything has."""
@@ -73,7 +66,7 @@ class Source:
     def take(self, arguments: Outline) -> None:
         """Makes these the arguments, apart from their arrays, that traces are made for and checked against."""
 
-    def trace(self, types: Types) -> Trace:
+    def trace(self, sizing: Sizing) -> Trace:
         raise NotImplementedError
 
     def frozen(self, trace: Trace) -> Trace:
@@ -83,9 +76,6 @@ class Source:
     def minds_order(self, trace: Trace) -> bool:
         """Whether the graph is another when the dicts among the arguments have their keys in another order."""
         return False
-
-    def batches(self, dims: Dims, is_frozen: bool) -> Batches:
-        return Batches.ALIKE
 
 
 class Mirror:

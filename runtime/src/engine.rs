@@ -115,9 +115,9 @@ impl Engine {
                     return Err(Error::Stopped);
                 }
                 let plan = &self.manifest.plans[portion.plan];
-                upload(&mut self.memory, plan, &portion.inputs(&self.manifest, inputs)).await?;
-                self.steps[portion.plan].run(&self.device, plan, &mut self.memory, &mut goes_on).await?;
-                results.push(download(&self.memory, plan, &is_wanted).await?);
+                upload(&mut self.memory, plan, &portion.dims, &portion.inputs(&self.manifest, inputs)).await?;
+                self.steps[portion.plan].run(&self.device, plan, &portion.dims, &mut self.memory, &mut goes_on).await?;
+                results.push(download(&self.memory, plan, &portion.dims, &is_wanted).await?);
             }
             Ok(results)
         };

@@ -4,6 +4,7 @@
 
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
+mod corner;
 mod device;
 mod engine;
 mod error;

@@ -14,6 +14,8 @@ use crate::{Device, Error};
 
 /// The number under which the [`Buffers`] hold the overflow flags, if there are any.
 pub(crate) const OVERFLOW_FLAGS: usize = usize::MAX;
+/// And the values of the dimensions.
+pub(crate) const DIMS: usize = usize::MAX - 1;
 
 pub(crate) struct Memory {
     pub queue: Queue,
@@ -30,7 +32,10 @@ impl Memory {
             on_device.map(|(number, it)| (number, device.buffer(&format!("{:?}", it.space), it.bytes, usage)));
         let flags = Some(plan.staging.overflow_flags).filter(|bytes| bytes.0 > 0);
         let flags = flags.map(|bytes| (OVERFLOW_FLAGS, device.buffer("overflow flags", bytes, usage)));
-        let (on_device, ring) = (on_device.chain(flags).collect(), Ring::new(device, plan.staging));
+        let dims = Some(plan.staging.dims).filter(|bytes| bytes.0 > 0);
+        let dims = dims
+            .map(|bytes| (DIMS, device.buffer("dimensions", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)));
+        let (on_device, ring) = (on_device.chain(flags).chain(dims).collect(), Ring::new(device, plan.staging));
         Self { queue: Queue::new(device), on_device, on_host: BTreeMap::new(), ring }
     }
 

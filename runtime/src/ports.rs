@@ -1,42 +1,61 @@
 //! Moves a run's inputs to the device, and its results back.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use tenure_core::plan::Location;
 use tenure_core::{Array, Bytes, Encoding, InputError, Plan};
 
-use crate::memory::{Memory, OVERFLOW_FLAGS};
+use crate::corner::Corner;
+use crate::memory::{DIMS, Memory, OVERFLOW_FLAGS};
 use crate::{Error, Outputs};
 
 /// `arrays` are in the order of the plan's inputs, and of their types.
-pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, arrays: &[Array]) -> Result<(), Error> {
+pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, dims: &[usize], arrays: &[Array]) -> Result<(), Error> {
     let mut encoded = Vec::new();
     for (port, array) in plan.inputs.iter().zip(arrays) {
-        let tensor = &plan[port.tensor];
+        let (tensor, corner) = (&plan[port.tensor], Corner::new(&plan[port.tensor], array.shape()));
         let words =
             tensor.encoding.encode(array).map_err(|cause| InputError::Value { name: port.name.clone(), cause })?;
-        encoded.push((tensor.location, words));
+        encoded.push((corner.stretches(), corner.padded(words)));
     }
-    memory
-        .write(&Vec::from_iter(encoded.iter().map(|(location, words)| (*location, bytemuck::cast_slice(words)))))
-        .await
+    if !dims.is_empty() {
+        let values: Cow<'_, [u32]> = dims.iter().map(|&value| value as u32).collect();
+        encoded.push((vec![(Location { buffer: DIMS, offset: Bytes(0) }, Bytes(4 * values.len() as u64))], values));
+    }
+    let mut writes = Vec::new();
+    for (stretches, words) in &encoded {
+        let mut rest: &[u8] = bytemuck::cast_slice(words);
+        writes.extend(
+            stretches
+                .iter()
+                .map(|&(location, bytes)| (location, rest.split_off(..bytes.0 as usize).unwrap_or_default())),
+        );
+    }
+    memory.write(&writes).await
 }
 
 /// The wanted outputs, unless a half has overflowed or a requirement is not met.
-pub(crate) async fn download(memory: &Memory, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> Result<Outputs, Error> {
+pub(crate) async fn download(
+    memory: &Memory,
+    plan: &Plan,
+    dims: &[usize],
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Outputs, Error> {
     let wanted = || plan.outputs.iter().filter(|port| is_wanted(&port.name));
-    let tensors = plan.requirements.iter().chain(wanted()).map(|port| &plan[port.tensor]);
+    let ports = plan.requirements.iter().chain(wanted());
+    let corners = Vec::from_iter(ports.map(|port| Corner::new(&plan[port.tensor], &plan.type_at(port, dims).shape)));
     let flags = (Location { buffer: OVERFLOW_FLAGS, offset: Bytes(0) }, plan.staging.overflow_flags);
-    let transfers = tensors.map(|tensor| (tensor.location, tensor.filled_bytes()));
-    let mut results = memory.read(&Vec::from_iter(transfers.chain([flags]))).await?;
+    let mut results = memory.read(&Vec::from_iter(corners.iter().flat_map(Corner::stretches).chain([flags]))).await?;
     // An overflow comes first, since its NaN fails other checks too.
     refuse_overflow(plan, &results.pop().unwrap_or_default())?;
-    let mut results = results.into_iter();
+    let mut stretches = results.into_iter();
+    let mut results = corners.iter().map(|corner| corner.cropped(&mut stretches));
     if let Some((unmet, _)) = plan.requirements.iter().zip(&mut results).find(|(_, holds)| holds[0] == 0) {
         return Err(Error::Value(unmet.name.clone()));
     }
     let outputs = wanted().zip(results).map(|(port, words)| {
-        let array = Encoding::decode_plain(plan[port.tensor].ty.clone(), words);
+        let array = Encoding::decode_plain(plan.type_at(port, dims), words);
         Ok((port.name.clone(), array.map_err(|error| Error::Driver(error.to_string()))?))
     });
     outputs.collect::<Result<_, _>>().map(Outputs)

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use tenure_core::plan::Port;
 use tenure_core::shape::join;
-use tenure_core::{Array, InputError, InputSpec, Manifest, Plan, Rows};
+use tenure_core::{Array, InputError, InputSpec, Manifest, Plan, Rows, Size, Type};
 
 type Given<'a> = [(&'a str, &'a Array)];
 
 /// One run of one plan, on all rows or on these.
 pub(crate) struct Portion {
     pub plan: usize,
+    /// The values of its dimensions.
+    pub dims: Vec<usize>,
     rows: Option<Range<usize>>,
 }
 
@@ -26,84 +29,185 @@ impl Portion {
     }
 }
 
-/// At least one part, of the plans whose positions are allowed. The largest plan that fits goes first, so a batch of 100
-/// may run as 64, 32 and 4.
+/// At least one part, of the plans whose positions are allowed. Each takes as many rows as a plan can, so a batch of
+/// 100 may run as 64 and 36.
 pub(crate) fn route(
     manifest: &Manifest,
     is_allowed: impl Fn(usize) -> bool,
     given: &Given<'_>,
 ) -> Result<Vec<Portion>, InputError> {
-    let plans = || manifest.plans.iter().enumerate().filter(|(position, _)| is_allowed(*position));
-    if let Some((plan, _)) = plans().find(|(_, plan)| check(plan, given, |_| None).is_ok()) {
-        return Ok(vec![Portion { plan, rows: None }]);
+    let mut plans = Vec::from_iter(manifest.plans.iter().enumerate().filter(|(position, _)| is_allowed(*position)));
+    // The tightest fit is the fastest.
+    plans.sort_by_key(|(_, plan)| {
+        let elements: usize =
+            plan.inputs.iter().map(|port| plan[port.tensor].ty.elements()).fold(0, usize::saturating_add);
+        (elements, plan.ranges.dims.iter().any(|range| range.least < range.greatest))
+    });
+    let call = Call { manifest, given, rows: None };
+    if let Some((plan, dims)) = plans.iter().find_map(|&(position, plan)| Some((position, call.dims_for(plan).ok()?))) {
+        return Ok(vec![Portion { plan, dims, rows: None }]);
     }
-    let batch = given.iter().find(|it| has_rows(manifest, it.0)).and_then(|it| it.1.shape().first().copied());
-    let batch = batch.filter(|&rows| rows > 0);
-    let rows_of = |name: &str| batch.filter(|_| has_rows(manifest, name));
-    let size = |plan: &Plan| {
-        let port = plan.inputs.iter().find(|port| rows_of(&port.name).is_some())?;
-        check(plan, given, rows_of).ok().map(|()| plan[port.tensor].ty.shape[0]).filter(|&rows| rows > 0)
+    let (mut parts, mut done, batch) = (Vec::new(), 0, call.batch());
+    let part_of = |&(position, plan): &(usize, &Plan), done: usize| {
+        let rows = most_rows(manifest, position)?.min(batch? - done);
+        let dims = Call { rows: Some(rows), ..call }.dims_for(plan).ok().filter(|_| rows > 0)?;
+        Some((rows, Portion { plan: position, dims, rows: Some(done..done + rows) }))
     };
-    let sizes = Vec::from_iter(plans().filter_map(|(position, plan)| Some((size(plan)?, position))));
-    let (mut parts, mut done) = (Vec::new(), 0);
-    while let Some(&(size, plan)) = sizes.iter().filter(|it| Some(done + it.0) <= batch).max() {
-        parts.push(Portion { plan, rows: Some(done..done + size) });
-        done += size;
+    while let Some((rows, part)) = plans.iter().rev().filter_map(|plan| part_of(plan, done)).max_by_key(|it| it.0) {
+        parts.push(part);
+        done += rows;
     }
-    if Some(done) == batch { Ok(parts) } else { Err(refusal(manifest, plans().map(|it| it.1), given, rows_of)) }
+    if Some(done) == batch { Ok(parts) } else { Err(call.refusal(&plans)) }
 }
 
 fn has_rows(manifest: &Manifest, name: &str) -> bool {
-    matches!(&manifest.rows, Rows::Independent { inputs } if inputs.iter().any(|input| input == name))
+    matches!(&manifest.rows, Rows::Independent { inputs, .. } if inputs.iter().any(|input| input == name))
 }
 
-/// Whether the plan takes these inputs, if those for which `rows_of` gives a number had that many rows.
-fn check(plan: &Plan, given: &Given<'_>, rows_of: impl Fn(&str) -> Option<usize>) -> Result<(), InputError> {
-    if let Some((name, _)) = given.iter().find(|it| plan.inputs.iter().all(|port| port.name != it.0)) {
-        let known = plan.inputs.iter().map(|port| port.name.clone()).collect();
-        return Err(InputError::Unknown { kind: "input", name: name.to_string(), known });
+/// Of one part of a batch, if the plan at this position may run one.
+fn most_rows(manifest: &Manifest, position: usize) -> Option<usize> {
+    let (plan, Rows::Independent { whole_only, .. }) = (&manifest.plans[position], &manifest.rows) else { return None };
+    let port =
+        plan.inputs.iter().find(|port| has_rows(manifest, &port.name)).filter(|_| !whole_only.contains(&position))?;
+    plan[port.tensor].ty.shape.first().copied()
+}
+
+/// The given inputs, as if their batch had these rows.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    manifest: &'a Manifest,
+    given: &'a Given<'a>,
+    rows: Option<usize>,
+}
+
+impl Call<'_> {
+    fn batch(&self) -> Option<usize> {
+        let first = self.given.iter().find(|it| has_rows(self.manifest, it.0))?;
+        first.1.shape().first().copied().filter(|&rows| rows > 0)
     }
-    plan.inputs.iter().try_for_each(|port| {
-        let mut ty = plan[port.tensor].ty.clone();
-        ty.shape.iter_mut().zip(rows_of(&port.name)).for_each(|(size, rows)| *size = rows);
-        let (spec, mut matching) = (InputSpec::fixed(&port.name, &ty), given.iter().filter(|it| it.0 == port.name));
-        match (matching.next(), matching.next()) {
-            (Some((_, array)), None) => spec.check(array.ty()),
-            (Some(_), Some(_)) => Err(InputError::Repeated(spec.name)),
-            (None, _) => Err(InputError::Missing { expected: spec.describe(), name: spec.name }),
+
+    /// The values of the plan's dimensions, if it takes the inputs.
+    fn dims_for(&self, plan: &Plan) -> Result<Vec<usize>, InputError> {
+        if let Some((name, _)) = self.given.iter().find(|it| plan.inputs.iter().all(|port| port.name != it.0)) {
+            let known = plan.inputs.iter().map(|port| port.name.clone()).collect();
+            return Err(InputError::Unknown { kind: "input", name: name.to_string(), known });
         }
-    })
+        let types = plan.inputs.iter().map(|port| self.type_of(plan, port)).collect::<Result<Vec<_>, _>>()?;
+        let is_cut = |port: &Port, axis: usize| axis == 0 && has_rows(self.manifest, &port.name);
+        let value = |(input, axis): (usize, usize)| {
+            self.rows.filter(|_| is_cut(&plan.inputs[input], axis)).unwrap_or(types[input].shape[axis])
+        };
+        let sources = Vec::from_iter((0..plan.ranges.dims.len()).filter_map(|dim| plan.source_of(dim)));
+        let dims = Vec::from_iter(sources.iter().copied().map(value));
+        for ((range, &found), &(input, axis)) in plan.ranges.dims.iter().zip(&dims).zip(&sources) {
+            if !range.contains(found) {
+                return Err(InputError::OutOfRange {
+                    name: plan.inputs[input].name.clone(),
+                    axis,
+                    found,
+                    range: range.clone(),
+                });
+            }
+        }
+        for (port, found) in plan.inputs.iter().zip(types) {
+            let mut expected = plan.type_at(port, &dims);
+            if is_cut(port, 0) && expected.shape.first() == self.rows.as_ref() {
+                expected.shape.iter_mut().zip(self.batch()).for_each(|(size, batch)| *size = batch);
+            }
+            InputSpec::fixed(&port.name, &expected)
+                .check(found)
+                .map_err(|error| unlike_its_dims(error, plan, port, &dims))?;
+        }
+        match plan.ranges.conditions.iter().find(|condition| !condition.holds_at(&dims)) {
+            Some(unmet) => Err(InputError::Unmet {
+                sizes: values(plan, &dims, &[&unmet.size]),
+                condition: unmet.spell(&plan.ranges),
+            }),
+            None => Ok(dims),
+        }
+    }
+
+    /// The type that was given for the port, with as many axes as it needs.
+    fn type_of(&self, plan: &Plan, port: &Port) -> Result<&Type, InputError> {
+        let (name, greatest) = (port.name.clone(), &plan[port.tensor].ty);
+        let mut matching = self.given.iter().filter(|it| it.0 == port.name);
+        match (matching.next(), matching.next()) {
+            (Some((_, array)), None) if array.shape().len() == greatest.shape.len() => Ok(array.ty()),
+            (Some((_, array)), None) => plan.spec_of(port).check(array.ty()).map(|()| array.ty()),
+            (Some(_), Some(_)) => Err(InputError::Repeated(name)),
+            (None, _) => Err(InputError::Missing { expected: plan.spec_of(port).describe(), name }),
+        }
+    }
+
+    /// The nearest plan's complaint, with what else there is.
+    fn refusal(&self, plans: &[(usize, &Plan)]) -> InputError {
+        let complaint = |&(position, plan): &(usize, &Plan)| {
+            let rows = most_rows(self.manifest, position).zip(self.batch()).map(|(most, batch)| most.min(batch));
+            let error = Self { rows, ..*self }.dims_for(plan).and(self.dims_for(plan)).expect_err("no plan fits");
+            let known = self.given.iter().filter(|it| plan.inputs.iter().any(|port| port.name == it.0)).count();
+            let beyond = match &error {
+                InputError::OutOfRange { found, range, .. } => {
+                    found.abs_diff(*found.clamp(&range.least, &range.greatest))
+                }
+                _ => 0,
+            };
+            ((self.given.len() - known, plan.inputs.len().abs_diff(known), beyond, position), error)
+        };
+        let mut error = plans.iter().map(complaint).min_by_key(|it| it.0).map_or(InputError::NoPlan, |it| it.1);
+        match &mut error {
+            InputError::Mismatch { name, found, advice, .. } => {
+                advice.extend(
+                    what_else_runs(self.manifest, name, &found.shape).into_iter().map(|line| format!("\n  {line}")),
+                );
+            }
+            // A model that branches on a size has a plan for each part of the range.
+            InputError::OutOfRange { found, range, .. } => {
+                let parts = Vec::from_iter(
+                    plans.iter().flat_map(|it| &it.1.ranges.dims).filter(|part| part.name == range.name),
+                );
+                for part in parts.into_iter().filter(|part| !part.contains(*found)) {
+                    if (part.least > *found) == (range.least > *found) {
+                        (range.least, range.greatest) =
+                            (range.least.min(part.least), range.greatest.max(part.greatest));
+                    }
+                }
+            }
+            _ => {}
+        }
+        error
+    }
 }
 
-/// The nearest plan's complaint, with what else there is.
-fn refusal<'m>(
-    manifest: &'m Manifest,
-    plans: impl Iterator<Item = &'m Plan>,
-    given: &Given<'_>,
-    rows_of: impl Fn(&str) -> Option<usize>,
-) -> InputError {
-    let distance = |plan: &&Plan| {
-        let known = given.iter().filter(|it| plan.inputs.iter().any(|port| port.name == it.0)).count();
-        (given.len() - known, plan.inputs.len().abs_diff(known))
-    };
-    let Some(nearest) = plans.min_by_key(distance) else { return InputError::NoPlan };
-    let mut error = check(nearest, given, rows_of).and(check(nearest, given, |_| None)).expect_err("no plan fits");
-    if let InputError::Mismatch { name, found, advice, .. } = &mut error {
-        advice.extend(what_else_runs(manifest, name, &found.shape).into_iter().map(|line| format!("\n  {line}")));
+/// Says where an input's expected shape comes from, if other inputs have decided it.
+fn unlike_its_dims(mut error: InputError, plan: &Plan, port: &Port, dims: &[usize]) -> InputError {
+    if let (InputError::Mismatch { advice, .. }, Some(sizes)) = (&mut error, &port.present) {
+        *advice += &format!(
+            "\n  it takes {}, and {} here",
+            plan.spec_of(port).describe(),
+            values(plan, dims, &Vec::from_iter(sizes))
+        );
     }
     error
 }
 
+/// The values of the dimensions that the sizes mention.
+fn values(plan: &Plan, dims: &[usize], sizes: &[&Size]) -> String {
+    let mentioned = (0..dims.len()).filter(|&dim| sizes.iter().any(|size| size.depends_on(dim)));
+    join(mentioned.map(|dim| format!("`{}` is {}", plan.ranges.dims[dim].name, dims[dim])), " and ")
+}
+
 /// The shapes that the input may have, and why this one cannot run in parts.
 fn what_else_runs(manifest: &Manifest, input: &str, found: &[usize]) -> Vec<String> {
-    let shapes = Vec::from_iter(manifest.plans.iter().filter_map(|plan| Some(&plan.input_type(input)?.shape[..])));
     let free_axes = usize::from(has_rows(manifest, input));
-    let spelled =
-        BTreeSet::from_iter(shapes.iter().map(|shape| "Nx".repeat(free_axes) + &join(&shape[free_axes..], "x")));
-    let mut lines = Vec::new();
+    let spell = |plan: &Plan| {
+        let spec = plan.spec_of(plan.inputs.iter().find(|port| port.name == input)?);
+        Some("Nx".repeat(free_axes) + &join(spec.dims.get(free_axes..)?, "x"))
+    };
+    let (spelled, mut lines) = (BTreeSet::from_iter(manifest.plans.iter().filter_map(spell)), Vec::new());
     if spelled.len() > 1 {
         lines.push(format!("there are plans for {}", join(spelled, ", ")));
     }
+    let shapes = Vec::from_iter(manifest.plans.iter().filter_map(|plan| Some(&plan.input_type(input)?.shape[..])));
     let is_other_batch = !shapes.contains(&found) && shapes.iter().any(|shape| shape.get(1..) == found.get(1..));
     if let (Rows::Fixed { reason }, true) = (&manifest.rows, is_other_batch) {
         lines.push(format!("it cannot run in parts: {reason}"));

@@ -3,9 +3,9 @@
 use std::iter::once;
 
 use tenure_core::plan::{Dispatch, Step, Transfer};
-use tenure_core::{Bytes, Plan};
+use tenure_core::{Bytes, Plan, Size};
 
-use crate::memory::{Memory, OVERFLOW_FLAGS};
+use crate::memory::{DIMS, Memory, OVERFLOW_FLAGS};
 use crate::pipelines::Pipelines;
 use crate::staging::Buffers;
 use crate::{Device, Error};
@@ -21,11 +21,12 @@ pub(crate) struct Steps {
 enum Ready {
     Launch(Launch),
     Transfer(Transfer),
-    Repeat(usize, Vec<Ready>),
+    Repeat(Size, Vec<Ready>),
 }
 
 pub(crate) enum Due<'a> {
-    Launch(&'a Launch),
+    /// With the grid of the workgroups that have work.
+    Launch(&'a Launch, [u32; 2]),
     /// With the iteration of the repeat around it.
     Transfer(&'a Transfer, usize),
 }
@@ -37,8 +38,7 @@ pub(crate) struct Launch {
     pub position: usize,
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
-    workgroups: [u32; 2],
-    flops: u64,
+    dispatch: Dispatch,
 }
 
 impl Steps {
@@ -48,7 +48,7 @@ impl Steps {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
             let bindings = bind_group(device, plan, buffers, dispatch, flags[count], &pipeline);
             count += 1;
-            Launch { position: count - 1, pipeline, bindings, workgroups: dispatch.workgroups, flops: dispatch.flops }
+            Launch { position: count - 1, pipeline, bindings, dispatch: dispatch.clone() }
         });
         Self { steps }
     }
@@ -58,6 +58,7 @@ impl Steps {
         &self,
         device: &Device,
         plan: &Plan,
+        dims: &[usize],
         memory: &mut Memory,
         goes_on: &mut dyn FnMut() -> bool,
     ) -> Result<(), Error> {
@@ -65,7 +66,7 @@ impl Steps {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
         let (mut pending, mut flops) = (Vec::new(), 0);
-        for step in self.due() {
+        for step in self.due(dims) {
             let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
             if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
                 memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
@@ -80,9 +81,9 @@ impl Steps {
             }
             match step {
                 Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration).await?,
-                Due::Launch(launch) => {
-                    pending.push(launch);
-                    flops = launch.flops.saturating_add(flops);
+                Due::Launch(launch, grid) => {
+                    pending.push((launch, grid));
+                    flops = launch.dispatch.flops.saturating_add(flops);
                 }
             }
         }
@@ -91,8 +92,8 @@ impl Steps {
     }
 
     /// One run's steps in order, with the repeats written out.
-    pub fn due(&self) -> impl Iterator<Item = Due<'_>> {
-        due(&self.steps, 0)
+    pub fn due<'a>(&'a self, dims: &'a [usize]) -> impl Iterator<Item = Due<'a>> {
+        due(&self.steps, dims, 0).filter(|step| !matches!(step, Due::Launch(_, [0, _])))
     }
 }
 
@@ -107,6 +108,7 @@ fn bind_group(
     let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
     let ranges = tensors.map(|tensor| (tensor.location.buffer, tensor.location.offset, tensor.bytes));
     let ranges = ranges.chain(overflow_flag.map(|offset| (OVERFLOW_FLAGS, offset, Bytes(4))));
+    let ranges = ranges.chain(dispatch.present.as_ref().map(|_| (DIMS, Bytes(0), plan.staging.dims)));
     let entries = (0..).zip(ranges).map(|(binding, (buffer, offset, bytes))| {
         let range =
             wgpu::BufferBinding { buffer: &buffers[&buffer], offset: offset.0, size: wgpu::BufferSize::new(bytes.0) };
@@ -120,30 +122,33 @@ fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Launch) -> Vec
     let bound = |step: &Step| match step {
         Step::Dispatch(dispatch) => Ready::Launch(bind(dispatch)),
         Step::Transfer(transfer) => Ready::Transfer(transfer.clone()),
-        Step::Repeat { count, body, .. } => Ready::Repeat(*count, bind_steps(body, bind)),
+        Step::Repeat { count, present, body, .. } => {
+            Ready::Repeat(present.clone().unwrap_or(count.into()), bind_steps(body, bind))
+        }
     };
     steps.iter().map(bound).collect()
 }
 
-fn due(steps: &[Ready], iteration: usize) -> Box<dyn Iterator<Item = Due<'_>> + '_> {
+fn due<'a>(steps: &'a [Ready], dims: &'a [usize], iteration: usize) -> Box<dyn Iterator<Item = Due<'a>> + 'a> {
     Box::new(steps.iter().flat_map(move |step| match step {
-        Ready::Launch(launch) => Box::new(once(Due::Launch(launch))),
+        Ready::Launch(launch) => Box::new(once(Due::Launch(launch, launch.dispatch.workgroups_at(dims)))),
         Ready::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
         Ready::Repeat(count, body) => {
-            Box::new((0..*count).flat_map(|iteration| due(body, iteration))) as Box<dyn Iterator<Item = _>>
+            Box::new((0..count.length_at(dims)).flat_map(|iteration| due(body, dims, iteration)))
+                as Box<dyn Iterator<Item = _>>
         }
     }))
 }
 
 pub(crate) fn record(
     encoder: &mut wgpu::CommandEncoder,
-    launches: &[&Launch],
+    launches: &[(&Launch, [u32; 2])],
     timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
 ) {
     let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-    for launch in launches {
+    for (launch, [width, height]) in launches {
         pass.set_pipeline(&launch.pipeline);
         pass.set_bind_group(0, &launch.bindings, &[]);
-        pass.dispatch_workgroups(launch.workgroups[0], launch.workgroups[1], 1);
+        pass.dispatch_workgroups(*width, *height, 1);
     }
 }

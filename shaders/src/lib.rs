@@ -1,15 +1,17 @@
 //! Tenure's WGSL templates and their typed parameters. A template holds a kernel's loop structure; the compiler
 //! supplies, as lists of statements, the bodies of the functions that load operands and store results.
 
+mod extent;
 mod structure;
 
 use std::sync::LazyLock;
 
+pub use extent::{Extent, Wgsl};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
-pub use structure::{Stage, Structure, Team, Transposed};
+pub use structure::{ProductLoops, Stage, Structure, Team, Transposed};
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -21,7 +23,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
             environment.add_template($name, include_str!(concat!("../wgsl/", $name))).expect("the template parses");
         )*};
     }
-    add!("prelude.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
+    add!("prelude.wgsl", "extent.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
     add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl");
     environment
 });
@@ -33,6 +35,8 @@ pub struct Shader {
     pub helpers: Vec<&'static str>,
     /// Workgroups are numbered row by row in a grid of this width, since one dimension may not hold them all.
     pub grid_width: usize,
+    /// Whether it takes the values of the dimensions, in the binding after all others.
+    pub reads_dims: bool,
     /// Computes and stores the results of one item, or of four columns of a product's row.
     pub finish: Vec<String>,
     #[serde(flatten)]
@@ -54,13 +58,8 @@ impl Shader {
             #[serde(flatten)]
             shader: &'a Shader,
             workgroup_size: usize,
-            workgroups: usize,
         }
-        let (workgroup_size, workgroups) = (self.structure.workgroup_size(), self.structure.workgroups());
-        TEMPLATES.get_template(self.structure.template())?.render(Serde(Context {
-            shader: self,
-            workgroup_size,
-            workgroups,
-        }))
+        let context = Context { shader: self, workgroup_size: self.structure.workgroup_size() };
+        TEMPLATES.get_template(self.structure.template())?.render(Serde(context))
     }
 }

@@ -1,17 +1,19 @@
 //! The loop structures, and the grids and loop counts that follow from their parameters.
 
 use serde::Serialize;
-use tenure_core::{Product, Tile};
+use tenure_core::{Product, Size, Tile};
+
+use crate::Extent;
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub enum Structure {
     /// `finish(item)` for each item.
-    Map { items: usize },
+    Map { items: Extent },
     /// For each item, combines `term(item, step)` over all steps, and calls `finish(item, total)`.
     Reduce {
-        items: usize,
-        steps: usize,
+        items: Extent,
+        steps: Extent,
         team: Team,
         /// 1, or 4 for independent totals side by side.
         lanes: usize,
@@ -23,19 +25,32 @@ pub enum Structure {
     },
     /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.
     /// Then `finish(item, step, total)` for each step.
-    RowWise { items: usize, steps: usize, team: Team, stages: Vec<Stage> },
+    RowWise { items: Extent, steps: Extent, team: Team, stages: Vec<Stage> },
     /// Sums `lhs(batch, row, tap, quad)` times `rhs(batch, panel, tap, k, quad)` over taps and depth, and calls
     /// `finish(batch, row, quad, total)`. A quad is four neighbours: of the depth in `lhs`, of the panel's columns in
     /// `rhs`, and of all columns in `finish`. Both operands are zero beyond the depth. [`Transposed`] gives the
     /// operands' other forms.
     Product {
         shape: Product,
+        loops: ProductLoops,
         tile: Tile,
         transposed: Transposed,
         has_array_totals: bool,
         lhs: Vec<String>,
         rhs: Vec<String>,
     },
+}
+
+/// The present part of each of a product's sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct ProductLoops {
+    pub batches: Extent,
+    /// In whole quads, where the left operand is [`Transposed`].
+    pub rows: Extent,
+    /// Without gaps.
+    pub columns: Extent,
+    /// In quads.
+    pub depth: Extent,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,13 +80,26 @@ pub struct Transposed {
 }
 
 impl Structure {
+    /// For the greatest sizes.
     pub fn workgroups(&self) -> usize {
+        self.shares().iter().map(|(extent, share)| extent.length().div_ceil(*share)).product()
+    }
+
+    /// The first so many have work to do.
+    pub fn present_workgroups(&self) -> Size {
+        self.shares().iter().map(|(extent, share)| extent.count().div_ceil(*share as i64)).product()
+    }
+
+    /// The loops that the workgroups divide among them, each with one workgroup's share.
+    fn shares(&self) -> Vec<(&Extent, usize)> {
         match self {
-            Self::Map { items } => items.div_ceil(self.workgroup_size()),
+            Self::Map { items } => vec![(items, self.workgroup_size())],
             Self::Reduce { items, team, .. } | Self::RowWise { items, team, .. } => {
-                items.div_ceil(self.workgroup_size() / team.size)
+                vec![(items, self.workgroup_size() / team.size)]
             }
-            Self::Product { shape, tile, .. } => tile.workgroups(shape),
+            Self::Product { loops, tile, .. } => {
+                vec![(&loops.batches, 1), (&loops.rows, tile.rows()), (&loops.columns, tile.columns())]
+            }
         }
     }
 
@@ -79,8 +107,8 @@ impl Structure {
     pub fn loop_iterations(&self) -> usize {
         match self {
             Self::Map { .. } => 0,
-            Self::Reduce { steps, team, .. } => steps.div_ceil(team.size) + 1,
-            Self::RowWise { steps, team, stages, .. } => (stages.len() + 1) * (steps.div_ceil(team.size) + 1),
+            Self::Reduce { steps, team, .. } => steps.length().div_ceil(team.size) + 1,
+            Self::RowWise { steps, team, stages, .. } => (stages.len() + 1) * (steps.length().div_ceil(team.size) + 1),
             Self::Product { shape, .. } => shape.taps * (shape.depth.div_ceil(4) + 2) + 256,
         }
     }

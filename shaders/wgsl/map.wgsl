@@ -1,5 +1,8 @@
 // One invocation per item: elementwise chains, copies, and small windows written out in full.
 {% include "prelude.wgsl" %}
+{% from "extent.wgsl" import define, spread %}
+{{ define("item", items) -}}
+{# #}
 
 fn finish(item: u32) {
     {{ finish | join("\n    ") }}
@@ -8,7 +11,7 @@ fn finish(item: u32) {
 @compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let item = workgroup_number(group) * {{ workgroup_size }}u + thread;
-    if item < {{ items }}u {
-        finish(item);
+    if item < {{ items.count }} {
+        finish({{ spread("item", items, "item") }});
     }
 }

@@ -1,4 +1,7 @@
 {% include "prelude.wgsl" %}
+{% from "extent.wgsl" import define %}
+{{ define("batch", loops.batches) ~ define("row", loops.rows) ~ define("quad", loops.depth) -}}
+{# #}
 
 {% if transposed.lhs %}
 // Four neighbouring rows.

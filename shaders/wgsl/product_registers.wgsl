@@ -2,31 +2,36 @@
 // Every lane holds its own columns of all the tile's rows. With subgroups each lane loads only a few rows of the left
 // operand, and broadcasts them to the rest.
 {% include "product.wgsl" %}
-{% set panels = (shape.columns - 1) // (4 * tile.lanes * tile.quads) + 1 %}
-{% set row_tiles = (shape.rows - 1) // tile.rows + 1 %}
+{% from "extent.wgsl" import groups, spread %}
 {% set depth_quads = (shape.depth + 3) // 4 %}
 {% set components = ["x", "y", "z", "w"][:shape.depth] %}
 {% macro total(row, q) %}{{ "totals" ~ q ~ "[" ~ row ~ "]" if has_array_totals else "total" ~ row ~ "_" ~ q }}{% endmacro %}
 
 @compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocation_id" if tile.broadcasts else "local_invocation_index" }}) lane: u32) {
+    let panels = {{ groups(loops.columns, 4 * tile.lanes * tile.quads) }};
+    let row_tiles = {{ groups(loops.rows, tile.rows) }};
+    let steps = {{ loops.depth.count if loops.depth.varies else (shape.taps * loops.depth.count[:-1] | int) ~ "u" }};
     let number = workgroup_number(group);
-    if number >= {{ workgroups }}u {
+    if number >= {{ loops.batches.count }} * row_tiles * panels {
         return;
     }
-    let first_row = number % {{ row_tiles }}u * {{ tile.rows }}u;
-    let panel = number / {{ row_tiles }}u % {{ panels }}u;
-    let batch = number / {{ row_tiles * panels }}u;
+    let first_row = number % row_tiles * {{ tile.rows }}u;
+    let panel = number / row_tiles % panels;
+    let batch = {{ spread("batch", loops.batches, "number / (row_tiles * panels)") }};
 {% for q in range(tile.quads) if has_array_totals %}
     var totals{{ q }}: array<vec4<f32>, {{ tile.rows }}>;
 {% endfor %}
 {% for row in range(tile.rows) if not has_array_totals %}
    {% for q in range(tile.quads) %} var {{ total(row, q) }} = vec4<f32>();{% endfor +%}
 {% endfor %}
+{% for a in range(0, tile.rows, tile.lanes if tile.broadcasts else 1) if loops.rows.gaps %}
+    let row{{ a }} = spread_row(first_row + {{ a }}u{{ " + lane" if tile.broadcasts else "" }});
+{% endfor %}
 
-    for (var step = 0u; step < {{ shape.taps * depth_quads }}u; step++) {
+    for (var step = 0u; step < steps; step++) {
         let tap = step / {{ depth_quads }}u;
-        let quad = step % {{ depth_quads }}u;
+        let quad = {{ spread("quad", loops.depth, "step % " ~ depth_quads ~ "u") }};
 {% for q in range(tile.quads) %}
   {% set own_quad = "lane + " ~ q * tile.lanes ~ "u" %}
   {% for column in range(4) if transposed.rhs %}
@@ -44,10 +49,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
 {% for block in range(tile.rows) | batch(4 if transposed.lhs else 1) %}
   {% for a in block %}
     {% set place = a ~ ("u + lane" if tile.broadcasts else "u") %}
+    {% set row = "row" ~ a if loops.rows.gaps else "first_row + " ~ place %}
     {% if transposed.lhs %}
-      {% set load = "lhs(batch, (first_row + " ~ place ~ ") / 4u, tap, quad * 4u + (" ~ place ~ ") % 4u)" %}
+      {% set load = "lhs(batch, (" ~ row ~ ") / 4u, tap, quad * 4u + (" ~ place ~ ") % 4u)" %}
     {% else %}
-      {% set load = "lhs(batch, first_row + " ~ place ~ ", tap, quad)" %}
+      {% set load = "lhs(batch, " ~ row ~ ", tap, quad)" %}
     {% endif %}
     {% if tile.broadcasts and a % tile.lanes == 0 %}
         let loaded{{ a // tile.lanes }} = {{ load }};
@@ -64,13 +70,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocatio
 
     // Stores take a driver the longest to compile, so a loop finishes a few rows at a time.
 {% set band = [tile.rows, 4 if has_array_totals else 8] | min %}
-    let end_row = min(first_row + {{ tile.rows }}u, {{ shape.rows }}u);
+    let end_row = min(first_row + {{ tile.rows }}u, {{ loops.rows.count }});
     for (var row = first_row; row < end_row; row += {{ band }}u) {
 {% for q in range(tile.quads) %}
         let quad{{ q }} = panel * {{ tile.lanes * tile.quads }}u + lane + {{ q * tile.lanes }}u;
-        if quad{{ q }} < {{ (shape.columns + 3) // 4 }}u {
+        if quad{{ q }} < {{ groups(loops.columns, 4) }} {
   {% for row in range(band) %}
-            if row + {{ row }}u < end_row { finish(batch, row + {{ row }}u, quad{{ q }}, {{ total("row - first_row + " ~ row ~ "u" if has_array_totals else row, q) }}); }
+            if row + {{ row }}u < end_row { finish(batch, {{ spread("row", loops.rows, "row + " ~ row ~ "u") }}, quad{{ q }}, {{ total("row - first_row + " ~ row ~ "u" if has_array_totals else row, q) }}); }
   {% endfor %}
         }
 {% endfor %}

@@ -1,6 +1,9 @@
 // A team of invocations per item. Each combines every team-size-th step, and then a tree in workgroup memory combines
 // their totals, always in the same order.
 {% include "prelude.wgsl" %}
+{% from "extent.wgsl" import define, spread %}
+{{ define("item", items) ~ define("step", steps) -}}
+{# #}
 {% set teams = workgroup_size // team.size %}
 {% set spacing = 1 if team.is_adjacent else teams %}
 
@@ -34,10 +37,14 @@ fn finish(item: u32, total: Total) {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let member = thread / {{ spacing }}u % {{ team.size }}u;
     let item = workgroup_number(group) * {{ teams }}u + thread {{ "/ " ~ team.size if team.is_adjacent else "% " ~ teams }}u;
+{% if items.gaps %}
+    let place = spread_item(item);
+{% endif %}
+{% set item = "place" if items.gaps else "item" %}
     var total = Total({{ identity }});
-    if item < {{ items }}u {
-        for (var step = member; step < {{ steps }}u; step += {{ team.size }}u) {
-            total = combine(total, term(item, step));
+    if item < {{ items.count }} {
+        for (var step = member; step < {{ steps.count }}; step += {{ team.size }}u) {
+            total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}));
         }
     }
 {% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}
@@ -49,7 +56,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         total = combine(total, partials[thread + {{ half * spacing }}u]);
     }
 {% endfor %}
-    if item < {{ items }}u && member == 0u {
-        finish(item, total);
+    if item < {{ items.count }} && member == 0u {
+        finish({{ item }}, total);
     }
 }

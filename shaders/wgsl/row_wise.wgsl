@@ -1,6 +1,9 @@
 // A team of invocations per row, as a softmax or a layer norm needs. Each stage reduces the row to one total, which
 // the later stages may use, and then the team writes the row. Each invocation writes only the steps that it has read.
 {% include "prelude.wgsl" %}
+{% from "extent.wgsl" import define, spread %}
+{{ define("item", items) ~ define("step", steps) -}}
+{# #}
 {% if team.size > 1 %}
 
 var<workgroup> partials: array<f32, {{ workgroup_size }}>;
@@ -24,14 +27,18 @@ fn finish(item: u32, step: u32, total: vec4<f32>) {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let member = thread % {{ team.size }}u;
     let item = workgroup_number(group) * {{ workgroup_size // team.size }}u + thread / {{ team.size }}u;
-    let steps = select(0u, {{ steps }}u, item < {{ items }}u);
+    let steps = select(0u, {{ steps.count }}, item < {{ items.count }});
+{% if items.gaps %}
+    let place = spread_item(item);
+{% endif %}
+{% set item = "place" if items.gaps else "item" %}
     var total = vec4<f32>();
 {% for stage in stages %}
   {% set number = loop.index0 %}
     {
         var own = {{ stage.identity }};
         for (var step = member; step < steps; step += {{ team.size }}u) {
-            own = combine{{ number }}(own, term{{ number }}(item, step, total));
+            own = combine{{ number }}(own, term{{ number }}({{ item }}, {{ spread("step", steps, "step") }}, total));
         }
   {% if team.size > 1 %}
         partials[thread] = own;
@@ -49,6 +56,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 {% endfor %}
     for (var step = member; step < steps; step += {{ team.size }}u) {
-        finish(item, step, total);
+        finish({{ item }}, {{ spread("step", steps, "step") }}, total);
     }
 }

@@ -1,6 +1,7 @@
 //! The options that bind a model's shapes.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use clap::Args;
 
@@ -12,9 +13,9 @@ pub struct ShapeArgs {
     /// The size of the first axis; for photos, how many run at once; `max` for the largest that --budget holds whole [default: 1]
     #[arg(long, value_name = "N|max", value_parser = batch)]
     batch: Option<Batch>,
-    /// The size of a named dimension; several sizes, as in seq=32,128, give several plans over one arena
+    /// The size of a named dimension; seq=1..512 gives one plan for the whole range, and seq=32,128 a plan for each
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
-    dims: Vec<(String, BTreeSet<usize>)>,
+    dims: Vec<(String, Values)>,
     /// An input's whole shape, such as 8x3x32x32
     #[arg(long = "shape", value_name = "[INPUT=]SHAPE", value_parser = shape)]
     shapes: Vec<(Option<String>, Vec<usize>)>,
@@ -22,8 +23,21 @@ pub struct ShapeArgs {
 
 impl From<ShapeArgs> for Sizes {
     fn from(ShapeArgs { batch, dims, shapes }: ShapeArgs) -> Self {
-        Self { batch, dims, shapes }
+        let mut sizes = Self { batch, shapes, ..Self::default() };
+        for (name, values) in dims {
+            match values {
+                Values::List(list) => sizes.dims.push((name, list)),
+                Values::Range(range) => sizes.ranges.push((name, range)),
+            }
+        }
+        sizes
     }
+}
+
+#[derive(Clone)]
+enum Values {
+    List(BTreeSet<usize>),
+    Range(RangeInclusive<usize>),
 }
 
 pub fn batch(text: &str) -> Result<Batch, String> {
@@ -39,9 +53,16 @@ pub fn sizes(text: &str) -> Result<Vec<usize>, String> {
     text.split(['x', ',']).map(size).collect()
 }
 
-fn dim(text: &str) -> Result<(String, BTreeSet<usize>), String> {
+fn dim(text: &str) -> Result<(String, Values), String> {
     let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
-    Ok((name.into(), value.split(',').map(size).collect::<Result<_, _>>()?))
+    let values = match value.split_once("..").map(|(least, greatest)| (size(least), size(greatest))) {
+        None => Values::List(value.split(',').map(size).collect::<Result<_, _>>()?),
+        Some((Ok(least), Ok(greatest))) if least > greatest => {
+            return Err(format!("the least comes first: {greatest}..{least}"));
+        }
+        Some((least, greatest)) => Values::Range(least?..=greatest?),
+    };
+    Ok((name.into(), values))
 }
 
 fn shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {

@@ -50,7 +50,7 @@ impl Export {
         let (specs, mut planner) = (model.inputs(), choices.planner()?);
         let graphs_for = |sizes: &Sizes| {
             let variants = sizes.variants_or_photo(&specs, preprocess.as_ref().and_then(Preprocess::size))?;
-            variants.iter().map(|shapes| model.graph_for_any_batch(shapes)).collect()
+            model.branches(&variants, |shapes| model.graph_for_any_batch(shapes))
         };
         let graphs = graphs_for(&self.sizes.settled(&mut planner, (1, MAX_ELEMENTS), graphs_for)?)?;
         planner.options.any_batch = true;

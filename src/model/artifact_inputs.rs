@@ -9,7 +9,10 @@ pub(super) fn of(artifact: &Artifact, sources: &[InputSpec]) -> Vec<InputSpec> {
         let (ty, source) = (&first[input.tensor].ty, sources.iter().find(|source| source.name == input.name));
         let dim = |(axis, &size): (usize, &usize)| match name_if_free(manifest, &input.name, axis, source) {
             Some(name) => Dim::Named { name, default: Some(size) },
-            None => Dim::Fixed(size),
+            None => match first.spec_of(input).dims.swap_remove(axis) {
+                Dim::Named { name, .. } => Dim::Named { name, default: Some(size) },
+                fixed => fixed,
+            },
         };
         InputSpec { name: input.name.clone(), dtype: ty.dtype, dims: ty.shape.iter().enumerate().map(dim).collect() }
     };
@@ -18,7 +21,7 @@ pub(super) fn of(artifact: &Artifact, sources: &[InputSpec]) -> Vec<InputSpec> {
 
 /// None for an axis that has one size only.
 fn name_if_free(manifest: &Manifest, input: &str, axis: usize, source: Option<&InputSpec>) -> Option<String> {
-    let has_rows = matches!(&manifest.rows, Rows::Independent { inputs } if inputs.iter().any(|it| it == input));
+    let has_rows = matches!(&manifest.rows, Rows::Independent { inputs, .. } if inputs.iter().any(|it| it == input));
     let is_batch = axis == 0 && has_rows;
     let sizes =
         Vec::from_iter(manifest.plans.iter().filter_map(|plan| plan.input_type(input)).map(|ty| ty.shape.get(axis)));

@@ -50,7 +50,7 @@ impl Gradients {
     }
 
     pub(crate) fn graphs(&self, model: &Model, variants: &[Shapes]) -> Result<Vec<Graph>> {
-        variants.iter().map(|shapes| self.append_to(model.graph_in(self.mode(0), shapes)?)).collect()
+        model.branches(variants, |shapes| self.append_to(model.graph_in(self.mode(0), shapes)?))
     }
 
     /// Whether each sample fills two rows, one in each half of the batch.

@@ -75,8 +75,8 @@ impl Model {
     pub fn graph_in(&self, mode: Mode, shapes: &Shapes) -> Result<Graph> {
         match &self.network {
             Network::Builtin(builtin) => {
-                let graph =
-                    builtin.graph_in(mode, shapes.resolve(&self.inputs())?.remove(0).shape, self.weights.classes);
+                shapes.resolve(&self.inputs())?;
+                let graph = builtin.graph_for(mode, shapes, self.weights.classes);
                 let graph = graph.map_err(|error| {
                     Failure::from(error).within(format!("{} cannot take an input of this size", builtin.name))
                 })?;
@@ -91,6 +91,15 @@ impl Model {
                  the largest batch; give the model that it was made from",
             )),
         }
+    }
+
+    /// What `trace` gives for each variant, and for each way in which the model branches within its ranges.
+    pub(crate) fn branches(&self, variants: &[Shapes], trace: impl Fn(&Shapes) -> Result<Graph>) -> Result<Vec<Graph>> {
+        let (specs, mut graphs) = (self.inputs(), Vec::new());
+        for shapes in variants {
+            graphs.extend(crate::branches(&specs, shapes, &trace)?);
+        }
+        Ok(graphs)
     }
 
     pub fn graph_for_any_batch(&self, shapes: &Shapes) -> Result<Graph> {

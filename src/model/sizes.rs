@@ -1,6 +1,7 @@
 //! Binds a model's shapes, from the sizes that the user asks for.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use crate::failure::{Failure, Result};
 use crate::session::{Batch, Planner};
@@ -14,6 +15,8 @@ pub struct Sizes {
     pub batch: Option<Batch>,
     /// Named dimensions, each with its sizes.
     pub dims: Vec<(String, BTreeSet<usize>)>,
+    /// Named dimensions that vary within one plan.
+    pub ranges: Vec<(String, RangeInclusive<usize>)>,
     /// Whole shapes. Those without a name go to the inputs in order.
     pub shapes: Vec<(Option<String>, Vec<usize>)>,
 }
@@ -21,7 +24,9 @@ pub struct Sizes {
 impl Sizes {
     /// The largest comes first.
     pub fn variants(&self, inputs: &[InputSpec]) -> Result<Vec<Shapes>> {
-        let mut variants = vec![self.rows()?.into_iter().fold(self.whole_shapes(inputs)?, Shapes::batch)];
+        let shapes = self.rows()?.into_iter().fold(self.whole_shapes(inputs)?, Shapes::batch);
+        let mut variants =
+            vec![self.ranges.iter().fold(shapes, |shapes, (name, values)| shapes.range(name, values.clone()))];
         for (name, sizes) in self.dims.iter().filter(|(_, sizes)| !sizes.is_empty()) {
             let with_each =
                 |shapes: &Shapes| Vec::from_iter(sizes.iter().rev().map(|&size| shapes.clone().dim(name, size)));
@@ -66,7 +71,12 @@ impl Sizes {
         let image = inputs.first().filter(|spec| spec.dims.len() == 4 && self.shapes.is_empty());
         for (dim, size) in image.into_iter().flat_map(|spec| &spec.dims[2..]).zip(photo.into_iter().flatten()) {
             if let Dim::Named { name, .. } = dim
-                && sizes.dims.iter().all(|(given, _)| given != name)
+                && sizes
+                    .dims
+                    .iter()
+                    .map(|it| &it.0)
+                    .chain(self.ranges.iter().map(|it| &it.0))
+                    .all(|given| given != name)
             {
                 sizes.dims.push((name.clone(), [size].into()));
             }

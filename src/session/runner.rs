@@ -1,7 +1,6 @@
 //! A program that follows a changing model: it gains plans for new shapes, takes new weights, and may leave the device.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use super::choices::Session;
 use crate::failure::Result;
@@ -35,14 +34,6 @@ impl Runner {
         self.is_ahead_of_executor = true;
         self.program.extend(graph)?;
         Ok(self.plan_count() - 1)
-    }
-
-    /// The positions of the plans that, with the graph's own, make up any batch. None where rows are not independent.
-    pub fn extend_to_any_batch(&mut self, graph: &Graph) -> Result<Option<Range<usize>>, CompileError> {
-        self.is_ahead_of_executor = true;
-        let before = self.plan_count();
-        let is_independent = self.program.extend_to_any_batch(graph)?;
-        Ok(is_independent.then(|| before..self.plan_count()))
     }
 
     /// Sends those of the values that are new. The first call needs all, and takes the memory.

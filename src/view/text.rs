@@ -13,14 +13,15 @@ const CHART_WIDTH: usize = 64;
 const CHART_HEIGHT: usize = 6;
 
 pub fn inputs(plan: &Plan) -> String {
-    join(plan.inputs.iter().map(|port| format!("{} {}", port.name, plan[port.tensor].ty)), ", ")
+    let inputs = join(plan.inputs.iter().map(|port| format!("{} {}", port.name, plan.spec_of(port).describe())), ", ");
+    if plan.ranges.dims.is_empty() { inputs } else { format!("{inputs} with {}", plan.ranges) }
 }
 
 /// The shapes that a program has plans for.
 pub fn served(manifest: &Manifest) -> Vec<String> {
     let plans = manifest.plans.iter().map(|plan| [inputs(plan), format!("{} live at most", plan.lower_bound)]);
     let batches = match &manifest.rows {
-        Rows::Independent { .. } => "Rows are independent, so any batch runs, in parts of these sizes".into(),
+        Rows::Independent { .. } => "Rows are independent, so a larger batch runs in parts".into(),
         Rows::Fixed { reason } => format!("Only these shapes run: {reason}"),
     };
     [vec!["Plans, over one arena".into()], table(plans, [false, true]), vec![batches]].concat()

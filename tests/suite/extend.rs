@@ -65,7 +65,7 @@ fn streamed_weights_are_stored_once_for_all_batches() {
     let mut program =
         tenure::compile(&graph(4), &Options::default().budget(Bytes::kib(200)), device().target()).unwrap();
     let before = program.resident_tensors().len();
-    program.extend_to_any_batch(&graph(4)).unwrap();
+    program.extend(&graph(7)).unwrap();
     assert!(program.plan().streamed_bytes().0 > 0 && program.resident_tensors().len() == before);
     let inputs = random_inputs(&graph(7), 0);
     let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &inputs);

@@ -20,6 +20,8 @@ mod mutations;
 mod onnx;
 mod precision;
 mod random_graphs;
+mod ranges;
+mod ranges_random;
 mod regions;
 mod results;
 mod rows;

@@ -77,7 +77,8 @@ impl<'a> Search<'a> {
 
     /// What the arena and the resident weights share.
     fn free(&self) -> Bytes {
-        Bytes(self.budget.0.saturating_sub(self.state.0 + 2 * Staging::SLOTS as u64 * self.largest_slot().0))
+        let staging = 2 * Staging::SLOTS as u64 * self.largest_slot().0 + Staging::DIMS.0;
+        Bytes(self.budget.0.saturating_sub(self.state.0 + staging))
     }
 
     /// A streamed weight takes little of the arena, in not too many pieces.

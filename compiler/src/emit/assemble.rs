@@ -4,10 +4,11 @@ use std::collections::hash_map::Entry;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use tenure_core::Target;
 use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
+use tenure_core::{Ranges, Size, Target};
+use tenure_graph::ir::Region;
 
-use super::shader::{self, Identity};
+use super::shader::{self, Grid, Identity};
 use crate::CompileError;
 use crate::kernel::{Anchor, Home, Kernels};
 use crate::memory::{Item, Lifetimes, Placement, Schedule, items};
@@ -15,7 +16,14 @@ use crate::memory::{Item, Lifetimes, Placement, Schedule, items};
 pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
     let plan = |(schedule, locations): (&Schedule, &Vec<Location>)| {
         let Schedule { kernels, lifetimes, .. } = schedule;
-        let mut assembly = Assembly { kernels, lifetimes, target, shaders: Vec::new(), emitted: FxHashMap::default() };
+        let mut assembly = Assembly {
+            kernels,
+            lifetimes,
+            target,
+            ranges: schedule.graph.ranges(),
+            shaders: Vec::new(),
+            emitted: FxHashMap::default(),
+        };
         let (steps, handovers) = assembly.steps(&items(kernels))?;
         assembly.shaders.par_iter().try_for_each(|wgsl| shader::validate(wgsl, target))?;
         let tensors = kernels.tensors().map(|(id, tensor)| PlacedTensor {
@@ -29,6 +37,7 @@ pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Targ
         });
         Ok(Plan {
             target: target.clone(),
+            ranges: schedule.graph.ranges().clone(),
             staging: placement.staging,
             tensors: tensors.collect(),
             buffers: placement.buffers.clone(),
@@ -50,8 +59,9 @@ struct Assembly<'a> {
     kernels: &'a Kernels,
     lifetimes: &'a Lifetimes,
     target: &'a Target,
+    ranges: &'a Ranges,
     shaders: Vec<String>,
-    emitted: FxHashMap<Identity<'a>, (usize, [u32; 2])>,
+    emitted: FxHashMap<Identity<'a>, (usize, Grid)>,
 }
 
 impl Assembly<'_> {
@@ -73,7 +83,8 @@ impl Assembly<'_> {
                 }
                 Item::Repeat(region, items) => {
                     let (body, handovers) = self.steps(items)?;
-                    Step::Repeat { count: self.kernels.regions[region.0].count, body, handovers }
+                    let Region { count, present, .. } = self.kernels.regions[region.0].clone();
+                    Step::Repeat { count, present, body, handovers }
                 }
             });
         }
@@ -83,20 +94,36 @@ impl Assembly<'_> {
     fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
         let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
         let reads: Vec<_> = kernel.reads().into_iter().filter(|&read| Some(read) != overwrites).collect();
-        let (shader, workgroups) = match self.emitted.entry(Identity::of(self.kernels, kernel, &reads)) {
-            Entry::Occupied(earlier) => *earlier.get(),
-            Entry::Vacant(new) => {
-                let (wgsl, workgroups) = shader::write(self.kernels, kernel, &reads, self.target)?;
-                let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
-                if shader == self.shaders.len() {
-                    self.shaders.push(wgsl);
+        let (shader, Grid { workgroups, present }) =
+            match self.emitted.entry(Identity::of(self.kernels, kernel, &reads)) {
+                Entry::Occupied(earlier) => earlier.get().clone(),
+                Entry::Vacant(new) => {
+                    let (wgsl, grid) = shader::write(self.kernels, kernel, &reads, self.target)?;
+                    let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
+                    if shader == self.shaders.len() {
+                        self.shaders.push(wgsl);
+                    }
+                    new.insert((shader, grid)).clone()
                 }
-                *new.insert((shader, workgroups))
-            }
-        };
+            };
         let (layer, output, slab, flops) = (kernel.layer.to_string(), kernel.output, kernel.slab, kernel.flops);
         let product = if let Anchor::Product { shape, .. } = kernel.anchor { Some(shape) } else { None };
         let may_overflow = self.kernels.may_overflow(kernel);
-        Ok(Dispatch { layer, shader, workgroups, output, slab, overwrites, reads, flops, product, may_overflow })
+        let present = kernel
+            .reads_dims()
+            .then(|| self.ranges.least_of(&present, &(Size::from(workgroups[0] as usize) * workgroups[1] as usize)));
+        Ok(Dispatch {
+            layer,
+            shader,
+            workgroups,
+            present,
+            output,
+            slab,
+            overwrites,
+            reads,
+            flops,
+            product,
+            may_overflow,
+        })
     }
 }

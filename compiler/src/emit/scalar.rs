@@ -83,7 +83,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Equal => infix("=="),
         Func::Less => ordered("<"),
         Func::LessEqual => ordered("<="),
-        Func::Select => format!("select({}, {}, {})", operands[2], operands[1], operands[0]),
+        Func::Select | Func::Mask => format!("select({}, {}, {})", operands[2], operands[1], operands[0]),
         Func::Cast(DType::Bool) if from.is_float() => format!("(bitcast<u32>({}) << 1u) != 0u", operands[0]),
         Func::Cast(DType::F16 | DType::BF16) => {
             let rounding = if to == DType::F16 { "round_to_f16" } else { "round_to_bf16" };

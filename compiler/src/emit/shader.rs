@@ -3,7 +3,7 @@
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use tenure_core::plan::TensorId;
-use tenure_core::{DType, Encoding, Target};
+use tenure_core::{DType, Encoding, Size, Target};
 use tenure_graph::ir::Reduction;
 use tenure_shaders::{Shader, Stage, Structure};
 
@@ -38,13 +38,19 @@ impl<'a> Identity<'a> {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct Grid {
+    pub workgroups: [u32; 2],
+    pub present: Size,
+}
+
 /// The shader and its grid. An operand that is not in `reads` is read through the output's binding.
 pub(super) fn write(
     kernels: &Kernels,
     kernel: &Kernel,
     reads: &[TensorId],
     target: &Target,
-) -> Result<(String, [u32; 2]), CompileError> {
+) -> Result<(String, Grid), CompileError> {
     let (bindings, mut helpers) = (Bindings::new(kernels, kernel, reads, target), Helpers::new());
     let finish = Statements::new(kernel, &bindings, &mut helpers).storing(&kernel.stores);
     let structure = structure(kernel, &bindings, &mut helpers, target)?;
@@ -53,10 +59,17 @@ pub(super) fn write(
     }
     let height = structure.workgroups().div_ceil(target.max_workgroups_per_dimension as usize);
     let grid_width = structure.workgroups().div_ceil(height);
-    let shader =
-        Shader { bindings: bindings.declarations(), helpers: Vec::from_iter(helpers), grid_width, finish, structure };
+    let grid = Grid { workgroups: [grid_width as u32, height as u32], present: structure.present_workgroups() };
+    let shader = Shader {
+        reads_dims: kernel.reads_dims(),
+        bindings: bindings.declarations(),
+        helpers: Vec::from_iter(helpers),
+        grid_width,
+        finish,
+        structure,
+    };
     let wgsl = shader.render().map_err(|error| CompileError::Internal(format!("{error:#}")))?;
-    Ok((wgsl, [grid_width as u32, height as u32]))
+    Ok((wgsl, grid))
 }
 
 /// The kernel's loops, with the bodies of the functions that load its operands.
@@ -67,12 +80,12 @@ fn structure(
     target: &Target,
 ) -> Result<Structure, CompileError> {
     let mut returning = |values: &[ExprId]| Statements::new(kernel, bindings, helpers).returning(values);
-    Ok(match kernel.anchor {
+    Ok(match kernel.anchor.clone() {
         Anchor::Map { items } => Structure::Map { items },
         Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
-        Anchor::Product { shape, tile, transposed, ref lhs, ref rhs } => {
+        Anchor::Product { shape, loops, tile, transposed, ref lhs, ref rhs } => {
             let (lhs, rhs, has_array_totals) = (returning(lhs), returning(rhs), target.tuning.has_array_totals);
-            Structure::Product { shape, tile, transposed, has_array_totals, lhs, rhs }
+            Structure::Product { shape, loops, tile, transposed, has_array_totals, lhs, rhs }
         }
         Anchor::RowWise { items, steps, ref stages, team } => {
             let terms = Vec::from_iter(stages.iter().map(|&(_, term)| returning(&[term])));

@@ -65,6 +65,7 @@ impl<'a> Statements<'a> {
                     let literal = scalar::literal(*value, dtype, self.helpers);
                     self.named(literal)
                 }
+                Expr::Size(size) => self.named(size.spell(&tenure_shaders::Wgsl)),
                 Expr::Load(tensor, index) if dtype == DType::Bool => {
                     let word = self.load(*tensor, index);
                     self.named(format!("{word} != 0"))

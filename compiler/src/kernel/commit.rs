@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tenure_core::plan::TensorId;
 use tenure_graph::ir::{Commit, Graph, NodeId, Op};
+use tenure_shaders::Extent;
 
 use super::expr::{Expr, Exprs};
 use super::fused::{Anchor, Home, Kernel, Store};
@@ -67,7 +68,10 @@ fn copy(source: &Kernel, output: TensorId, registry: &Registry<'_>) -> Kernel {
     let ty = &registry.tensors[output.0].ty;
     let (mut exprs, index) = (Exprs::default(), Index::variable("item", ty.elements()));
     let value = exprs.push(Expr::Load(source.output, index.clone()), ty.dtype);
-    let (anchor, stores) = (Anchor::Map { items: ty.elements() }, vec![Store { value, index, condition: None }]);
+    let (anchor, stores) = (
+        Anchor::Map { items: Extent::all(ty.elements()) },
+        vec![Store { value, index, condition: None, presence: None }],
+    );
     let (layer, region) = (source.layer.clone(), source.region);
     Kernel { layer, region, is_backward: false, exprs, anchor, stores, output, slab: None, flops: 0 }
 }

@@ -71,7 +71,11 @@ impl<'a, 'g> Lowering<'a, 'g> {
             return self.literal(id, value);
         }
         let Some(&source) = node.inputs.first() else {
-            return self.exprs.push(Expr::Position(at[0].clone()), DType::I32);
+            return match &node.op {
+                Op::Size(size) => self.exprs.push(Expr::Size(size.clone()), DType::I32),
+                Op::Below { size, .. } => self.below(at[0].clone(), size),
+                _ => self.exprs.push(Expr::Position(at[0].clone()), DType::I32),
+            };
         };
         let from = &self.graph[source].ty.shape;
         let moved = match &node.op {

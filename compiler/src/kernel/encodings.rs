@@ -24,6 +24,9 @@ impl Kernels {
                 tensor.encoding = narrow;
             }
         }
+        for kernel in self.kernels.iter_mut().filter(|it| self.tensors[it.output.0].encoding == narrow) {
+            clear_padding(kernel);
+        }
     }
 
     /// Whether the kernel takes one more binding, in which it flags a value that its output cannot hold.
@@ -83,7 +86,24 @@ fn can_narrow_its_output(kernel: &Kernel, target: &Target) -> bool {
     let can_flag_overflow = kernel.reads().len() + 2 <= target.max_bindings;
     // Elements that share a word must be written together.
     let writes_whole_words = kernel.stores_whole_vectors();
-    !kernel.is_backward && !is_sum && !kernel.is_transfer() && writes_whole_words && can_flag_overflow
+    let knows_its_padding = kernel.stores.iter().all(|store| store.presence.is_some());
+    !kernel.is_backward
+        && !is_sum
+        && !kernel.is_transfer()
+        && writes_whole_words
+        && can_flag_overflow
+        && knows_its_padding
+}
+
+/// What is computed from padding is stored as zero, or it could be taken for an overflow.
+fn clear_padding(kernel: &mut Kernel) {
+    for store in &mut kernel.stores {
+        for &is_present in store.presence.iter().flatten() {
+            let dtype = kernel.exprs.dtype(store.value);
+            let zero = kernel.exprs.push(Expr::Literal(Scalar::Float(0.0)), dtype);
+            store.value = kernel.exprs.push(Expr::Apply(Func::Select, vec![is_present, store.value, zero]), dtype);
+        }
+    }
 }
 
 fn stores_number_beyond(kernel: &Kernel, encoding: Encoding) -> bool {

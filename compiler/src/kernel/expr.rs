@@ -5,7 +5,7 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenure_core::plan::TensorId;
-use tenure_core::{DType, Scalar};
+use tenure_core::{DType, Scalar, Size};
 use tenure_graph::ir::Func;
 
 use super::index::Index;
@@ -22,6 +22,8 @@ impl fmt::Display for ExprId {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Expr {
     Literal(Scalar),
+    /// Its present value, as an `i32`.
+    Size(Size),
     /// May lie outside the tensor where a `Select` discards it; WebGPU makes such a load harmless.
     Load(TensorId, Index),
     /// Whether `0 <= index < bound`.
@@ -61,7 +63,7 @@ impl Exprs {
                     index.for_each_value(&mut |id| pending.push(id))
                 }
                 Expr::Apply(_, operands) => pending.extend(operands),
-                Expr::Literal(_) | Expr::Total(_) => {}
+                Expr::Literal(_) | Expr::Size(_) | Expr::Total(_) => {}
             }
         }
         found

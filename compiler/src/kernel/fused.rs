@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tenure_core::plan::{Port, Role, Slab, TensorId, Window};
 use tenure_core::{Bytes, Encoding, Product, Tile, Type, Work};
 use tenure_graph::ir::{Reduction, Region, RegionId};
-use tenure_shaders::{Team, Transposed};
+use tenure_shaders::{Extent, ProductLoops, Team, Transposed};
 
 use super::derivation::Derivation;
-use super::expr::{ExprId, Exprs};
+use super::expr::{Expr, ExprId, Exprs};
 use super::index::Index;
 
 #[derive(Clone, Debug)]
@@ -111,20 +111,29 @@ pub(crate) struct Store {
     pub index: Index,
     pub value: ExprId,
     pub condition: Option<ExprId>,
+    /// The flags that all hold where the value is real, and not computed from padding. None if that is not known.
+    pub presence: Option<Vec<ExprId>>,
 }
 
 /// The loop structure, with the names of the variables that its expressions use.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Anchor {
     /// One invocation per `item`.
-    Map { items: usize },
+    Map { items: Extent },
     /// Per `item`, total `i` combines `terms[i]` over every `step`.
-    Reduce { items: usize, steps: usize, kind: Reduction, terms: Vec<ExprId>, team: Team },
+    Reduce { items: Extent, steps: Extent, kind: Reduction, terms: Vec<ExprId>, team: Team },
     /// Per `item`, total `i` combines the term of `stages[i]` over every `step`, and may use the totals before it. Then
     /// each `step` stores its elements.
-    RowWise { items: usize, steps: usize, stages: Vec<(Reduction, ExprId)>, team: Team },
+    RowWise { items: Extent, steps: Extent, stages: Vec<(Reduction, ExprId)>, team: Team },
     /// A matrix product or convolution; `tenure_shaders::Structure` names its variables.
-    Product { shape: Product, tile: Tile, transposed: Transposed, lhs: [ExprId; 4], rhs: [ExprId; 4] },
+    Product {
+        shape: Product,
+        loops: ProductLoops,
+        tile: Tile,
+        transposed: Transposed,
+        lhs: [ExprId; 4],
+        rhs: [ExprId; 4],
+    },
     /// No shader, but a copy between the host and the device.
     Transfer { source: TensorId, window: Window },
 }
@@ -157,6 +166,18 @@ impl Kernel {
 
     pub fn is_transfer(&self) -> bool {
         matches!(self.anchor, Anchor::Transfer { .. })
+    }
+
+    /// Whether its shader takes the values of the dimensions.
+    pub fn reads_dims(&self) -> bool {
+        let extents = match &self.anchor {
+            Anchor::Map { items } => vec![items],
+            Anchor::Reduce { items, steps, .. } | Anchor::RowWise { items, steps, .. } => vec![items, steps],
+            Anchor::Product { loops, .. } => vec![&loops.batches, &loops.rows, &loops.columns, &loops.depth],
+            Anchor::Transfer { .. } => Vec::new(),
+        };
+        let is_size = |id: ExprId| matches!(self.exprs[id], Expr::Size(_));
+        extents.into_iter().any(Extent::varies) || self.exprs.needed(self.roots()).into_iter().any(is_size)
     }
 
     /// Whether all stores come as four aligned neighbours.

@@ -3,6 +3,7 @@
 use tenure_core::plan::Slab;
 use tenure_core::shape::{inverse, permuted, with};
 use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
+use tenure_shaders::Extent;
 
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
@@ -34,7 +35,7 @@ impl Lowering<'_, '_> {
             (None, None) => {
                 let shape = &graph[job.value].ty.shape;
                 let width = if shape.iter().product::<usize>() % 4 == 0 { 4 } else { 1 };
-                let (items, points) = block(shape, self.registry.layouts[job.like.0], width, 1);
+                let (items, points) = self.block(job.value, self.registry.layouts[job.like.0], width, 1);
                 (
                     Anchor::Map { items },
                     points.into_iter().map(|at| Point { at, total: None, condition: None }).collect(),
@@ -70,6 +71,7 @@ impl Lowering<'_, '_> {
     fn store(&mut self, job: &Job, anchor: Option<NodeId>, path: &[NodeId], point: Point) -> Store {
         let graph = self.graph;
         self.absorbed = anchor.zip(point.total).map(|(id, total)| (id, ravel(&point.at, &graph[id].ty.shape), total));
+        let presence = self.presence(anchor.unwrap_or(job.value), &point.at);
         let mut at = path.iter().fold(point.at, |at, &id| match &graph[id].op {
             Op::Reshape(shape) => reshaped(&at, &graph[graph[id].inputs[0]].ty.shape, shape),
             Op::Permute(order) => permuted(&at, order),
@@ -84,7 +86,7 @@ impl Lowering<'_, '_> {
             };
             at[axis] = start + at[axis].clone();
         }
-        Store { index: self.address(job.like, &at), value, condition: point.condition }
+        Store { index: self.address(job.like, &at), value, condition: point.condition, presence }
     }
 
     /// A reduction, or a product too thin for tiles, as a sum of terms per element.
@@ -114,7 +116,7 @@ impl Lowering<'_, '_> {
         } else {
             1
         };
-        let (items, points) = block(shape, layout, width, neighbours);
+        let (items, points) = self.block(id, layout, width, neighbours);
 
         let per_step = match length {
             _ if is_unrolled => length,
@@ -131,8 +133,9 @@ impl Lowering<'_, '_> {
         let (anchor, totals) = if is_unrolled {
             (Anchor::Map { items }, terms)
         } else {
-            let team = tiling::team(items, steps, is_along_memory, self.target);
+            let team = tiling::team(items.length(), steps, is_along_memory, self.target);
             let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
+            let steps = self.terms_extent(id, length).in_groups_of(per_step);
             (Anchor::Reduce { items, steps, kind, terms, team }, totals)
         };
         let point = |(at, total)| Point { at, total: Some(total), condition: None };
@@ -144,8 +147,7 @@ impl Lowering<'_, '_> {
         let node = &self.graph[id];
         let Op::Reduce { axes, .. } = &node.op else { return self.product_term(id, at, position) };
         let source = node.inputs[0];
-        let mut order = self.registry.layouts[source.0].order(at.len());
-        order.retain(|axis| axes.contains(axis));
+        let order = self.in_memory_order(source, axes);
         let mut at = at.to_vec();
         for (&axis, coordinate) in order.iter().zip(unravel(position, &permuted(&self.graph[source].ty.shape, &order)))
         {
@@ -153,21 +155,45 @@ impl Lowering<'_, '_> {
         }
         self.element(source, &at)
     }
-}
 
-/// The invocation count, and the coordinates that invocation `item` takes: `width` neighbours in memory, at each of
-/// `neighbours` consecutive positions of a row.
-fn block(shape: &[usize], layout: Layout, width: usize, neighbours: usize) -> (usize, Vec<Vec<Index>>) {
-    let order = layout.order(shape.len());
-    let row = row_axis(shape, layout).filter(|_| neighbours > 1);
-    let coarse = row.map_or(shape.to_vec(), |axis| with(shape, axis, shape[axis] / neighbours));
-    let items = coarse.iter().product::<usize>() / width;
-    let point = |number: usize| {
-        let flat = Index::variable("item", items) * width as i64 + (number % width) as i64;
-        let at = permuted(&unravel(flat, &permuted(&coarse, &order)), &inverse(&order));
-        row.map_or(at.clone(), |axis| with(&at, axis, at[axis].clone() * neighbours as i64 + (number / width) as i64))
-    };
-    (items, (0..width * neighbours).map(point).collect())
+    fn in_memory_order(&self, id: NodeId, axes: &[usize]) -> Vec<usize> {
+        let order = self.registry.layouts[id.0].order(self.graph[id].ty.shape.len());
+        order.into_iter().filter(|axis| axes.contains(axis)).collect()
+    }
+
+    /// The loop over the `length` terms of one element.
+    fn terms_extent(&self, id: NodeId, length: usize) -> Extent {
+        let (node, digits) = (&self.graph[id], self.digits(id));
+        let Op::Reduce { axes, .. } = &node.op else { return self.extent(&digits, node.ty.shape.len(), length) };
+        self.extent_over(
+            &digits,
+            &self.graph[node.inputs[0]].ty.shape,
+            self.in_memory_order(node.inputs[0], axes).into_iter(),
+        )
+    }
+
+    /// The invocations, and the coordinates in the node that invocation `item` takes: `width` neighbours in memory, at
+    /// each of `neighbours` consecutive positions of a row.
+    fn block(&self, id: NodeId, layout: Layout, width: usize, neighbours: usize) -> (Extent, Vec<Vec<Index>>) {
+        let (node, mut digits) = (&self.graph[id], self.digits(id));
+        digits.retain(|digit| !matches!(&node.op, Op::Reduce { axes, .. } if axes.contains(&digit.axis)));
+        let (shape, order) = (&node.ty.shape, layout.order(node.ty.shape.len()));
+        let row = row_axis(shape, layout).filter(|_| neighbours > 1);
+        let coarse = row.map_or(shape.to_vec(), |axis| with(shape, axis, shape[axis] / neighbours));
+        let along = |&axis: &usize| {
+            self.extent(&digits, axis, shape[axis]).in_groups_of(if row == Some(axis) { neighbours } else { 1 })
+        };
+        let items = Extent::nested(order.iter().map(along)).in_groups_of(width);
+        let point = |number: usize| {
+            let flat = Index::variable("item", items.length()) * width as i64 + (number % width) as i64;
+            let at = permuted(&unravel(flat, &permuted(&coarse, &order)), &inverse(&order));
+            row.map_or(at.clone(), |axis| {
+                with(&at, axis, at[axis].clone() * neighbours as i64 + (number / width) as i64)
+            })
+        };
+        let points = (0..width * neighbours).map(point).collect();
+        (items, points)
+    }
 }
 
 /// The second-fastest axis: the width of a channels-last image.

@@ -8,6 +8,7 @@ mod derivation;
 mod element;
 mod encodings;
 mod expr;
+mod extents;
 mod fuse;
 mod fused;
 mod index;

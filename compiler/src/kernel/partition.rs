@@ -158,15 +158,17 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
         }
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
+            _ if node.op.is_view() => false,
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
-            _ => !node.op.is_movement(),
+            _ => true,
         };
         let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
         for (operand, &input) in node.inputs.iter().enumerate() {
             demands[input.0].add(match node.op {
                 _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
                 Op::Concat { .. } => Demand::One(id, operand),
+                Op::Map(Func::Mask) if trails[input.0] => Demand::Many,
                 Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
                 Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Fold { .. } if !trails[input.0] => own,
                 _ => Demand::Many,

@@ -167,5 +167,5 @@ impl Ports {
 }
 
 fn port(registry: &mut Registry<'_>, named: &Named, key: Key) -> Port {
-    Port { name: named.name.clone(), tensor: registry.tensor(key) }
+    Port { name: named.name.clone(), tensor: registry.tensor(key), present: named.present.clone() }
 }

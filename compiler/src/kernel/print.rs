@@ -37,6 +37,7 @@ impl fmt::Display for Kernel {
         for id in self.exprs.needed(operands.into_iter().chain(store.roots())) {
             match &self.exprs[id] {
                 Expr::Literal(value) => writeln!(f, "  {id} = {value}"),
+                Expr::Size(size) => writeln!(f, "  {id} = {size:?}"),
                 Expr::Load(tensor, index) => writeln!(f, "  {id} = {tensor}[{index}]"),
                 Expr::Inside(index, bound) => writeln!(f, "  {id} = 0 <= {index} < {bound}"),
                 Expr::Position(index) => writeln!(f, "  {id} = {index}"),

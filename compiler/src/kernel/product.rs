@@ -5,7 +5,7 @@ use std::array::from_fn;
 use tenure_core::shape::with;
 use tenure_core::{Bytes, Product, Scalar, Tile};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
-use tenure_shaders::Transposed;
+use tenure_shaders::{Extent, ProductLoops, Transposed};
 
 use super::derivation::{Arrangement, Derivation, Panels};
 use super::element::Lowering;
@@ -83,7 +83,25 @@ impl Lowering<'_, '_> {
             Point { at: self.coordinates(id, &batch, &row, column), total: Some(total), condition }
         };
         let points = (0..shape.columns.min(4)).map(point).collect();
-        Some((Anchor::Product { shape, tile, transposed, lhs, rhs }, points))
+        Some((
+            Anchor::Product { shape, loops: self.product_loops(id, &shape, transposed), tile, transposed, lhs, rhs },
+            points,
+        ))
+    }
+
+    fn product_loops(&self, id: NodeId, shape: &Product, transposed: Transposed) -> ProductLoops {
+        let (out, digits) = (&self.graph[id].ty.shape, self.digits(id));
+        let over = |axes: &[usize]| self.extent_over(&digits, out, axes.iter().copied());
+        let all = Vec::from_iter(0..out.len());
+        let (batches, rows, columns) = match (&self.graph[id].op, &all[..]) {
+            (Op::MatMul, [batch @ .., rows, columns]) => {
+                (over(batch), over(&[*rows]), over(&[*columns]).without_gaps())
+            }
+            _ => (Extent::all(shape.batches), over(&[&[0], &all[2..]].concat()), Extent::all(shape.columns)),
+        };
+        let rows =
+            if transposed.lhs { Extent::nested([rows.in_groups_of(4), Extent::all(4)].into_iter()) } else { rows };
+        ProductLoops { batches, rows, columns, depth: self.extent(&digits, out.len(), shape.depth).in_groups_of(4) }
     }
 
     fn replace_if_fewer_loads(&mut self, quad: &mut [ExprId; 4], other: impl Fn(&mut Self, usize) -> ExprId) -> bool {

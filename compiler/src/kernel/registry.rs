@@ -64,7 +64,7 @@ impl<'a> Registry<'a> {
             Key::Committed(slot) => Stored { home: Home::Replacing(self.tensor(Key::Value(slot))), ..self.value(slot) },
             Key::HostInput(id) => Stored { home: Home::Host, ..self.value(id) },
             Key::HostOutput(position) => {
-                let Named { name, node } = &self.graph.outputs[position];
+                let Named { name, node, .. } = &self.graph.outputs[position];
                 Stored::new(name.clone(), Role::Output, self.graph[*node].ty.clone(), Home::Host)
             }
             Key::Pending(next) => {

@@ -80,8 +80,11 @@ impl Lowering<'_, '_> {
             let total = self.exprs.push(Expr::Total(number), graph[stage].ty.dtype);
             self.totals.insert(stage, total);
         }
-        let anchor =
-            Anchor::RowWise { items, steps, stages: reductions, team: tiling::team(items, steps, true, self.target) };
+        let (team, mut digits) = (tiling::team(items, steps, true, self.target), self.digits(id));
+        digits.retain(|digit| stages.iter().all(|&stage| self.digits(stage).contains(digit)));
+        let items = self.extent_over(&digits, shape, 0..outer.len());
+        let steps = self.extent_over(&digits, shape, outer.len()..shape.len()).in_groups_of(width);
+        let anchor = Anchor::RowWise { items, steps, stages: reductions, team };
         (anchor, points.into_iter().map(|at| Point { at, total: None, condition: None }).collect())
     }
 }

@@ -197,5 +197,5 @@ fn staging(
     let least = usize::from(options.precision.narrow_encoding().is_some());
     let count = schedules.iter().map(flags).fold(least, usize::max) as u64;
     let overflow_flags = Bytes(count * target.offset_alignment.0.max(4)).min(Staging::LARGEST_SLOT);
-    Staging { upload_slot: slot(up), download_slot: slot(down + overflow_flags.0), overflow_flags }
+    Staging { upload_slot: slot(up), download_slot: slot(down + overflow_flags.0), overflow_flags, dims: Staging::DIMS }
 }

@@ -5,8 +5,8 @@ use tenure_core::{Bytes, Target};
 use tenure_graph::Graph;
 
 use super::cut::{Chunking, MOST_NODES, cut_into_pieces, tile};
-use crate::CompileError;
 use crate::kernel::{Ports, too_large};
+use crate::{CompileError, Precision};
 
 /// Cutting changes which views the kernels store, so it may take a few rounds.
 const MOST_ROUNDS: usize = 4;
@@ -43,11 +43,13 @@ impl Ceilings {
 pub(crate) fn in_chunks(
     graph: &Graph,
     rows: Option<usize>,
+    precision: Precision,
     measures: &mut Vec<Measure>,
 ) -> Result<Graph, CompileError> {
     let Some(rows) = rows else { return Ok(graph.clone()) };
     let Some(chunking) = Chunking::new(graph) else { return Ok(graph.clone()) };
-    let (chunked, done) = chunking.apply(rows)?;
+    // What memory held must not overflow a narrow encoding.
+    let (chunked, done) = chunking.apply(rows, precision.narrow_encoding().is_some())?;
     measures.extend(done);
     Ok(chunked)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenure_core::shape::with;
-use tenure_graph::ir::{Func, Graph, NodeId, Op};
+use tenure_graph::ir::{Func, Graph, NodeId, Op, Sized};
 use tenure_graph::rebuild::rewrite;
 use tenure_graph::{Tensor, TraceError};
 
@@ -40,8 +40,9 @@ pub(super) fn fold_affine(graph: &Graph) -> Result<Graph, TraceError> {
 /// The values before their broadcast, if they are known and vary along the channels alone.
 fn per_channel(x: Tensor<'_>) -> Option<Tensor<'_>> {
     let node = x.tracer().graph()[x.id].clone();
-    let source = if matches!(node.op, Op::Broadcast(_)) { x.tracer().tensor(node.inputs[0]) } else { x };
-    (node.is_known && source.ty().elements() == source.dim(1)).then_some(source)
+    let source =
+        if matches!(Sized::of(&node.op), Some(Sized::Broadcast(_))) { x.tracer().tensor(node.inputs[0]) } else { x };
+    (source.node().is_known && source.ty().elements() == source.dim(1)).then_some(source)
 }
 
 fn scaled<'t>(conv: Tensor<'t>, scale: Tensor<'t>) -> Tensor<'t> {

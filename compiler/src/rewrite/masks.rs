@@ -4,7 +4,7 @@
 
 use tenure_core::shape::with;
 use tenure_core::{Array, Bytes, DType, Scalar, Type};
-use tenure_graph::ir::{Func, Graph, NodeId, Op};
+use tenure_graph::ir::{Func, Graph, NodeId, Op, Reduction};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
@@ -33,7 +33,7 @@ pub(crate) fn save_masks_as_bits(graph: &Graph) -> Result<(Graph, usize), TraceE
         rebuild.map_in_order(order, |id, operands| {
             tracer.set_backward(graph[id].is_backward && !early.contains(&id));
             let axis = masks.binary_search(&id).ok().and_then(|_| axis(id))?;
-            Some(through_bits(tracer.push(graph[id].op.clone(), operands), axis))
+            Some(through_bits(tracer.push_within(graph[id].op.clone(), operands, graph[id].present.clone()), axis))
         });
     })?;
     Ok((prune(&rebuilt)?, masks.len()))
@@ -54,20 +54,22 @@ fn freeing_masks(graph: &Graph) -> Vec<NodeId> {
     }
     let is_mask = |id: NodeId| {
         let node = &graph[id];
-        is_early[id.0] && node.ty.dtype == DType::Bool && matches!(node.op, Op::Map(_)) && !node.is_known
+        is_early[id.0]
+            && node.ty.dtype == DType::Bool
+            && matches!(node.op, Op::Map(_))
+            && !node.op.is_view()
+            && !node.is_known
     };
     let (mut masks, mut is_needed_late) = (Vec::new(), vec![false; graph.nodes.len()]);
     graph.roots().for_each(|id| is_needed_late[id.0] = true);
     for (id, node) in graph.nodes().rev() {
         if is_needed_late[id.0] && is_mask(id) {
             masks.push(id);
-        } else if node.is_backward && !is_early[id.0]
-            || is_needed_late[id.0] && (is_early[id.0] || node.op.is_movement())
-        {
+        } else if node.is_backward && !is_early[id.0] || is_needed_late[id.0] && (is_early[id.0] || node.op.is_view()) {
             node.inputs.iter().for_each(|input| is_needed_late[input.0] = true);
         }
     }
-    let is_computed = |id: NodeId| !graph[id].is_backward && !graph[id].op.is_movement();
+    let is_computed = |id: NodeId| !graph[id].is_backward && !graph[id].op.is_view();
     masks.retain(|&mask| {
         let between = graph.ancestors_until([mask], is_computed);
         let mut compared = between.iter().flat_map(|&id| &graph[id].inputs).filter(|&&id| is_computed(id));
@@ -89,7 +91,10 @@ fn through_bits(mask: Tensor<'_>, axis: usize) -> Tensor<'_> {
     let bits = (0..width).map(|bit| Scalar::Int((1i32 << bit).into()));
     let bits =
         tracer.constant(Array::from_scalars(Type::new(DType::I32, with(&vec![1; shape.len() - axis], 0, width)), bits));
-    let packed = grouped.select(bits, 0.0).sum(&[axis as isize + 1], true);
+    let present =
+        mask.node().present.map(|it| it.on_axes(|other| (other != axis).then(|| other + usize::from(other > axis))));
+    let sum = Op::Reduce { kind: Reduction::Sum, axes: vec![axis + 1] };
+    let packed = tracer.push_within(sum, &[grouped.select(bits, 0.0)], present);
     tracer.set_backward(true);
     let unpacked = !packed.map(Func::BitAnd, &[bits]).equal(0.0);
     unpacked.reshape(with(&shape, axis, words * width)).narrow(axis as isize, 0, shape[axis])

@@ -1,12 +1,13 @@
 //! Makes graphs ready to compile: checked against the limits, agreed on their state, and simplified.
 
+use tenure_core::Size;
 use tenure_core::limits::MAX_NODES;
 use tenure_core::shape::checked_elements;
 use tenure_graph::ir::{Func, Graph, InvalidGraph, NodeId, Op};
 use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{TraceError, Tracer};
 
-use super::{fold_affine, share, wide};
+use super::{fold_affine, pad, share, wide};
 use crate::CompileError;
 
 /// The graphs of one program, simplified and agreed on their state.
@@ -40,7 +41,8 @@ fn check_size(graph: &Graph) -> Result<(), CompileError> {
     }
     graph.inputs.iter().chain(&graph.outputs).try_for_each(|port| {
         let refusal = |error| CompileError::Unsupported { layer: port.name.clone(), cause: format!("{error}") };
-        checked_elements(&graph[port.node].ty.shape).map(drop).map_err(refusal)
+        let greatest = |size: &Size| graph.ranges().greatest(size) as usize;
+        checked_elements(&Vec::from_iter(graph[port.node].sizes().iter().map(greatest))).map(drop).map_err(refusal)
     })
 }
 
@@ -48,7 +50,7 @@ fn simplify(graph: &Graph) -> Result<Graph, TraceError> {
     let graph = drop_markers(graph)?;
     let graph = wide::check_wide_integers(&graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
-    copy_returned_slots(prune(&graph)?)
+    copy_returned_slots(pad::pad_to_greatest(&prune(&graph)?)?)
 }
 
 /// A slot has a layout of its own and changes during the run, so the host gets a copy.
@@ -66,11 +68,12 @@ fn copy_returned_slots(graph: Graph) -> Result<Graph, TraceError> {
 
 /// Drops what only the earlier stages need. A detach stays where it keeps work from being done ahead of time.
 fn drop_markers(graph: &Graph) -> Result<Graph, TraceError> {
+    let is_known = pad::known_once_padded(graph);
     rewrite(graph, |id, operands| {
         let is_idle = match graph[id].op {
-            Op::Map(Func::Detach) => !graph[graph[id].inputs[0]].is_known,
+            Op::Map(Func::Detach) => !is_known[graph[id].inputs[0].0],
             Op::Map(Func::Slope) => true,
-            Op::Reduce { .. } => graph[id].ty == operands[0].ty(),
+            Op::Reduce { .. } => graph[id].sizes() == operands[0].sizes(),
             _ => false,
         };
         is_idle.then(|| operands[0])

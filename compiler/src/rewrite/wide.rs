@@ -9,9 +9,10 @@ use tenure_graph::{Tensor, TraceError};
 const LIMIT: f32 = 2.147e9;
 
 pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
+    let is_known = super::pad::known_once_padded(graph);
     rewrite(graph, |id, operands| {
         let (node, first) = (&graph[id], *operands.first()?);
-        if node.is_known || !node.ty.dtype.is_wide_integer() {
+        if is_known[id.0] || !node.ty.dtype.is_wide_integer() {
             return None;
         }
         let floats = || Vec::from_iter(operands.iter().map(|operand| operand.cast(DType::F32)));
@@ -46,5 +47,5 @@ pub(super) fn check_wide_integers(graph: &Graph) -> Result<Graph, TraceError> {
 fn reachable(func: Func, bound: Tensor<'_>) -> Tensor<'_> {
     let Some(Scalar::Int(number)) = bound.only_number() else { return bound };
     let nearest = if func == Func::Max { number.max(i32::MIN.into()) } else { number.min(i32::MAX.into()) };
-    bound.tracer().scalar(bound.dtype(), Scalar::Int(nearest)).broadcast_to(bound.shape())
+    bound.tracer().scalar(bound.dtype(), Scalar::Int(nearest)).broadcast_to(bound.sizes())
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::storable::{Storable, stored_as, stored_enum, stored_struct};
 use crate::plan::{self, TensorId};
 use crate::target::StoredTarget;
-use crate::{Bytes, Target};
+use crate::{Bytes, Size, Target};
 
 /// What an artifact says before its tensors.
 pub(super) struct Header {
@@ -40,7 +40,7 @@ stored_struct!(Manifest for plan::Manifest {
     slots = slots: Vec<plan::Slot>,
     rows = rows: plan::Rows,
 });
-stored_enum!(Rows for plan::Rows { Independent { inputs: Vec<String> }, Fixed { reason: String } });
+stored_enum!(Rows for plan::Rows { Independent { inputs: Vec<String>, whole_only: Vec<usize> }, Fixed { reason: String } });
 stored_struct!(Slot for plan::Slot {
     name = name: String,
     kind = kind: crate::Kind,
@@ -58,6 +58,7 @@ stored_enum!(Kind for crate::Kind { Trainable, Buffer, Training });
 
 stored_struct!(Plan for plan::Plan {
     target = target: Target,
+    ranges = ranges: crate::Ranges,
     buffers = buffers: Vec<plan::Buffer>,
     staging = staging: plan::Staging,
     tensors = tensors: Vec<plan::PlacedTensor>,
@@ -77,8 +78,35 @@ stored_struct!(Staging for plan::Staging {
     upload_slot = upload_slot: Bytes,
     download_slot = download_slot: Bytes,
     overflow_flags = overflow_flags: Bytes,
+    dims = dims: Bytes,
 });
-stored_struct!(Port for plan::Port { name = name: String, tensor = tensor: TensorId });
+stored_struct!(Port for plan::Port { name = name: String, tensor = tensor: TensorId, present = present: Option<Vec<Size>> });
+stored_struct!(Ranges for crate::Ranges {
+    dims = dims: Vec<crate::Range>,
+    conditions = conditions: Vec<crate::Condition>,
+});
+stored_struct!(Range for crate::Range { name = name: String, least = least: usize, greatest = greatest: usize });
+stored_struct!(Condition for crate::Condition { size = size: Size, test = test: crate::Test });
+stored_enum!(Test for crate::Test { Zero, NotZero, NotNegative });
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Vec<i64>", into = "Vec<i64>")]
+pub(super) struct StoredSize(Size);
+
+impl From<StoredSize> for Vec<i64> {
+    fn from(size: StoredSize) -> Self {
+        size.0.to_numbers()
+    }
+}
+
+impl TryFrom<Vec<i64>> for StoredSize {
+    type Error = &'static str;
+
+    fn try_from(numbers: Vec<i64>) -> Result<Self, Self::Error> {
+        Size::from_numbers(&numbers).map(Self).ok_or("a size is no formula")
+    }
+}
+
 stored_enum!(Measure for plan::Measure {
     Pieces,
     Chunks { batch: usize, rows: usize },
@@ -108,12 +136,13 @@ stored_struct!(Span for plan::Span { first = first: usize, last = last: usize })
 stored_enum!(Step for plan::Step {
     Dispatch(dispatch: plan::Dispatch),
     Transfer(transfer: plan::Transfer),
-    Repeat { count: usize, body: Vec<plan::Step>, handovers: Vec<plan::Handover> },
+    Repeat { count: usize, present: Option<Size>, body: Vec<plan::Step>, handovers: Vec<plan::Handover> },
 });
 stored_struct!(Dispatch for plan::Dispatch {
     layer = layer: String,
     shader = shader: usize,
     workgroups = workgroups: [u32; 2],
+    present = present: Option<Size>,
     output = output: TensorId,
     part = slab: Option<plan::Slab>,
     overwrites = overwrites: Option<TensorId>,
@@ -155,3 +184,4 @@ mod tests {
         assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
     }
 }
+stored_as!(Size => StoredSize, |size: &Size| StoredSize(size.clone()), |size: StoredSize| size.0);

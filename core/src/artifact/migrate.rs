@@ -14,7 +14,10 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
         if version <= 2 {
             up_to_version_3(manifest);
         }
-        up_to_version_4(manifest);
+        if version <= 3 {
+            up_to_version_4(manifest);
+        }
+        up_to_version_5(manifest);
     }
     serde_json::to_vec(&header).map(Cow::Owned)
 }
@@ -52,6 +55,17 @@ fn up_to_version_4(manifest: &mut Value) {
             add(tensor, "encoding", encoding.into());
         }
         plan.get_mut("target").into_iter().for_each(|target| *target = in_three_parts(target));
+    }
+}
+
+/// Version 5 added sizes that vary. The keys `present` may be missing, like all that may be null.
+fn up_to_version_5(manifest: &mut Value) {
+    for plan in entries(manifest, "plans") {
+        add(plan, "ranges", json!({ "dims": [], "conditions": [] }));
+        plan.get_mut("staging").into_iter().for_each(|staging| add(staging, "dims", json!(0)));
+    }
+    if let Some(rows) = manifest.pointer_mut("/rows/Independent") {
+        add(rows, "whole_only", json!([]));
     }
 }
 

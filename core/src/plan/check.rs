@@ -17,7 +17,7 @@ pub struct InvalidPlan(pub String);
 impl Plan {
     pub fn check(&self) -> Result<(), InvalidPlan> {
         let mut replay = Replay { plan: self, contents: BTreeMap::new(), downloaded: BTreeMap::new() };
-        self.check_bounds().and_then(|()| replay.two_runs()).map_err(InvalidPlan)
+        self.check_bounds().and_then(|()| self.check_range()).and_then(|()| replay.two_runs()).map_err(InvalidPlan)
     }
 }
 
@@ -73,7 +73,7 @@ impl Replay<'_> {
                 Step::Transfer(transfer) => {
                     self.transfer(transfer, &iterations).map_err(|fault| format!("a transfer {fault}"))?;
                 }
-                Step::Repeat { count, body, handovers } => {
+                Step::Repeat { count, body, handovers, .. } => {
                     self.steps(body, 0..1)?;
                     if *count > 1 {
                         self.hand_over(handovers)?;

@@ -20,6 +20,8 @@ pub enum Rows {
     /// Along the first axis of these inputs, and of all outputs.
     Independent {
         inputs: Vec<String>,
+        /// The positions of the plans whose rows interact all the same.
+        whole_only: Vec<usize>,
     },
     Fixed {
         reason: String,
@@ -59,12 +61,13 @@ impl Manifest {
         if let Some(slot) = self.slots.iter().find(|slot| !slot.lies_in(first)) {
             return Err(format!("the slot `{}` does not fit its plans", slot.name));
         }
-        let Rows::Independent { inputs } = &self.rows else { return Ok(()) };
+        let Rows::Independent { inputs, whole_only } = &self.rows else { return Ok(()) };
         let has_rows = |plan: &Plan| {
             let mut ports = plan.inputs.iter().filter(|port| inputs.contains(&port.name)).chain(&plan.outputs);
             ports.all(|port| !plan[port.tensor].ty.shape.is_empty())
         };
-        self.plans.iter().all(has_rows).then_some(()).ok_or("a tensor with rows has none".into())
+        let mut in_parts = self.plans.iter().enumerate().filter(|(position, _)| !whole_only.contains(position));
+        in_parts.all(|(_, plan)| has_rows(plan)).then_some(()).ok_or("a tensor with rows has none".into())
     }
 }
 

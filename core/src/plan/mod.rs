@@ -5,6 +5,7 @@ mod check;
 mod manifest;
 mod measure;
 mod print;
+mod range;
 mod timeline;
 mod totals;
 mod transfer;
@@ -19,7 +20,7 @@ pub use measure::Measure;
 pub use timeline::{Event, Timeline};
 pub use transfer::{Transfer, Window};
 
-use crate::{Bytes, Target, Type};
+use crate::{Bytes, Ranges, Size, Target, Type};
 
 /// Before a tensor's name, the output that holds its gradient.
 pub const GRADIENT_PREFIX: &str = "gradient:";
@@ -31,6 +32,8 @@ pub struct TensorId(pub usize);
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub target: Target,
+    /// The values of the dimensions for which it holds. Its tensors have the shapes of the greatest.
+    pub ranges: Ranges,
     pub buffers: Vec<Buffer>,
     pub staging: Staging,
     pub tensors: Vec<PlacedTensor>,
@@ -84,14 +87,18 @@ pub struct Staging {
     /// The flags that kernels set where a value overflows a half, one at each aligned offset. The dispatches that
     /// [may](Dispatch::may_overflow) take them in turn.
     pub overflow_flags: Bytes,
+    /// The uniform buffer in which kernels find the values of the dimensions.
+    pub dims: Bytes,
 }
 
 impl Staging {
     pub const SLOTS: usize = 2;
     pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
+    /// An `i32` for each dimension.
+    pub const DIMS: Bytes = Bytes(4 * crate::limits::MAX_DIMS as u64);
 
     pub fn bytes(self) -> Bytes {
-        (self.upload_slot + self.download_slot) * Self::SLOTS as u64 + self.overflow_flags
+        (self.upload_slot + self.download_slot) * Self::SLOTS as u64 + self.overflow_flags + self.dims
     }
 }
 
@@ -165,13 +172,21 @@ impl Span {
 pub struct Port {
     pub name: String,
     pub tensor: TensorId,
+    /// Where sizes vary, those of the array, which lies in the first corner of the tensor.
+    pub present: Option<Vec<Size>>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Step {
     Dispatch(Dispatch),
     Transfer(Transfer),
-    Repeat { count: usize, body: Vec<Step>, handovers: Vec<Handover> },
+    /// Where sizes vary, only the first `present` iterations run, which is at least one.
+    Repeat {
+        count: usize,
+        present: Option<Size>,
+        body: Vec<Step>,
+        handovers: Vec<Handover>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -179,6 +194,8 @@ pub struct Dispatch {
     pub layer: String,
     pub shader: usize,
     pub workgroups: [u32; 2],
+    /// Where the shader reads the dimensions, from a binding after all others: how many of its workgroups have work.
+    pub present: Option<Size>,
     /// Binding 0.
     pub output: TensorId,
     /// The share of the output that is written, if not all.
@@ -190,7 +207,7 @@ pub struct Dispatch {
     pub flops: u64,
     /// The sizes of the product, where the shader computes one in tiles.
     pub product: Option<Product>,
-    /// Whether the last binding is one of the [`Staging::overflow_flags`].
+    /// Whether the binding after the reads is one of the [`Staging::overflow_flags`].
     pub may_overflow: bool,
 }
 
@@ -219,6 +236,7 @@ pub struct Handover {
 }
 
 impl Plan {
+    /// For the greatest sizes.
     pub fn input_type(&self, name: &str) -> Option<&Type> {
         self.inputs.iter().find(|port| port.name == name).map(|port| &self[port.tensor].ty)
     }

@@ -19,6 +19,9 @@ impl fmt::Display for Role {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.ranges.dims.is_empty() {
+            writeln!(f, "for {}", self.ranges)?;
+        }
         for (index, buffer) in self.buffers.iter().enumerate() {
             writeln!(f, "buffer {index}: {:?}, {} bytes", buffer.space, buffer.bytes.0)?;
         }
@@ -60,7 +63,7 @@ fn write_steps(f: &mut fmt::Formatter<'_>, steps: &[Step], handovers: &[Handover
                 let onwards = if window.advance.is_some() { " onwards" } else { "" };
                 writeln!(f, "{indent}{to} = transfer({from}) at {:?}{onwards}", window.starts)?;
             }
-            Step::Repeat { count, body, handovers } => {
+            Step::Repeat { count, body, handovers, .. } => {
                 writeln!(f, "{indent}repeat {count} times")?;
                 write_steps(f, body, handovers, &format!("{indent}  "))?;
             }

@@ -63,7 +63,7 @@ impl Window {
     }
 
     /// The stretches of the whole that make up the part, in order and all of one length.
-    fn runs(&self, whole: &[usize], part: &[usize], iteration: usize) -> Vec<Range<usize>> {
+    pub fn runs(&self, whole: &[usize], part: &[usize], iteration: usize) -> Vec<Range<usize>> {
         let (strides, divided) =
             (strides(whole), (0..whole.len()).rfind(|&axis| part[axis] != whole[axis]).unwrap_or(0));
         let mut firsts = vec![(0..whole.len()).map(|axis| self.start(axis, iteration) * strides[axis]).sum::<usize>()];

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
+use crate::shape::gcd;
 pub use assumptions::Assumptions;
 pub use cover::Cover;
 pub use ranges::{Condition, Range, Ranges, Test};
@@ -206,10 +207,6 @@ impl Size {
     pub fn most(&self, other: impl Into<Self>) -> Self {
         -(-self.clone()).least(-other.into())
     }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 macro_rules! from_numbers {

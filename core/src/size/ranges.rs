@@ -117,6 +117,22 @@ impl Ranges {
         related.contains(&claim) || search(intervals, PROOF_PARTS, fails) == Search::Nowhere
     }
 
+    /// Whether the test passes for the values of these sizes throughout. False where they are too many to try.
+    pub fn all(&self, sizes: &[&Size], test: impl Fn(&[i64]) -> bool) -> bool {
+        let mut points = vec![Vec::new()];
+        for (dim, range) in self.dims.iter().enumerate() {
+            let least = if sizes.iter().any(|size| size.depends_on(dim)) { range.least } else { range.greatest };
+            if points.len().saturating_mul(range.greatest - least + 1) > PROOF_PARTS {
+                return false;
+            }
+            points = points
+                .iter()
+                .flat_map(|point| (least..=range.greatest).map(move |it| [point, &[it][..]].concat()))
+                .collect();
+        }
+        points.iter().all(|point| test(&Vec::from_iter(sizes.iter().map(|size| size.at(point)))))
+    }
+
     /// The least number that the size is proved never to exceed.
     pub fn greatest(&self, size: &Size) -> i64 {
         let (mut low, mut high) = size.interval(&self.intervals());

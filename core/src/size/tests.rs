@@ -94,7 +94,7 @@ fn each_branch_is_met_once() {
             assumptions.ask(Condition::equal(Size::dim(0).div_floor(2) * 2, Size::dim(0)));
         }
         regions.push(assumptions.ranges.to_string());
-        cover.add(assumptions.ranges);
+        cover.add(&assumptions.ranges);
     }
     let expected = [
         "rows=1..23, seq=9..17, 2 * (rows // 2) != rows",

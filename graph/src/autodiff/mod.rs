@@ -36,7 +36,7 @@ impl Tracer {
             // Detached, or all that is linear would count as known and be computed on the host.
             add(
                 &mut gradients[loss.id.0],
-                self.scalar(loss.dtype(), tenure_core::Scalar::Float(1.0)).detach().broadcast_to(loss.shape()),
+                self.scalar(loss.dtype(), tenure_core::Scalar::Float(1.0)).detach().broadcast_to(loss.sizes()),
             );
         }
         for id in (0..varies.len()).rev().map(NodeId) {

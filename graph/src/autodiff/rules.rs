@@ -2,10 +2,10 @@
 
 use std::f32::consts::FRAC_2_SQRT_PI;
 
-use tenure_core::{DType, Scalar};
+use tenure_core::{DType, Scalar, Size};
 
 use crate::Tensor;
-use crate::ir::{Func, Op, Reduction};
+use crate::ir::{Func, Op, Reduction, Sized};
 use crate::trace::Operand;
 
 /// The gradient of the operand at `position`, given the result `y` and its gradient `g`. None stands for no gradient.
@@ -16,41 +16,63 @@ pub(super) fn gradient<'t>(
     g: Tensor<'t>,
     position: usize,
 ) -> Option<Tensor<'t>> {
-    let (x, shape) = (operands[position], operands[position].shape());
-    if x.ty().elements() == 0 {
+    let (x, shape) = (operands[position], operands[position].sizes());
+    if x.is_empty() {
         return None;
+    }
+    if let Some(op) = Sized::of(op) {
+        return sized(op, operands, g, position);
     }
     Some(match op {
         Op::Map(func) => scalar(*func, operands, y, g, position)?,
-        Op::Reshape(_) => g.reshape(shape),
+
         Op::Permute(order) => g.permute(tenure_core::shape::inverse(order)),
-        Op::Broadcast(to) => {
-            let repeated = (0..to.len()).filter(|&axis| shape[axis] != to[axis]);
-            g.sum(&Vec::from_iter(repeated.map(|axis| axis as isize)), true)
-        }
-        Op::Slice { starts, steps, .. } => {
-            (0..shape.len()).fold(g, |g, axis| unslice(g, axis, starts[axis], steps[axis], shape[axis]))
-        }
-        Op::Pad { before, .. } if position == 0 => {
-            (0..shape.len()).fold(g, |g, axis| g.narrow(axis as isize, before[axis], shape[axis]))
-        }
-        Op::Pad { .. } => (g * g.tracer().push(op.clone(), &[operands[0].full_like(0.0), x.full_like(1.0)])).total(),
         &Op::Concat { axis } => {
-            let start = operands[..position].iter().map(|earlier| earlier.shape()[axis]).sum();
-            g.narrow(axis as isize, start, shape[axis])
+            let start: Size = operands[..position].iter().map(|earlier| earlier.size(axis as isize)).sum();
+            g.narrow(axis as isize, start, &shape[axis])
         }
-        &Op::Unfold { axis, stride, dilation, .. } => g.fold(axis, shape[axis], stride, dilation),
-        &Op::Fold { axis, stride, dilation, .. } => g.unfold(axis as isize, x.dim(-1), stride, dilation),
-        &Op::Gather { axis } => g.scatter_add(axis, operands[1], &shape),
+        &Op::Unfold { axis, stride, dilation, .. } => g.fold(axis, &shape[axis], stride, dilation),
+        &Op::Gather { axis } => g.scatter_add(axis, operands[1], shape),
         Op::Reduce { kind, axes } => reduction(*kind, axes, x, y, g),
         Op::MatMul if position == 0 => g.matmul(operands[1].transpose(-1, -2)),
         Op::MatMul => operands[0].transpose(-1, -2).matmul(g),
         Op::Conv(conv) if position == 0 => g.conv_transpose(operands[1], conv, &shape[2..]),
-        Op::Conv(conv) => g.conv_filter_gradient(operands[0], conv, &shape),
+        Op::Conv(conv) => g.conv_filter_gradient(operands[0], conv, &x.shape()),
         Op::Carry { .. } | Op::Final | Op::Chunk { .. } | Op::Collect { .. } => {
             g.tracer().fail("a repeat has no gradient; take it inside the body, or write the loop out")
         }
-        Op::Input { .. } | Op::Weight(_) | Op::State(_) | Op::Constant(_) | Op::Iota(_) => return None,
+        Op::Weight(_) | Op::State(_) | Op::Constant(_) | Op::Size(_) | Op::Below { .. } => return None,
+        Op::Input { .. }
+        | Op::Iota(_)
+        | Op::Reshape(_)
+        | Op::Broadcast(_)
+        | Op::Slice { .. }
+        | Op::Pad { .. }
+        | Op::Fold { .. }
+        | Op::Sized(_) => unreachable!("{op} has a sized form"),
+    })
+}
+
+fn sized<'t>(op: Sized, operands: &[Tensor<'t>], g: Tensor<'t>, position: usize) -> Option<Tensor<'t>> {
+    let (x, shape, tracer) = (operands[position], operands[position].sizes(), g.tracer());
+    let axes = 0..shape.len();
+    Some(match op {
+        Sized::Reshape(_) => g.reshape(shape),
+        Sized::Broadcast(to) => {
+            let is_one =
+                |axis: usize| shape[axis] == 1.into() || tracer.example(&shape[axis]) != tracer.example(&to[axis]);
+            let repeated = axes.filter(|&axis| shape[axis] != to[axis] && is_one(axis));
+            g.sum(&Vec::from_iter(repeated.map(|axis| axis as isize)), true)
+        }
+        Sized::Slice { starts, steps, .. } => {
+            axes.fold(g, |g, axis| unslice(g, axis, &starts[axis], steps[axis], &shape[axis]))
+        }
+        Sized::Pad { before, .. } if position == 0 => {
+            axes.fold(g, |g, axis| g.narrow(axis as isize, &before[axis], &shape[axis]))
+        }
+        Sized::Pad { .. } => (g * tracer.push(Op::Sized(op), &[operands[0].full_like(0.0), x.full_like(1.0)])).total(),
+        Sized::Fold { axis, stride, dilation, .. } => g.unfold(axis as isize, x.dim(-1), stride, dilation),
+        Sized::Input { .. } | Sized::Iota(_) => return None,
     })
 }
 
@@ -87,13 +109,13 @@ fn scalar<'t>(
         // A tie goes to the second operand, which gives ReLU no gradient at zero.
         (Func::Max | Func::Min, 0) => only_where(!y.equal(b), g),
         (Func::Max | Func::Min, _) => only_where(y.equal(b), g),
-        (Func::Select, 1) => only_where(a, g),
-        (Func::Select, _) => only_where(!a, g),
+        (Func::Select | Func::Mask, 1) => only_where(a, g),
+        (Func::Select | Func::Mask, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
         // Behind a mask, an infinite slope must not make NaN.
         (Func::Slope, 1) => only_where(!g.equal(0.0), g * b),
         // Zero is a gradient too, so an optimiser still decays the weights behind it.
-        (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.shape()),
+        (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.sizes()),
         (Func::Detach | Func::Slope, _) => return None,
         (Func::Equal | Func::Less | Func::LessEqual | Func::Hash, _) => return None,
         (Func::BitAnd | Func::BitXor | Func::Reinterpret, _) => return None,
@@ -101,7 +123,7 @@ fn scalar<'t>(
 }
 
 fn reduction<'t>(kind: Reduction, axes: &[usize], x: Tensor<'t>, y: Tensor<'t>, g: Tensor<'t>) -> Tensor<'t> {
-    let (tracer, shape) = (x.tracer(), x.shape());
+    let (tracer, shape) = (x.tracer(), x.sizes());
     let reduce = |x: Tensor<'t>, kind| x.apply(Op::Reduce { kind, axes: axes.to_vec() });
     match kind {
         Reduction::Sum => g.broadcast_to(shape),
@@ -115,9 +137,10 @@ fn reduction<'t>(kind: Reduction, axes: &[usize], x: Tensor<'t>, y: Tensor<'t>, 
         }
         // The first extreme takes all, as in PyTorch's pooling.
         Reduction::Max | Reduction::Min => {
-            let window =
-                Vec::from_iter((0..shape.len()).map(|axis| if axes.contains(&axis) { shape[axis] } else { 1 }));
-            let order = tracer.iota(window.iter().product()).reshape(window);
+            let window = Vec::from_iter(
+                (0..shape.len()).map(|axis| if axes.contains(&axis) { shape[axis].clone() } else { 1.into() }),
+            );
+            let order = tracer.positions(window);
             let none = tracer.scalar(DType::I32, Scalar::Int(i32::MAX.into()));
             order.equal(reduce(x.equal(y).select(order, none), Reduction::Min)).select(g, 0.0)
         }
@@ -125,9 +148,10 @@ fn reduction<'t>(kind: Reduction, axes: &[usize], x: Tensor<'t>, y: Tensor<'t>, 
 }
 
 /// Puts the elements of a slice back where they came from, among zeros.
-fn unslice(g: Tensor<'_>, axis: usize, start: usize, step: isize, length: usize) -> Tensor<'_> {
-    let count = g.shape()[axis];
-    let reach = (count - 1) * step.unsigned_abs();
-    let (g, first) = if step < 0 { (g.slice(axis as isize, count - 1, count, -1), start - reach) } else { (g, start) };
-    g.spread(axis, step.unsigned_abs()).pad_axis(axis, first, length - first - reach - 1)
+fn unslice<'t>(g: Tensor<'t>, axis: usize, start: &Size, step: isize, length: &Size) -> Tensor<'t> {
+    let count = g.size(axis as isize);
+    let reach = (&count - 1) * step.unsigned_abs();
+    let (g, first) =
+        if step < 0 { (g.slice(axis as isize, &count - 1, count, -1), start - &reach) } else { (g, start.clone()) };
+    g.spread(axis, step.unsigned_abs()).pad_axis(axis, &first, length - &first - reach - 1)
 }

@@ -3,12 +3,13 @@
 //! A tensor that depends on the rows has one axis of which the batch is a factor. Each primitive either carries
 //! that axis through untouched or mixes rows, and then there is no proof.
 
-use tenure_core::shape::with;
+use tenure_core::limits::MAX_ELEMENTS;
+use tenure_core::{Condition, Range, Size};
 
-use crate::Tensor;
-use crate::axes::{Cut, Link, resized};
-use crate::ir::{Batching, Graph, NodeId, Op, ValueNumbers};
-use crate::rebuild::rewrite;
+use super::rebatch::{Rebatch, Rows};
+use crate::ir::{Batching, Graph, NodeId, Op, Sized, ValueNumbers};
+use crate::rebuild::{Rebuild, prune};
+use crate::{TraceError, Tracer};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -17,35 +18,108 @@ pub struct RowsInteract(pub String);
 impl Graph {
     /// The same function of each row, for another number of rows.
     pub fn with_batch(&self, batch: usize) -> Result<Self, RowsInteract> {
-        let (batched, old) = self.batched_inputs()?;
-        let (mut source, mut axes) = (self.clone(), vec![None; self.nodes.len()]);
-        for id in batched {
-            if let Op::Input { ty, .. } = &mut source.nodes[id.0].op {
-                (ty.shape[0], axes[id.0]) = (batch, Some(FIRST));
-            }
+        self.with_fixed_batch()?;
+        self.rebatched(|_| batch.into())
+    }
+
+    /// The same function of each row, for a range of batches.
+    pub fn with_batches(&self, batches: Range, example: usize) -> Result<Self, RowsInteract> {
+        self.with_fixed_batch()?;
+        self.rebatched(
+            |tracer| if batches.least == batches.greatest { example.into() } else { tracer.dim_at(batches, example) },
+        )
+    }
+
+    /// The same function of each row, for any number up to its own, and the names of the inputs that have rows.
+    pub fn with_any_batch(&self) -> Result<(Self, Vec<String>), RowsInteract> {
+        let (batched, batch) = self.batched_inputs()?;
+        let names = self.names_of(&batched);
+        if matches!(self.batching, Batching::Proved(_)) {
+            return Ok((self.clone(), names));
         }
-        let for_outputs = self.ancestors(self.outputs.iter().map(|output| output.node));
-        let mut rebatch = Rebatch { graph: self, old, new: batch, axes };
-        let rebuilt = rewrite(&source, |id, operands| {
-            let (operand, axis) =
-                self[id].inputs.iter().enumerate().find_map(|(at, id)| Some((at, rebatch.axes[id.0]?)))?;
-            let rebuilt = match &self[id].op {
-                // A check may look at all rows, since it fails for the batch if it fails for a part.
-                Op::Reshape(shape) if shape.len() == 1 && !for_outputs.contains(&id) => {
-                    Some((operands[0].flatten(0), FIRST))
-                }
-                Op::Reduce { .. } if !for_outputs.contains(&id) => return None,
-                _ => rebatch.node(id, operands, operand, axis),
+        let mut free_names = (0..).map(|marks| format!("batch{}", "_".repeat(marks)));
+        let name = free_names.find(|name| self.ranges().position(name).is_none()).unwrap_or_default();
+        let graph = self.with_batches(Range { name, least: 1, greatest: batch }, batch)?;
+        Ok((Self { batching: Batching::Proved(names.clone()), ..graph }, names))
+    }
+
+    /// For a graph that was traced with [`Self::ANY_BATCH`] as the range of its batch, so that all that the model asked
+    /// about it shows. If its rows are independent, its range becomes 1 to `in_parts`; else it ends at `whole`.
+    ///
+    /// The model may treat a batch of one apart, as `squeeze` does. The graph then serves one row as a part only.
+    pub fn for_batches_up_to(mut self, in_parts: usize, whole: usize) -> Result<Self, TraceError> {
+        let Some(dim) = self.inputs.first().and_then(|input| self[input.node].sizes().first()?.as_dim()) else {
+            return Ok(self);
+        };
+        let (Range { least, greatest, .. }, conditions) = (&self.ranges().dims[dim], &self.ranges().conditions);
+        let proof =
+            if *least > 2 || greatest != Self::ANY_BATCH.end() || conditions.iter().any(|it| it.size.depends_on(dim)) {
+                Err(RowsInteract("the model computes with the size of its batch".into()))
+            } else {
+                self.rebatched(|_| Size::dim(dim)).and_then(|_| self.batched_inputs())
             };
-            rebatch.axes[id.0] = rebuilt.map(|(_, axis)| axis);
-            Some(rebuilt.map_or_else(
-                || operands[0].tracer().fail(format!("{} mixes the rows of the batch", self[id].op)),
-                |it| it.0,
-            ))
+        let batching = match proof {
+            Ok((batched, _)) => {
+                let range = &mut self.assumptions.ranges.dims[dim];
+                (range.least, range.greatest, self.assumptions.example[dim]) = (1, in_parts, in_parts);
+                Batching::Proved(self.names_of(&batched))
+            }
+            Err(RowsInteract(reason)) => {
+                self.assumptions.ask(Condition::at_most(Size::dim(dim), whole));
+                Batching::Refused(reason)
+            }
+        };
+        Ok(Self { batching, ..prune(&self)? })
+    }
+
+    fn names_of(&self, inputs: &[NodeId]) -> Vec<String> {
+        self.inputs.iter().filter(|input| inputs.contains(&input.node)).map(|input| input.name.clone()).collect()
+    }
+
+    pub const ANY_BATCH: std::ops::RangeInclusive<usize> = 1..=MAX_ELEMENTS;
+
+    /// Beyond its range, nothing is known of a batch that varies.
+    fn with_fixed_batch(&self) -> Result<(), RowsInteract> {
+        let (batched, _) = self.batched_inputs()?;
+        let is_fixed = batched.iter().all(|&id| self[id].sizes()[0].is_fixed());
+        is_fixed.then_some(()).ok_or_else(|| RowsInteract("its batch has a range of its own".into()))
+    }
+
+    fn rebatched(&self, batch: impl FnOnce(&Tracer) -> Size) -> Result<Self, RowsInteract> {
+        let (batched, _) = self.batched_inputs()?;
+        let old = self[self.inputs[0].node].sizes().swap_remove(0);
+        let for_outputs = self.ancestors(self.outputs.iter().map(|output| output.node));
+        let mut rebatch = Rebatch { graph: self, new: old.clone(), old, axes: vec![None; self.nodes.len()] };
+        let rebuilt = Rebuild::run(self, |rebuild| {
+            let tracer = rebuild.tracer;
+            rebatch.new = batch(tracer);
+            rebuild.map(rebuild.interface(), |id, operands| {
+                let node = &self[id];
+                let first = node.inputs.iter().enumerate().find_map(|(at, id)| Some((at, rebatch.axes[id.0].clone()?)));
+                let rebuilt = match (Sized::of(&node.op), first) {
+                    _ if batched.contains(&id) => rebatch.pushed(tracer, id, &[], Rows::along(0)),
+                    // A check may look at all rows, since it fails for the batch if it fails for a part.
+                    (Some(Sized::Reshape(shape)), Some(_)) if shape.len() == 1 && !for_outputs.contains(&id) => {
+                        Some((operands[0].flatten(0), Rows::along(0)))
+                    }
+                    (_, Some(_)) if matches!(node.op, Op::Reduce { .. }) && !for_outputs.contains(&id) => return None,
+                    (_, Some((operand, rows))) => rebatch.node(id, operands, operand, rows),
+                    (Some(Sized::Broadcast(shape)), None) => rebatch.pushed(
+                        tracer,
+                        id,
+                        operands,
+                        Rows::along(shape.iter().position(|it| rebatch.mentions(it))?),
+                    ),
+                    (_, None) if rebatch.mentions_in(&node.op) == 0 => return None,
+                    (_, None) => return Some(tracer.fail("the model computes with the size of its batch")),
+                };
+                rebatch.axes[id.0] = rebuilt.as_ref().map(|it| it.1.clone());
+                Some(rebuilt.map_or_else(|| tracer.fail(format!("{} mixes the rows of the batch", node.op)), |it| it.0))
+            });
         });
         let rebuilt = rebuilt.map_err(|error| RowsInteract(error.to_string()))?;
-        match self.outputs.iter().find(|it| rebatch.axes[it.node.0] != Some(FIRST) || self[it.node].ty.shape[0] != old)
-        {
+        let has_rows = |id: NodeId| rebatch.axes[id.0] == Some(Rows::along(0)) && self[id].sizes()[0] == rebatch.old;
+        match self.outputs.iter().find(|output| !has_rows(output.node)) {
             Some(output) => {
                 Err(RowsInteract(format!("the first axis of the output `{}` is not the batch", output.name)))
             }
@@ -83,84 +157,15 @@ impl Graph {
         let Some(batch) = self.inputs.first().and_then(|input| rows(input.node)) else {
             return refusal("the first input has no rows");
         };
-        let inputs = self.inputs.iter().filter(|input| rows(input.node) == Some(batch));
+        let first = self[self.inputs[0].node].sizes();
+        let inputs = self.inputs.iter().filter(|input| self[input.node].sizes().first() == first.first());
         match &self.batching {
             Batching::Refused(reason) => refusal(reason),
             _ if !self.commits.is_empty() => refusal("each run changes the model's state"),
             Batching::BySize => Ok((inputs.map(|input| input.node).collect(), batch)),
-            Batching::Inputs(names) => {
+            Batching::Inputs(names) | Batching::Proved(names) => {
                 Ok((inputs.filter(|it| names.contains(&it.name)).map(|it| it.node).collect(), batch))
             }
         }
-    }
-}
-
-const FIRST: Cut = Cut::along(0);
-
-struct Rebatch<'g> {
-    graph: &'g Graph,
-    old: usize,
-    new: usize,
-    /// For each old node that depends on the rows, the axis that holds them.
-    axes: Vec<Option<Cut>>,
-}
-
-impl Rebatch<'_> {
-    /// The new node and its axis of rows. `operand` is the first that has rows, along `rows`.
-    fn node<'t>(&self, id: NodeId, operands: &[Tensor<'t>], operand: usize, rows: Cut) -> Option<(Tensor<'t>, Cut)> {
-        let (node, tracer) = (&self.graph[id], operands[0].tracer());
-        let link = match &node.op {
-            Op::Reshape(to) => {
-                let before = self.graph[node.inputs[0]].ty.shape[..rows.axis].iter().product::<usize>() * rows.outer;
-                Link { result: self.reshaped(before, to), operands: vec![Some(rows)], shifts: false }
-            }
-            Op::Chunk { .. } | Op::Collect { .. } => return None,
-            _ => Link::from_operand(self.graph, id, operand, rows).into_iter().find(|link| !link.shifts)?,
-        };
-        let operand = |((&old, &new), cut): ((&NodeId, &Tensor<'t>), &Option<Cut>)| match cut {
-            Some(rows) => self.with_rows(old, new, *rows),
-            None => self.axes[old.0].is_none().then_some(new),
-        };
-        let (rows, operands) = (link.result?, node.inputs.iter().zip(operands).zip(&link.operands).map(operand));
-        let op = resized(&node.op, self.scaled(&node.ty.shape, rows.axis));
-        Some((tracer.push(op, &operands.collect::<Option<Vec<_>>>()?), rows))
-    }
-
-    /// Where in `shape` the batch lies, if `before` positions lie outside it. A batch of one could lie in several axes.
-    /// Each choice is sound, but the proof goes on only with the one that the model means.
-    fn reshaped(&self, before: usize, shape: &[usize]) -> Option<Cut> {
-        let candidates = (0..shape.len()).filter_map(|axis| {
-            let earlier: usize = shape[..axis].iter().product();
-            let outer = before.checked_div(earlier).filter(|outer| outer * earlier == before)?;
-            shape[axis].is_multiple_of(outer * self.old).then_some(Cut { axis, outer })
-        });
-        candidates.min_by_key(|it| (shape[it.axis] != self.old, it.axis + 1 == shape.len(), it.outer > 1))
-    }
-
-    /// An operand with the new batch along `rows`. One that does not depend on the rows must be alike for all of them.
-    fn with_rows<'t>(&self, old: NodeId, x: Tensor<'t>, rows @ Cut { axis, outer }: Cut) -> Option<Tensor<'t>> {
-        if let Some(own) = self.axes[old.0] {
-            return (own == rows).then_some(x);
-        }
-        let (tracer, shape) = (x.tracer(), x.shape());
-        let node = tracer.graph()[x.id].clone();
-        let source = node.inputs.first().map(|&source| tracer.tensor(source));
-        if let Some(source) = source.filter(|source| matches!(node.op, Op::Broadcast(_)) && source.shape()[axis] == 1) {
-            return Some(source.broadcast_to(self.scaled(&shape, axis)));
-        }
-        let factors = [outer, self.old, shape[axis] / self.old / outer];
-        let first = x.reshape([&shape[..axis], &factors, &shape[axis + 1..]].concat()).narrow(axis as isize + 1, 0, 1);
-        let repeated = |count: usize| {
-            first.broadcast_to(with(&first.shape(), axis + 1, count)).reshape(with(
-                &shape,
-                axis,
-                shape[axis] / self.old * count,
-            ))
-        };
-        (self.old == 1 || x.value()? == repeated(self.old).value()?).then(|| repeated(self.new))
-    }
-
-    fn scaled(&self, shape: &[usize], axis: usize) -> Vec<usize> {
-        with(shape, axis, (shape[axis] / self.old).saturating_mul(self.new))
     }
 }

@@ -28,12 +28,18 @@ impl Link {
             Vec::from_iter(links.map(|(axis, (operands, shifts))| link(Some(axis), &operands, shifts)))
         };
         let all_at = |axis: usize| vec![Some(axis); node.inputs.len()];
-        match &node.op {
+        let is_kept = |axis: usize| match (&node.varying, &graph[node.inputs[0]].varying) {
+            (None, None) => from[axis] == shape[axis],
+            _ => node.sizes()[axis] == graph[node.inputs[0]].sizes()[axis],
+        };
+        let at_example =
+            if let Op::Sized(sized) = &node.op { Some(sized.at(&graph.assumptions.example)) } else { None };
+        match at_example.as_ref().unwrap_or(&node.op) {
             Op::Map(_) => each(&|axis| (all_at(axis), false)),
             Op::Permute(order) => each(&|axis| (vec![Some(order[axis])], false)),
-            Op::Broadcast(_) => each(&|axis| (vec![(from[axis] == shape[axis]).then_some(axis)], false)),
-            Op::Slice { steps, .. } => each(&|axis| (all_at(axis), from[axis] != shape[axis] || steps[axis] != 1)),
-            Op::Pad { .. } => each(&|axis| (vec![Some(axis), None], from[axis] != shape[axis])),
+            Op::Broadcast(_) => each(&|axis| (vec![is_kept(axis).then_some(axis)], false)),
+            Op::Slice { steps, .. } => each(&|axis| (all_at(axis), !is_kept(axis) || steps[axis] != 1)),
+            Op::Pad { .. } => each(&|axis| (vec![Some(axis), None], !is_kept(axis))),
             Op::Concat { axis: along } | Op::Fold { axis: along, .. } => each(&|axis| (all_at(axis), axis == *along)),
             &Op::Unfold { axis: along, .. } => each(&|axis| {
                 let source = if axis + 1 == rank { along } else { axis };

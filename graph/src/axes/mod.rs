@@ -3,6 +3,7 @@
 mod batch;
 mod cut;
 mod link;
+mod rebatch;
 
 pub use batch::RowsInteract;
 pub use cut::Cut;

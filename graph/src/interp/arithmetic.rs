@@ -13,7 +13,7 @@ pub(super) fn map(func: Func, operands: &[&Array], ty: &Type) -> Result<Array, S
         Func::Cast(to) => a.cast(to),
         Func::Detach | Func::Slope => a.clone(),
         Func::Reinterpret => Array::from_le_bytes(ty.clone(), &a.to_le_bytes()).map_err(|error| error.to_string())?,
-        Func::Select => {
+        Func::Select | Func::Mask => {
             let pick = |index| if a.get(index) == Scalar::Int(0) { b.get(index) } else { operands[1].get(index) };
             Array::from_scalars(ty.clone(), elements.map(pick))
         }

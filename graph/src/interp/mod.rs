@@ -31,9 +31,10 @@ impl<'a> Interpreter<'a> {
     /// Takes the inputs and gives the outputs, both in the graph's order.
     pub fn run(&mut self, inputs: &[Array]) -> Result<Vec<Array>, InterpretError> {
         let graph = self.evaluator.graph;
-        if !inputs.iter().map(Array::ty).eq(graph.inputs.iter().map(|input| &graph[input.node].ty)) {
+        let Some(dims) = graph.dims_of(&Vec::from_iter(inputs.iter().map(Array::ty))) else {
             return Err(InterpretError::Value("the inputs differ from the graph's in number, type or shape".into()));
-        }
+        };
+        self.evaluator.dims = dims;
         self.evaluator.values = self.state.clone();
         self.evaluator.values.extend(graph.inputs.iter().map(|input| input.node).zip(inputs.iter().cloned()));
         for requirement in &graph.requirements {
@@ -50,21 +51,27 @@ impl<'a> Interpreter<'a> {
 
 /// The node's value, if the graph alone determines it and that takes little work.
 pub fn constant(graph: &Graph, id: NodeId) -> Option<Result<Array, InterpretError>> {
+    graph[id].is_known.then(|| constant_at(graph, id, &[]))?
+}
+
+/// As [`constant`], for a node that depends on sizes too.
+pub(crate) fn constant_at(graph: &Graph, id: NodeId, dims: &[usize]) -> Option<Result<Array, InterpretError>> {
     let is_given = |&id: &NodeId| graph.parameter_at(id).is_none_or(|it| matches!(it.init, Init::Given(_)));
-    let needed = graph[id].is_known.then(|| graph.ancestors([id]))?;
+    let needed = graph.ancestors([id]);
     (needed.iter().all(is_given) && work::total(graph, &needed) <= MAX_EVALUATED)
-        .then(|| Evaluator::new(graph, &OwnWeights).value(id))
+        .then(|| Evaluator { dims: dims.to_vec(), ..Evaluator::new(graph, &OwnWeights) }.value(id))
 }
 
 pub struct Evaluator<'a> {
     graph: &'a Graph,
     weights: &'a dyn Weights,
+    dims: Vec<usize>,
     pub values: HashMap<NodeId, Array>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(graph: &'a Graph, weights: &'a dyn Weights) -> Self {
-        Self { graph, weights, values: HashMap::new() }
+        Self { graph, weights, dims: Vec::new(), values: HashMap::new() }
     }
 
     pub fn value(&mut self, id: NodeId) -> Result<Array, InterpretError> {
@@ -102,7 +109,7 @@ impl<'a> Evaluator<'a> {
                 Op::Weight(index) | Op::State(index) => graph.parameters[index].load(self.weights)?,
                 _ => {
                     let operands: Vec<_> = node.inputs.iter().map(|input| &self.values[input]).collect();
-                    apply(&node.op, &operands, &node.ty)
+                    apply(&node.op.at(&self.dims), &operands, &node.type_at(&self.dims))
                         .map_err(|cause| InterpretError::Value(format!("{}: {cause}", node.layer)))?
                 }
             };

@@ -6,7 +6,18 @@ use tenure_core::{DType, Type};
 
 use super::{Conv, FoldTerms, Func, Graph, NodeId, Op, RegionId};
 
-pub(crate) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<Type, String> {
+/// The type where the dimensions have the values `dims`.
+pub(crate) fn result_type(graph: &Graph, op: &Op, inputs: &[NodeId], dims: &[usize]) -> Result<Type, String> {
+    match op {
+        Op::Sized(sized) => match sized.sizes().into_iter().find(|size| size.at(dims) < 0) {
+            Some(size) => Err(format!("a size or a position is {}, which is below 0", size.at(dims))),
+            None => fixed_type(graph, &sized.at(dims), inputs),
+        },
+        _ => fixed_type(graph, op, inputs),
+    }
+}
+
+fn fixed_type(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result<Type, String> {
     let types: Vec<&Type> = inputs.iter().map(|&id| &graph[id].ty).collect();
     let ty = typed(graph, op, inputs, &types).ok_or_else(|| format!("{op} cannot take {}", join(&types, " and ")))?;
     // What is known may become an array on the host.
@@ -31,6 +42,8 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
         (Op::Weight(index) | Op::State(index), []) => Some(graph.parameters.get(*index)?.ty.clone()),
         (Op::Constant(array), []) => Some(array.ty().clone()),
         (&Op::Iota(length), []) => Some(Type::new(DType::I32, [length])),
+        (Op::Size(_), []) => Some(Type::new(DType::I32, [])),
+        (&Op::Below { length, .. }, []) => Some(Type::new(DType::Bool, [length])),
         (&Op::Fold { axis, length, stride, dilation }, [x]) if x.dtype.is_float() => {
             let (&size, rest) = x.shape.split_last()?;
             (window_count(length, size, stride, dilation)? == *rest.get(axis)?)
@@ -118,7 +131,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),
         (Slope, &[value, x, slope]) if value.is_float() && [x, slope] == [value; 2] => Some(value),
         (Pow, &[a, b]) if a == b && a.is_float() => Some(a),
-        (Max | Min, &[a, b]) | (Select, &[DType::Bool, a, b]) if a == b => Some(a),
+        (Max | Min, &[a, b]) | (Select | Mask, &[DType::Bool, a, b]) if a == b => Some(a),
         (Equal | Less | LessEqual, [a, b]) if a == b => Some(DType::Bool),
         _ => None,
     }
@@ -168,5 +181,6 @@ pub(crate) fn result_region(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result
 
 pub(crate) fn is_known(graph: &Graph, op: &Op, inputs: &[NodeId]) -> bool {
     !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. } | Op::Map(Func::Detach))
+        && !matches!(op, Op::Sized(_) | Op::Size(_) | Op::Below { .. })
         && inputs.iter().all(|&id| graph[id].is_known)
 }

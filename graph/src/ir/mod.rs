@@ -1,28 +1,34 @@
-//! The graph: an append-only list of single-result nodes with static shapes, whose ids only point backwards.
+//! The graph: an append-only list of single-result nodes, whose ids only point backwards.
 //!
 //! Repeat regions are flat. A node lies in a region when it depends on one of the region's [`Op::Carry`] nodes, and
 //! values leave through [`Op::Final`] and [`Op::Collect`]. Whatever else a body reads is an invariant, computed once
 //! outside it, so passes treat bodies like any other nodes.
 
 mod infer;
+mod infer_sizes;
 mod numbering;
 mod op;
+mod present;
 mod print;
 mod product;
+mod sized;
 mod verify;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use infer::{is_known, result_region, result_type};
+pub(crate) use infer_sizes::result_sizes;
 pub use numbering::ValueNumbers;
 pub use op::FoldTerms;
 pub use op::{Conv, Reduction};
 pub use op::{Func, Op};
+pub use present::{Digit, Present};
+pub use sized::{Shape, Sized};
 pub use tenure_core::{Init, Kind, Parameter};
 pub use verify::InvalidGraph;
 
-use tenure_core::Type;
+use tenure_core::{Assumptions, Ranges, Size, Type};
 
 /// The position of a node in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,7 +42,12 @@ pub struct RegionId(pub usize);
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<NodeId>,
+    /// Where sizes vary, the type at the graph's example.
     pub ty: Type,
+    /// The sizes of all axes, if one of them varies.
+    pub varying: Option<Arc<[Size]>>,
+    /// Set only in a padded graph. Without it, all positions are computed.
+    pub present: Option<Present>,
     /// The innermost repeat region in which the node is computed.
     pub region: Option<RegionId>,
     /// Whether the value depends on constants and frozen weights alone, so that it is computed ahead of time.
@@ -46,9 +57,23 @@ pub struct Node {
     pub layer: Arc<str>,
 }
 
+impl Node {
+    pub fn sizes(&self) -> Vec<Size> {
+        self.varying.as_deref().map_or_else(|| Size::all(&self.ty.shape), <[_]>::to_vec)
+    }
+
+    pub fn type_at(&self, dims: &[usize]) -> Type {
+        self.varying
+            .as_ref()
+            .map_or_else(|| self.ty.clone(), |sizes| Type::new(self.ty.dtype, Size::shape_at(sizes, dims)))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Region {
     pub count: usize,
+    /// In a padded graph, how many of the iterations reach a present position.
+    pub present: Option<Size>,
     pub parent: Option<RegionId>,
 }
 
@@ -56,6 +81,8 @@ pub struct Region {
 pub struct Named {
     pub name: String,
     pub node: NodeId,
+    /// In a padded graph, the sizes of the corner of an input or output that is real.
+    pub present: Option<Vec<Size>>,
 }
 
 /// Gives the state slot `slot` a new value, once per run, after every reader of the old one.
@@ -79,6 +106,10 @@ pub struct Graph {
     pub layers: Vec<Named>,
     pub batching: Batching,
     pub doubts: Vec<Doubt>,
+    /// The values of the dimensions for which it holds. While it is traced, its [`Tracer`](crate::Tracer) has them.
+    pub assumptions: Assumptions,
+    /// The first layer that made a dimension keep one value.
+    pub pinned_in: Option<String>,
 }
 
 /// Why training an imported graph may not be training the model that it was exported from.
@@ -104,6 +135,8 @@ pub enum Batching {
     #[default]
     BySize,
     Inputs(Vec<String>),
+    /// These, and their rows are known to be independent at any batch. The graph takes all up to its greatest.
+    Proved(Vec<String>),
     /// The graph holds for its own batch only, for this reason.
     Refused(String),
 }
@@ -132,6 +165,21 @@ impl Graph {
     /// The type of one of its inputs, outputs or layers.
     pub fn type_of(&self, named: &Named) -> &Type {
         &self[named.node].ty
+    }
+
+    /// The values of its dimensions for which it holds.
+    pub fn ranges(&self) -> &Ranges {
+        &self.assumptions.ranges
+    }
+
+    /// The values of its dimensions at which it takes inputs of these types, if there are any.
+    pub fn dims_of(&self, types: &[&Type]) -> Option<Vec<usize>> {
+        let inputs = || self.inputs.iter().map(|input| &self[input.node]);
+        let axes = || inputs().zip(types).flat_map(|(input, ty)| input.sizes().into_iter().zip(&ty.shape));
+        let value = |dim: usize| axes().find(|(size, _)| size.as_dim() == Some(dim)).map(|(_, &value)| value);
+        let dims = (0..self.ranges().dims.len()).map(value).collect::<Option<Vec<_>>>()?;
+        let fits = inputs().map(|input| input.type_at(&dims)).eq(types.iter().map(|&ty| ty.clone()));
+        (fits && self.ranges().contains(&dims)).then_some(dims)
     }
 
     pub fn parameters(&self) -> &[Parameter] {
@@ -190,7 +238,7 @@ impl Graph {
         let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
         let mut chain =
             std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
-        chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_)))
+        chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_) | Op::Below { .. }))
     }
 
     /// Whether the node is an input or a slot, or a box of one that can be on the device without the rest.

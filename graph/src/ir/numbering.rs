@@ -40,6 +40,6 @@ impl Graph {
             let roots = Vec::from_iter(graph.roots().map(|root| of_node[root.0]));
             (ports, roots, Vec::from_iter(graph.parameters.iter().map(|it| (&it.name, &it.ty))))
         });
-        own == others
+        own == others && self.ranges() == other.ranges()
     }
 }

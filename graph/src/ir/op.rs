@@ -1,8 +1,8 @@
 //! The primitives. Every operator that users see is a short function over these.
 
-use tenure_core::{Array, DType, Scalar, Type};
+use tenure_core::{Array, DType, Scalar, Size, Type};
 
-use super::RegionId;
+use super::{RegionId, Sized};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -18,6 +18,14 @@ pub enum Op {
     Constant(Array),
     /// The `i32` numbers from 0 up to this one. A kernel computes them, so they take no memory.
     Iota(usize),
+    /// The present value of a size, as an `i32` scalar.
+    Size(Size),
+    /// For each of `length` positions, whether it is below the present value of `size`. It takes no memory either.
+    Below {
+        length: usize,
+        size: Size,
+    },
+    Sized(Sized),
     /// A scalar function of operands that all have the result's shape.
     Map(Func),
     Reshape(Vec<usize>),
@@ -84,6 +92,28 @@ pub enum Op {
 }
 
 impl Op {
+    /// Those of its sizes that may vary.
+    pub fn sizes(&self) -> Vec<&Size> {
+        match self {
+            Op::Size(size) | Op::Below { size, .. } => vec![size],
+            Op::Sized(sized) => sized.sizes(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The op where the dimensions have these values.
+    pub fn at(&self, dims: &[usize]) -> Self {
+        match self {
+            Op::Sized(sized) => sized.at(dims),
+            Op::Size(size) => Op::Constant(Array::scalar(DType::I32, Scalar::Int(size.at(dims)))),
+            Op::Below { length, size } => {
+                let flags = (0..*length as i64).map(|position| i64::from(position < size.at(dims)));
+                Op::Constant(Array::from_data(Type::new(DType::Bool, [*length]), Vec::from_iter(flags)))
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Whether the op only picks elements, which makes it index arithmetic in whatever kernel reads it.
     pub fn is_movement(&self) -> bool {
         use Op::*;
@@ -100,9 +130,14 @@ impl Op {
         )
     }
 
+    /// Whether the op is applied wherever its result is read, so that it takes no memory.
+    pub fn is_view(&self) -> bool {
+        self.is_movement() || matches!(self, Op::Map(Func::Mask) | Op::Below { .. } | Op::Size(_))
+    }
+
     /// Whether each element of an operand goes into exactly one element of the result, and the reverse.
     pub fn is_one_to_one(&self) -> bool {
-        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_))
+        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_)) && *self != Op::Map(Func::Mask)
     }
 
     pub fn is_contraction(&self) -> bool {
@@ -173,6 +208,8 @@ pub enum Func {
     LessEqual,
     /// Condition, value if true, value if false.
     Select,
+    /// A select that hides the padding of a tensor. It is applied wherever the tensor is read, and never stored.
+    Mask,
     Cast(DType),
     /// The operand itself, but with no gradient, and never computed ahead of time.
     Detach,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tenure_core::shape::join;
 
-use super::{Graph, NodeId, Op, RegionId};
+use super::{Graph, NodeId, Op, RegionId, Sized};
 
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -32,6 +32,16 @@ impl fmt::Display for Op {
                 None => write!(f, "constant [{}]", join(array.scalars(), ", ")),
             },
             Op::Iota(_) => write!(f, "iota"),
+            Op::Size(size) => write!(f, "size({size:?})"),
+            Op::Below { size, .. } => write!(f, "below({size:?})"),
+            Op::Sized(Sized::Reshape(shape)) => write!(f, "reshape{shape:?}"),
+            Op::Sized(Sized::Broadcast(shape)) => write!(f, "broadcast{shape:?}"),
+            Op::Sized(Sized::Slice { starts, steps, shape }) => {
+                write!(f, "slice(starts {starts:?}, steps {steps:?}, sizes {shape:?})")
+            }
+            Op::Sized(Sized::Pad { before, after }) => write!(f, "pad(before {before:?}, after {after:?})"),
+            // The others show no size.
+            Op::Sized(sized) => sized.at(&[0; tenure_core::limits::MAX_DIMS]).fmt(f),
             Op::Fold { axis, stride, dilation, .. } => {
                 write!(f, "fold(axis {axis}, stride {stride}, dilation {dilation})")
             }
@@ -63,18 +73,31 @@ impl fmt::Display for Op {
     }
 }
 
+impl Graph {
+    /// A node's type, with the formula of each size that varies.
+    pub fn describe(&self, id: NodeId) -> String {
+        let Some(sizes) = &self[id].varying else { return self[id].ty.to_string() };
+        format!("{}[{}]", self[id].ty.dtype, join(sizes.iter().map(|size| size.spell(self.ranges())), " x "))
+    }
+}
+
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.ranges().dims.is_empty() {
+            writeln!(f, "for {}", self.ranges())?;
+        }
         for (index, region) in self.regions.iter().enumerate() {
             let parent = region.parent.map(|parent| format!(" in {parent}")).unwrap_or_default();
             writeln!(f, "r{index} repeats {} times{parent}", region.count)?;
         }
         for (id, node) in self.nodes() {
-            write!(f, "{}{id}: {} = {}", "  ".repeat(self.enclosing(node.region).count()), node.ty, node.op)?;
+            write!(f, "{}{id}: {} = {}", "  ".repeat(self.enclosing(node.region).count()), self.describe(id), node.op)?;
             match node.op {
-                Op::Input { position, .. } => writeln!(f, " {:?}", self.inputs[position].name)?,
+                Op::Input { position, .. } | Op::Sized(Sized::Input { position, .. }) => {
+                    writeln!(f, " {:?}", self.inputs[position].name)?
+                }
                 Op::Weight(index) | Op::State(index) => writeln!(f, " {:?}", self.parameters[index].name)?,
-                Op::Constant(_) | Op::Iota(_) => writeln!(f)?,
+                _ if node.inputs.is_empty() => writeln!(f)?,
                 _ if node.layer.is_empty() => writeln!(f, " {}", join(&node.inputs, " "))?,
                 _ => writeln!(f, " {}  # {}", join(&node.inputs, " "), node.layer)?,
             }

@@ -30,7 +30,8 @@ impl Graph {
     fn verify_nodes(&self) -> Result<(), String> {
         for (id, node) in self.nodes() {
             ensure!(node.inputs.iter().all(|&input| input < id), "{id} reads a node that does not come before it");
-            let ty = result_type(self, &node.op, &node.inputs).map_err(|cause| format!("{id}: {cause}"))?;
+            let ty = result_type(self, &node.op, &node.inputs, &self.assumptions.example)
+                .map_err(|cause| format!("{id}: {cause}"))?;
             ensure!(ty == node.ty, "{id} is {ty}, but is marked {}", node.ty);
             ensure!(
                 result_region(self, &node.op, &node.inputs)? == node.region,
@@ -77,7 +78,7 @@ impl Graph {
                 ensure!(seen.insert(name.clone()), "two {kind} are named `{name}`");
             }
         }
-        for Named { name, node } in &self.requirements {
+        for Named { name, node, .. } in &self.requirements {
             ensure!(self[*node].ty == Type::new(DType::Bool, []), "the requirement `{name}` is not a bool scalar");
         }
         let mut committed: HashSet<NodeId> = HashSet::new();

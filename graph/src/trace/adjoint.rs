@@ -2,18 +2,19 @@
 //! tuned kernels and have gradients of their own.
 
 use tenure_core::shape::{checked_elements, with};
-use tenure_core::{Array, DType, Type};
+use tenure_core::{Array, DType, Size, Type};
 
 use super::Tensor;
-use crate::ir::{Conv, Op};
+use crate::ir::{Conv, Op, Shape};
 
 impl Tensor<'_> {
     /// The gradient of `conv`'s input, whose spatial axes have the sizes `image`, from that of its result.
     ///
     /// A stride of `s` splits the pixels into `s` phases, each of which meets only every `s`th tap. One convolution
     /// with a stride of 1 computes the phases as further channels, so no product is spent on inserted zeros.
-    pub fn conv_transpose(self, weight: Self, conv: &Conv, image: &[usize]) -> Self {
-        let (shape, filters, rank, groups) = (self.shape(), weight.shape(), image.len(), conv.groups);
+    pub fn conv_transpose(self, weight: Self, conv: &Conv, image: impl Into<Shape>) -> Self {
+        let image = image.into().0;
+        let (shape, filters, rank, groups) = (self.sizes(), weight.shape(), image.len(), conv.groups);
         let ranks = [conv.strides.len(), conv.dilations.len(), conv.padding.len(), rank];
         let is_consistent = ranks.map(|rank| rank + 2) == [shape.len(); 4] && filters.len() == shape.len();
         let steps = || conv.strides.iter().chain(&conv.dilations).chain(&filters).chain([&groups]);
@@ -25,7 +26,7 @@ impl Tensor<'_> {
         let mut weight = weight.reshape([&[groups, outputs, inputs], &filters[2..]].concat());
         let (mut source, mut phases) = (self, Vec::new());
         let mut plain = Conv { strides: vec![1; rank], padding: Vec::new(), ..conv.clone() };
-        for (axis, &length) in image.iter().enumerate() {
+        for (axis, length) in image.iter().enumerate() {
             let (stride, before, at) = (conv.strides[axis], conv.padding[axis].0, 3 + 2 * axis);
             if stride > 1 {
                 weight = weight.spread(at, std::mem::replace(&mut plain.dilations[axis], 1));
@@ -36,7 +37,9 @@ impl Tensor<'_> {
 
             let shift = before.div_ceil(stride) as isize;
             let ahead = ((taps - 1) * plain.dilations[axis]) as isize - shift;
-            let behind = length.div_ceil(stride) as isize + shift - shape[2 + axis] as isize;
+            // Where it varies, the most that any size needs. The result is narrowed below.
+            let behind = length.div_ceil(stride as i64) + shift - &shape[2 + axis];
+            let behind = self.tracer.ranges().greatest(&behind) as isize;
             if ahead >= 0 && behind >= 0 {
                 plain.padding.push((ahead as usize, behind as usize));
             } else {
@@ -48,7 +51,7 @@ impl Tensor<'_> {
         let weight = weight.permute(Vec::from_iter([0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes)));
         let channels = groups * phases.iter().product::<usize>() * inputs;
         let weight = weight.reshape([&[channels], weight.shape().get(rank + 2..).unwrap_or_default()].concat());
-        source.conv(weight, plain).interleaved([shape[0], groups, inputs], &phases, &conv.strides, image)
+        source.conv(weight, plain).interleaved([groups, inputs], &phases, &conv.strides, &image)
     }
 
     /// Splits the taps along `axis` by the phase of the stride that they meet, and reverses them. Gives the sizes of the
@@ -63,57 +66,59 @@ impl Tensor<'_> {
 
     /// A negative amount crops.
     fn padded_or_cropped(self, axis: usize, ahead: isize, behind: isize) -> Self {
-        let length = (self.dim(axis as isize) as isize + ahead + behind) as usize;
+        let length = self.size(axis as isize) + ahead + behind;
         let padded = self.pad_axis(axis, ahead.max(0) as usize, behind.max(0) as usize);
         padded.narrow(axis as isize, (-ahead).max(0) as usize, length)
     }
 
     /// From channels that hold `[group, phase for each axis, channel]` to an image in which the phases alternate.
-    fn interleaved(
-        self,
-        [batch, groups, channels]: [usize; 3],
-        phases: &[usize],
-        strides: &[usize],
-        image: &[usize],
-    ) -> Self {
-        let rank = image.len();
-        let coarse = Vec::from_iter(image.iter().zip(strides).map(|(length, &stride)| length.div_ceil(stride)));
-        let mut apart = self.reshape([&[batch, groups], phases, &[channels], &coarse].concat());
+    fn interleaved(self, [groups, channels]: [usize; 2], phases: &[usize], strides: &[usize], image: &[Size]) -> Self {
+        let (rank, batch) = (image.len(), self.size(0));
+        let coarse = Vec::from_iter(image.iter().zip(strides).map(|(length, &stride)| length.div_ceil(stride as i64)));
+        let needed = (2..).zip(&coarse).fold(self, |x, (axis, length)| x.narrow(axis, 0, length));
+        let sorts = Size::all(&[&[groups], phases, &[channels]].concat());
+        let mut apart = needed.reshape([vec![batch.clone()], sorts, coarse.clone()].concat());
         for (axis, (phases, stride)) in phases.iter().zip(strides).enumerate() {
             apart = apart.pad_axis(2 + axis, 0, stride - phases);
         }
         let pairs = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]);
         let paired = apart.permute(Vec::from_iter([0, 1, 2 + rank].into_iter().chain(pairs)));
         let fine = coarse.iter().zip(strides).map(|(length, stride)| length * stride);
-        let whole = paired.reshape(Vec::from_iter([batch, groups * channels].into_iter().chain(fine)));
-        (2..).zip(image).fold(whole, |whole, (axis, &length)| whole.narrow(axis, 0, length))
+        let whole = paired.reshape(Vec::from_iter([batch, (groups * channels).into()].into_iter().chain(fine)));
+        (2..).zip(image).fold(whole, |whole, (axis, length)| whole.narrow(axis, 0, length))
     }
 
     /// The gradient of the filters of `x.conv(filters, conv)`, from that of its result: for each group, the product of
     /// `[tap and input channel, pixel]` and `[pixel, output channel]`. Neither matrix is ever stored.
     pub(crate) fn conv_filter_gradient(self, x: Self, conv: &Conv, filters: &[usize]) -> Self {
-        let (shape, rank, groups) = (self.shape(), filters.len() - 2, conv.groups);
-        let (outputs, inputs, pixels) = (filters[0] / groups, filters[1], self.ty().elements() / filters[0]);
+        let (shape, rank, groups) = (self.sizes(), filters.len() - 2, conv.groups);
+        let (outputs, inputs, pixels) =
+            (filters[0] / groups, filters[1], with(&shape, 1, 1.into()).iter().product::<Size>());
         let unfold = |x: Self, axis: usize| {
             x.unfold(2 + axis as isize, filters[2 + axis], conv.strides[axis], conv.dilations[axis])
         };
         let windows = (0..rank).fold(x.pad(&conv.padding, 0.0), unfold).split_axis(1, [groups, inputs]);
         let (places, taps) = (3..3 + rank, 3 + rank..3 + 2 * rank);
         let windows = windows.permute(Vec::from_iter([1].into_iter().chain(taps).chain([2, 0]).chain(places.clone())));
-        let results = self.reshape([&[shape[0], groups, outputs], &shape[2..]].concat());
+        let results = self.split_axis(1, [groups, outputs]);
         let results = results.permute(Vec::from_iter([1, 0].into_iter().chain(places).chain([2])));
         let rows = filters[1..].iter().product();
-        let product = windows.reshape([groups, rows, pixels]).matmul(results.reshape([groups, pixels, outputs]));
+        let windows = windows.reshape(vec![groups.into(), rows, pixels.clone()]);
+        let product = windows.matmul(results.reshape(vec![groups.into(), pixels, outputs.into()]));
         let product = product.reshape([&[groups], &filters[2..], &[inputs, outputs]].concat());
         product.permute(Vec::from_iter([0, rank + 2, rank + 1].into_iter().chain(1..=rank))).reshape(filters)
     }
 
     /// The adjoint of gathering `positions` along `axis` from a tensor of `shape`. Every sum has a fixed order.
-    pub fn scatter_add(self, axis: usize, positions: Self, shape: &[usize]) -> Self {
-        let (count, length) = (positions.ty().elements(), shape[axis]);
-        let (source, positions) = (self.reshape(with(shape, axis, count)), positions.reshape([count]).cast(DType::I32));
+    pub fn scatter_add(self, axis: usize, positions: Self, shape: impl Into<Shape>) -> Self {
+        let shape = shape.into().0;
+        let (count, length) = (&positions.elements(), &shape[axis]);
+        let (source, positions) =
+            (self.reshape(with(&shape, axis, count.clone())), positions.reshape(vec![count.clone()]).cast(DType::I32));
         let pick = |x: Self, places: Self| self.tracer.push(Op::Gather { axis }, &[x.pad_axis(axis, 0, 1), places]);
-        if let Some(table) = positions.value().and_then(|known| sources_table(known.as_ints()?, length)) {
+        if let Some(table) =
+            positions.value().and_then(|known| sources_table(known.as_ints()?, length.fixed()? as usize))
+        {
             return pick(source, self.tracer.constant(table)).sum(&[axis as isize + 1], false);
         }
         let matches = |places: Self| positions.unsqueeze(1).equal(places);
@@ -121,33 +126,36 @@ impl Tensor<'_> {
             let columns = source.transpose(axis as isize, -1);
             columns.matmul(matches(places).cast(self.dtype())).transpose(axis as isize, -1)
         };
-        if length <= count {
+        if self.tracer.greatest(length) <= self.tracer.greatest(count) {
             return sums_at(self.tracer.iota(length));
         }
         // A large table is mostly untouched: each position sums its equals, and each row takes its first position's.
         let order = self.tracer.iota(count).unsqueeze(1);
-        let none = self.tracer.scalar(DType::I32, tenure_core::Scalar::Int(count as i64));
+        let none = self.tracer.size(count);
         pick(sums_at(positions), matches(self.tracer.iota(length)).select(order, none).min_over(&[0], false))
     }
 
     /// Puts `step - 1` zeros between neighbours.
     pub fn spread(self, axis: usize, step: usize) -> Self {
-        let (shape, length) = (self.shape(), self.dim(axis as isize));
+        let (shape, length) = (self.sizes(), self.size(axis as isize) * step);
         let spaced = self.unsqueeze(axis as isize + 1).pad_axis(axis + 1, 0, step - 1);
-        spaced.reshape(with(&shape, axis, length * step)).narrow(
+        spaced.reshape(with(&shape, axis, length.clone())).narrow(
             axis as isize,
             0,
-            (length * step).saturating_sub(step - 1),
+            self.tracer.most(length - (step - 1), 0),
         )
     }
 
-    pub fn pad_axis(self, axis: usize, before: usize, after: usize) -> Self {
-        self.along(axis as isize, |axis| self.pad(&with(&vec![(0, 0); self.rank()], axis, (before, after)), 0.0))
+    pub fn pad_axis(self, axis: usize, before: impl Into<Size>, after: impl Into<Size>) -> Self {
+        let none = vec![Default::default(); self.rank()];
+        self.along(axis as isize, |axis| self.pad_by(&with(&none, axis, (before.into(), after.into())), 0.0))
     }
 
     fn split_axis(self, axis: usize, sizes: [usize; 2]) -> Self {
-        let shape = self.shape();
-        self.along(axis as isize, |axis| self.reshape([&shape[..axis], &sizes, &shape[axis + 1..]].concat()))
+        let shape = self.sizes();
+        self.along(axis as isize, |axis| {
+            self.reshape([&shape[..axis], &Size::all(&sizes), &shape[axis + 1..]].concat())
+        })
     }
 }
 

@@ -3,11 +3,10 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::ops;
 
-use tenure_core::shape::broadcast;
 use tenure_core::{DType, Scalar};
 
 use super::Tensor;
-use crate::ir::{Func, Op};
+use crate::ir::{Func, Op, Sized};
 
 /// A tensor, or a number, which takes the element type of the tensor that it meets.
 pub trait Operand<'t>: Copy {
@@ -119,7 +118,7 @@ impl<'t> Tensor<'t> {
 
     /// A tensor of this one's type and shape, full of `value`.
     pub fn full_like(self, value: f32) -> Self {
-        value.beside(self).broadcast_to(self.shape())
+        value.beside(self).broadcast_to(self.sizes())
     }
 
     /// By its bits, since a driver may assume that `x == x`.
@@ -202,14 +201,18 @@ impl<'t> Tensor<'t> {
     pub fn only_number(self) -> Option<Scalar> {
         let source = match &self.tracer.graph()[self.id].op {
             Op::Constant(array) => return array.uniform(),
-            Op::Broadcast(_) | Op::Reshape(_) => self.operands()[0],
+            Op::Broadcast(_) | Op::Reshape(_) | Op::Sized(Sized::Broadcast(_) | Sized::Reshape(_)) => {
+                self.operands()[0]
+            }
             _ => return None,
         };
         source.only_number()
     }
 
     pub fn map(self, func: Func, others: &[Self]) -> Self {
-        let Some(shape) = others.iter().try_fold(self.shape(), |shape, other| broadcast(&shape, &other.shape())) else {
+        let Some(shape) =
+            others.iter().try_fold(self.sizes(), |shape, other| self.tracer.broadcast(&shape, &other.sizes()))
+        else {
             let others = tenure_core::shape::join(others.iter().map(|other| other.ty()), " and ");
             return self.tracer.fail(format!("{} cannot broadcast {} with {others}", Op::Map(func), self.ty()));
         };

@@ -1,7 +1,7 @@
 //! Operations on positions: finding them, and reading and writing at them. Positions are `i32`.
 
-use tenure_core::shape::{permuted, strides, with};
-use tenure_core::{Array, DType, Scalar, Type};
+use tenure_core::shape::{permuted, with};
+use tenure_core::{Array, Condition, DType, Size, Type};
 
 use super::Tensor;
 use crate::ir::{Op, Reduction};
@@ -9,8 +9,8 @@ use crate::ir::{Op, Reduction};
 impl Tensor<'_> {
     /// Each element's position along `axis`, shaped to broadcast against this tensor.
     pub fn coordinates(self, axis: isize) -> Self {
-        let shape = self.shape();
-        self.along(axis, |axis| self.tracer.iota(shape[axis]).reshape(with(&vec![1; shape.len()], axis, shape[axis])))
+        let length = self.size(axis);
+        self.along(axis, |axis| self.tracer.iota(&length).reshape(with(&vec![1.into(); self.rank()], axis, length)))
     }
 
     /// The position of the first or the last greatest element, or of a NaN. The axis stays, with size 1.
@@ -24,15 +24,18 @@ impl Tensor<'_> {
 
     fn position_of(self, value: Self, axis: isize, takes_last: bool) -> Self {
         let kind = if takes_last { Reduction::Max } else { Reduction::Min };
-        let (is_hit, none) = (self.equal(value).maximum(self.is_nan()), if takes_last { 0 } else { self.dim(axis) });
+        let (is_hit, none) = (
+            self.equal(value).maximum(self.is_nan()),
+            if takes_last { 0 } else { self.tracer.greatest(&self.size(axis)) },
+        );
         is_hit.select(self.coordinates(axis), self.tracer.int(none)).reduce(kind, &[axis], true)
     }
 
     /// The `count` largest or smallest elements in order, and their positions. Each element is compared with every other.
-    pub fn top_k(self, count: usize, axis: isize, takes_largest: bool) -> (Self, Self) {
-        let (length, tracer) = (self.dim(axis), self.tracer);
-        if count > length {
-            return (tracer.fail(format!("cannot take {count} of {length} elements")), self);
+    pub fn top_k(self, count: impl Into<Size>, axis: isize, takes_largest: bool) -> (Self, Self) {
+        let (count, length, tracer) = (count.into(), self.size(axis), self.tracer);
+        if !tracer.ask(Condition::at_most(&count, &length)) {
+            return (tracer.fail(format!("cannot take {} of {} elements", tracer.pin(&count), self.dim(axis))), self);
         }
         let keys = if self.dtype().is_float() { self.order_keys() } else { self };
         let (keys, order) = (keys.transpose(axis, -1), tracer.iota(length));
@@ -49,7 +52,7 @@ impl Tensor<'_> {
     /// The running sum, product or extreme, in as many passes as the length has bits.
     pub fn cumulative(self, kind: Reduction, axis: isize) -> Self {
         let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
-        let distances = distances.take_while(|&distance| distance < self.dim(axis));
+        let distances = distances.take_while(|&distance| distance < self.tracer.greatest(&self.size(axis)));
         distances.fold(self, |x, distance| {
             let earlier = x.shifted(axis, distance, kind);
             let both = x.map(kind.func(), &[earlier]);
@@ -64,38 +67,38 @@ impl Tensor<'_> {
         let fill =
             self.tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
         let padded = self.along(axis, |axis| self.pad(&with(&vec![(0, 0); self.rank()], axis, (distance, 0)), fill));
-        padded.narrow(axis, 0, self.dim(axis))
+        padded.narrow(axis, 0, self.size(axis))
     }
 
     /// PyTorch's `gather`: each index replaces its own coordinate along `axis`.
     pub fn gather_elements(self, axis: isize, indices: Self) -> Self {
-        self.along(axis, |axis| self.pick_elements(axis, indices.positions_below(self.shape()[axis])))
+        self.along(axis, |axis| self.pick_elements(axis, indices.positions_below(&self.sizes()[axis])))
     }
 
     /// PyTorch's `scatter` or, with a reduction, `scatter_reduce`. Of several updates to one place the last counts.
     /// Each place is compared with each index along the axis.
     pub fn scatter(self, axis: isize, indices: Self, updates: Self, reduction: Option<Reduction>) -> Self {
-        let (shape, given) = (self.shape(), indices.shape());
+        let (shape, given) = (self.sizes(), indices.sizes());
         let Some(axis) = self.axis(axis) else { return self };
-        let lies_within = given.len() == shape.len() && (0..shape.len()).all(|at| at == axis || given[at] <= shape[at]);
-        if !lies_within || updates.shape() != given {
+        if !self.holds(indices, axis) || !self.tracer.same(&updates.sizes(), &given) {
             return self.tracer.fail(format!("cannot scatter {} by {} into {}", updates.ty(), indices.ty(), self.ty()));
         }
         // Becomes [row, position, 1], with an index that names no place where the indices have no row.
-        let margins =
-            Vec::from_iter((0..shape.len()).map(|at| (0, if at == axis { 0 } else { shape[at] - given[at] })));
+        let margins = Vec::from_iter(
+            (0..shape.len()).map(|at| (0.into(), if at == axis { 0.into() } else { &shape[at] - &given[at] })),
+        );
         let order = Vec::from_iter((0..shape.len()).filter(|&at| at != axis).chain([axis]));
-        let count = permuted(&shape, &order[..shape.len() - 1]).iter().product();
-        let rows = |x: Self| x.permute(&*order).reshape([count, x.shape().get(axis).copied().unwrap_or(1), 1]);
-        let positions = rows(indices.positions_below(shape[axis]).pad(&margins, -1.0));
-        let result = rows(self).scatter_rows(positions, rows(updates.pad(&margins, 0.0)), reduction);
+        let count: Size = permuted(&shape, &order[..shape.len() - 1]).iter().product();
+        let rows = |x: Self| x.permute(&*order).reshape(vec![count.clone(), x.size(axis as isize), 1.into()]);
+        let positions = rows(indices.positions_below(&shape[axis]).pad_by(&margins, -1.0));
+        let result = rows(self).scatter_rows(positions, rows(updates.pad_by(&margins, 0.0)), reduction);
         result.reshape(permuted(&shape, &order)).permute(tenure_core::shape::inverse(&order))
     }
 
     /// Of `[row, place, width]`, by positions `[row, update, 1]` and updates `[row, update, width]`.
     pub fn scatter_rows(self, positions: Self, updates: Self, reduction: Option<Reduction>) -> Self {
-        let (tracer, [rows, places, count]) = (self.tracer, [self.dim(0), self.dim(1), positions.dim(1)]);
-        if count == 0 {
+        let (tracer, [rows, places, count]) = (self.tracer, [self.size(0), self.size(1), positions.size(1)]);
+        if count == 0.into() {
             return self;
         }
         // [row, place, update, 1]
@@ -105,8 +108,10 @@ impl Tensor<'_> {
                 tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
             return self.map(kind.func(), &[is_hit().select(updates.unsqueeze(1), identity).reduce(kind, &[2], false)]);
         }
-        let last = match positions.value().filter(|_| tracer.reserve_table(&[rows, places]).is_ok()) {
+        let has_table = |_: &Array| places.is_fixed() && tracer.reserve_table(&[self.dim(0), self.dim(1)]).is_ok();
+        let last = match positions.value().filter(has_table) {
             Some(known) => {
+                let [rows, places, count] = [self.dim(0), self.dim(1), positions.dim(1)];
                 let mut last = vec![-1; rows * places];
                 // A position out of range has failed its check already.
                 let known = known.as_ints().unwrap_or_default().iter().enumerate();
@@ -117,21 +122,23 @@ impl Tensor<'_> {
             }
             None => is_hit().select(positions.coordinates(1).unsqueeze(1), -1.0).max_over(&[2], false),
         };
-        let sources = (self.coordinates(0) * tracer.int(count) + last.maximum(0.0)).reshape([rows, places]);
-        last.less(0.0).select(self, updates.reshape([rows * count, self.dim(2)]).pick(0, sources))
+        let sources =
+            (self.coordinates(0) * tracer.size(&count) + last.maximum(0.0)).reshape(vec![rows.clone(), places]);
+        last.less(0.0).select(self, updates.reshape(vec![rows * count, self.size(2)]).pick(0, sources))
     }
 
     /// These indices as positions on an axis of `size`. A negative one counts from the end; one out of range is an error.
-    pub fn positions_below(self, size: usize) -> Self {
+    pub fn positions_below(self, size: impl Into<Size>) -> Self {
         if self.dtype().is_float() || self.dtype() == DType::Bool {
             return self.tracer.fail(format!("indices must be integers, not {}", self.dtype()));
         }
-        let (wide, bound) =
-            (self.cast(DType::I64), |sign: i64| self.tracer.scalar(DType::I64, Scalar::Int(sign * size as i64)));
+        let (size, wide) = (size.into(), self.cast(DType::I64));
+        let bound = |sign: i64| self.tracer.size(&size * sign).cast(DType::I64);
         let is_inside = wide.less(bound(1)).minimum(wide.greater_equal(bound(-1)));
-        self.tracer.require(is_inside, &format!("an index is outside an axis of size {size}"));
+        self.tracer
+            .require(is_inside, &format!("an index is outside an axis of size {}", size.spell(&self.tracer.ranges())));
         let indices = self.cast(DType::I32);
-        indices.less(0.0).select(indices + self.tracer.int(size), indices)
+        indices.less(0.0).select(indices + self.tracer.size(size), indices)
     }
 
     /// These numbers as `i32`, to compare with positions. A constant beyond that type stops at its ends.
@@ -145,14 +152,19 @@ impl Tensor<'_> {
     }
 
     pub fn pick_elements(self, axis: usize, positions: Self) -> Self {
-        let (shape, given) = (self.shape(), positions.shape());
-        if given.len() != shape.len() || (0..shape.len()).any(|at| at != axis && given[at] > shape[at]) {
+        if !self.holds(positions, axis) {
             return self.tracer.fail(format!("cannot gather from {} by {}", self.ty(), positions.ty()));
         }
-        let (strides, others) = (strides(&shape), (0..shape.len()).filter(|&at| at != axis));
-        let start = positions * self.tracer.int(strides[axis]);
+        let (shape, others) = (self.sizes(), (0..self.rank()).filter(|&at| at != axis));
+        let stride = |at: usize| self.tracer.size(shape[at + 1..].iter().product::<Size>());
         let flat =
-            others.fold(start, |flat, at| flat + positions.coordinates(at as isize) * self.tracer.int(strides[at]));
+            others.fold(positions * stride(axis), |flat, at| flat + positions.coordinates(at as isize) * stride(at));
         self.flatten(0).pick(0, flat)
+    }
+
+    /// Whether `other` has as many axes, and none but `axis` is longer.
+    fn holds(self, other: Self, axis: usize) -> bool {
+        let is_within = |at: usize| self.tracer.ask(Condition::at_most(&other.sizes()[at], &self.sizes()[at]));
+        other.rank() == self.rank() && (0..self.rank()).all(|at| at == axis || is_within(at))
     }
 }

@@ -25,11 +25,13 @@ mod movement;
 mod nn;
 mod random;
 mod repeat;
+mod size_values;
+mod sizes;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
 
-use tenure_core::{Diagnosis, Explain, Remedy};
+use tenure_core::{Diagnosis, Explain, InputError, Remedy};
 
 use self::builder::Builder;
 
@@ -39,9 +41,9 @@ pub use repeat::Body;
 
 use tenure_core::limits::MAX_TABLES;
 use tenure_core::shape::{elements_within, join};
-use tenure_core::{Array, DType, Init, Kind, Parameter, Scalar, Type};
+use tenure_core::{Array, Assumptions, DType, Init, Kind, Parameter, Scalar, Size, Type};
 
-use crate::ir::{Commit, Graph, Named, Node, NodeId, Op, RegionId};
+use crate::ir::{Commit, Graph, Named, Node, NodeId, Op, Present, RegionId, Shape, Sized};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.diagnosis())]
@@ -56,6 +58,12 @@ impl TraceError {
     pub fn of_graph(cause: impl Into<Diagnosis>) -> Self {
         let Diagnosis { problem, remedies } = cause.into();
         Self { layer: String::new(), cause: problem, remedies }
+    }
+}
+
+impl From<InputError> for TraceError {
+    fn from(error: InputError) -> Self {
+        Self::of_graph(error.diagnosis())
     }
 }
 
@@ -87,6 +95,9 @@ pub struct Tracer {
     /// The elements of the tables that operators have built.
     tabled: Cell<usize>,
     builder: RefCell<Builder>,
+    /// Apart from the graph, since a pass may ask about a size while it reads that.
+    assumptions: RefCell<Assumptions>,
+    pinned_in: RefCell<Option<String>>,
     error: RefCell<Option<TraceError>>,
     /// Where the user's program does what is being traced, for the message of a check that fails.
     origin: RefCell<Option<String>>,
@@ -112,9 +123,20 @@ impl Tracer {
         Self::default()
     }
 
-    pub fn resume(graph: Graph) -> Self {
+    pub fn resume(mut graph: Graph) -> Self {
+        let (assumptions, pinned_in) = (std::mem::take(&mut graph.assumptions).into(), graph.pinned_in.take().into());
         let (mode, draws, tabled, error, origin, region) = Default::default();
-        Self { mode, draws, tabled, builder: RefCell::new(Builder::new(graph)), error, origin, region }
+        Self {
+            mode,
+            draws,
+            tabled,
+            builder: RefCell::new(Builder::new(graph)),
+            assumptions,
+            pinned_in,
+            error,
+            origin,
+            region,
+        }
     }
 
     pub fn with_mode(mode: Mode) -> Self {
@@ -126,13 +148,18 @@ impl Tracer {
     }
 
     /// An `f32` input.
-    pub fn input(&self, name: &str, shape: impl Into<Vec<usize>>) -> Tensor<'_> {
-        self.typed_input(name, Type::new(DType::F32, shape))
+    pub fn input(&self, name: &str, shape: impl Into<Shape>) -> Tensor<'_> {
+        self.input_of(name, DType::F32, shape)
     }
 
     pub fn typed_input(&self, name: &str, ty: Type) -> Tensor<'_> {
+        self.input_of(name, ty.dtype, ty.shape)
+    }
+
+    /// An input of any element type, whose sizes may [vary](Self::dim).
+    pub fn input_of(&self, name: &str, dtype: DType, shape: impl Into<Shape>) -> Tensor<'_> {
         let position = self.graph().inputs.len();
-        let input = self.push(Op::Input { position, ty }, &[]);
+        let input = self.push(Op::Sized(Sized::Input { position, dtype, shape: shape.into().0 }), &[]);
         self.edit(|graph| graph.inputs.push(input.with_name(name)));
         input
     }
@@ -198,8 +225,8 @@ impl Tracer {
     }
 
     /// The `i32` numbers from 0 to `length - 1`.
-    pub fn iota(&self, length: usize) -> Tensor<'_> {
-        self.push(Op::Iota(length), &[])
+    pub fn iota(&self, length: impl Into<Size>) -> Tensor<'_> {
+        self.push(Op::Sized(Sized::Iota(length.into())), &[])
     }
 
     pub fn output(&self, name: &str, value: Tensor<'_>) {
@@ -210,13 +237,14 @@ impl Tracer {
     /// Gives a [`state`](Self::state) slot the value that the next run reads.
     pub fn commit(&self, slot: Tensor<'_>, value: Tensor<'_>) {
         [slot, value].into_iter().for_each(|tensor| self.check_owner(tensor));
+        let value = value.reshape(value.shape());
         self.edit(|graph| graph.commits.push(Commit { slot: slot.id, value: value.id }));
     }
 
     /// Makes a run fail with `message` unless every element of `condition` is true.
     pub fn require(&self, condition: Tensor<'_>, message: &str) {
         self.check_owner(condition);
-        let holds = condition.reshape([condition.ty().elements()]).min_over(&[0], false);
+        let holds = condition.reshape(vec![condition.elements()]).min_over(&[0], false);
         let is_repeated = self.graph()[holds.id].region.is_some();
         match holds.value() {
             Some(value) if value.get(0) == Scalar::Int(0) => _ = self.fail(message),
@@ -253,7 +281,8 @@ impl Tracer {
     /// As [`finish`](Self::finish), for a pass that has yet to put the nodes in order.
     pub(crate) fn into_graph(self) -> Result<Graph, TraceError> {
         self.status()?;
-        Ok(self.builder.into_inner().graph)
+        let (assumptions, pinned_in) = (self.assumptions.into_inner(), self.pinned_in.into_inner());
+        Ok(Graph { assumptions, pinned_in, ..self.builder.into_inner().graph })
     }
 
     /// Records a mistake, and gives a stand-in with which tracing can run to its end.
@@ -268,7 +297,7 @@ impl Tracer {
         self.scalar(DType::F32, Scalar::Float(f32::NAN))
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.error.borrow().is_some()
     }
 
@@ -298,10 +327,15 @@ impl Tracer {
     }
 
     pub fn push(&self, op: Op, inputs: &[Tensor<'_>]) -> Tensor<'_> {
+        self.push_within(op, inputs, None)
+    }
+
+    /// As [`push`](Self::push), in a padded graph.
+    pub fn push_within(&self, op: Op, inputs: &[Tensor<'_>], present: Option<Present>) -> Tensor<'_> {
         inputs.iter().for_each(|&input| self.check_owner(input));
         let ids: Vec<_> =
             inputs.iter().filter(|input| std::ptr::eq(input.tracer, self)).map(|input| input.id).collect();
-        let pushed = self.builder.borrow_mut().push(op, &ids);
+        let pushed = self.assuming(|known| self.builder.borrow_mut().push(op, &ids, present, known));
         pushed.map_or_else(|cause| self.fail(cause), |id| self.tensor(id))
     }
 
@@ -339,25 +373,29 @@ impl<'t> Tensor<'t> {
         self.tracer
     }
 
+    /// The type, whose sizes then no longer vary. See [`sizes`](Self::sizes).
     pub fn ty(self) -> Type {
-        self.tracer.graph()[self.id].ty.clone()
+        Type::new(self.dtype(), self.shape())
     }
 
     pub fn dtype(self) -> DType {
-        self.ty().dtype
+        self.tracer.graph()[self.id].ty.dtype
     }
 
+    /// The shape, whose sizes then no longer vary. See [`sizes`](Self::sizes).
     pub fn shape(self) -> Vec<usize> {
-        self.ty().shape
+        let node = &self.tracer.graph()[self.id];
+        node.varying.iter().flat_map(|sizes| sizes.iter()).for_each(|size| _ = self.tracer.pin(size));
+        node.ty.shape.clone()
     }
 
     pub fn rank(self) -> usize {
-        self.shape().len()
+        self.tracer.graph()[self.id].ty.shape.len()
     }
 
     /// The size of an axis. Here and everywhere, a negative axis counts from the end.
     pub fn dim(self, axis: isize) -> usize {
-        self.axis(axis).map_or(1, |axis| self.shape()[axis])
+        self.tracer.pin(&self.size(axis))
     }
 
     /// Lets [`Graph::select_outputs`] return this tensor under `name`.
@@ -398,6 +436,6 @@ impl<'t> Tensor<'t> {
     }
 
     fn with_name(self, name: &str) -> Named {
-        Named { name: name.into(), node: self.id }
+        Named { name: name.into(), node: self.id, present: None }
     }
 }

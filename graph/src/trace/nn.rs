@@ -1,9 +1,8 @@
 //! Reductions, products, pooling and normalisation.
 
-use tenure_core::shape::broadcast;
-use tenure_core::{Array, Scalar, Type};
+use tenure_core::{Array, Condition, Scalar, Size, Type};
 
-use super::Tensor;
+use super::{Tensor, Tracer};
 use crate::ir::{Conv, Op, Reduction};
 
 /// A pooling window, with one entry per spatial axis in each list.
@@ -34,13 +33,16 @@ impl Pool {
     }
 
     /// How far the last window along `axis` reaches beyond the padding.
-    fn overhang(&self, axis: usize, length: usize) -> Option<usize> {
-        let ((before, after), stride) = (self.padding[axis], self.strides[axis]);
+    fn overhang(&self, tracer: &Tracer, axis: usize, length: &Size) -> Option<Size> {
+        let ((before, after), stride) =
+            (self.padding[axis], i64::try_from(self.strides[axis]).ok().filter(|&it| it > 0)?);
         let reach = self.size[axis].checked_sub(1)?.checked_mul(self.dilations[axis])?.checked_add(1)?;
-        let padded = length.checked_add(before)?.checked_add(after)?;
-        let last_start = padded.saturating_sub(reach).checked_next_multiple_of(stride)?;
-        let is_kept = self.ceil_mode && last_start < length + before && padded + stride > reach;
-        Some(if is_kept { last_start.checked_add(reach)? - padded } else { 0 })
+        let padded = length + before + after;
+        let last_start = tracer.most(&padded - reach, 0).div_ceil(stride) * stride;
+        let is_kept = self.ceil_mode
+            && tracer.ask(Condition::at_most(&last_start + 1, length + before))
+            && tracer.ask(Condition::at_most(reach, &padded + stride - 1));
+        Some(if is_kept { last_start + reach - padded } else { 0.into() })
     }
 }
 
@@ -50,7 +52,7 @@ impl<'t> Tensor<'t> {
         let Some(mut axes) = axes.iter().map(|&axis| self.axis(axis)).collect::<Option<Vec<_>>>() else { return self };
         axes.sort_unstable();
         axes.dedup();
-        let kept = self.shape().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        let kept = self.sizes().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
         let kept: Vec<_> = kept.map(|(_, size)| size).collect();
         let reduced = self.apply(Op::Reduce { kind, axes });
         if keep_axes { reduced } else { reduced.reshape(kept) }
@@ -85,8 +87,9 @@ impl<'t> Tensor<'t> {
     }
 
     pub fn mean(self, axes: &[isize], keep_axes: bool) -> Self {
-        let sum = self.sum(axes, keep_axes);
-        sum / (self.ty().elements() / sum.ty().elements().max(1)) as f32
+        let axes_once = std::collections::BTreeSet::from_iter(axes.iter().filter_map(|&axis| self.axis(axis)));
+        self.sum(axes, keep_axes)
+            .per_element_of(&Vec::from_iter(axes_once.into_iter().map(|axis| self.size(axis as isize))))
     }
 
     pub fn softmax(self, axis: isize) -> Self {
@@ -123,30 +126,34 @@ impl<'t> Tensor<'t> {
 
     /// This vector, shaped to broadcast along axis 1 of `x`.
     pub fn per_channel_of(self, x: Self) -> Self {
-        self.reshape([vec![x.dim(1)], vec![1; x.rank().saturating_sub(2)]].concat())
+        self.reshape([vec![x.size(1)], vec![1.into(); x.rank().saturating_sub(2)]].concat())
     }
 
     /// The matrix product, with NumPy's rules for vectors and leading axes.
     pub fn matmul(self, other: Self) -> Self {
-        let (left, right) = (self.shape(), other.shape());
+        let (left, right) = (self.sizes(), other.sizes());
         let mismatch = || self.tracer.fail(format!("matmul cannot multiply {} by {}", self.ty(), other.ty()));
+        match (left.last(), right.get(right.len().saturating_sub(2))) {
+            (Some(depth), Some(inner)) if self.tracer.ask(Condition::equal(depth, inner)) => {}
+            _ => return mismatch(),
+        }
         match (&left[..], &right[..]) {
-            ([leading @ .., depth], &[inner]) if *depth == inner => self.matmul(other.unsqueeze(1)).reshape(leading),
-            ([.., depth], [.., inner, _]) if depth == inner && !self.dtype().is_float() && left.len() > 1 => {
+            ([leading @ .., _], [_]) => self.matmul(other.unsqueeze(1)).reshape(leading),
+            _ if !self.dtype().is_float() && left.len() > 1 => {
                 (self.unsqueeze(-1) * other.unsqueeze(-3)).sum(&[-2], false)
             }
             // One matrix for all rows is a single tall product.
-            ([leading @ .., depth], &[inner, columns]) if *depth == inner => {
-                let rows = self.reshape([leading.iter().product(), inner]);
-                self.tracer.push(Op::MatMul, &[rows, other]).reshape([leading, &[columns]].concat())
+            ([leading @ .., depth], [_, columns]) => {
+                let rows = self.reshape(vec![leading.iter().product(), depth.clone()]);
+                self.tracer.push(Op::MatMul, &[rows, other]).reshape([leading, std::slice::from_ref(columns)].concat())
             }
-            (&[depth], [batch @ .., inner, columns]) if depth == *inner => {
-                self.unsqueeze(0).matmul(other).reshape([batch, &[*columns]].concat())
+            ([_], [batch @ .., _, columns]) => {
+                self.unsqueeze(0).matmul(other).reshape([batch, std::slice::from_ref(columns)].concat())
             }
-            ([a @ .., rows, depth], [b @ .., inner, columns]) if depth == inner => {
-                let Some(batch) = broadcast(a, b) else { return mismatch() };
-                let spread = |x: Self, matrix: [usize; 2]| x.broadcast_to([&batch[..], &matrix].concat());
-                self.tracer.push(Op::MatMul, &[spread(self, [*rows, *depth]), spread(other, [*depth, *columns])])
+            ([a @ .., _, _], [b @ .., _, _]) => {
+                let Some(batch) = self.tracer.broadcast(a, b) else { return mismatch() };
+                let spread = |x: Self| x.broadcast_to([&batch[..], &[x.size(-2), x.size(-1)]].concat());
+                self.tracer.push(Op::MatMul, &[spread(self), spread(other)])
             }
             _ => mismatch(),
         }
@@ -167,7 +174,7 @@ impl<'t> Tensor<'t> {
         if !pool.ceil_mode && (count_padding || pool.padding.iter().all(|&padding| padding == (0, 0))) {
             return sums / pool.size.iter().map(|&size| size as f32).product::<f32>();
         }
-        let image = self.shape().split_off(self.rank().saturating_sub(pool.size.len()));
+        let image = self.sizes().split_off(self.rank().saturating_sub(pool.size.len()));
         let ones = self.tracer.scalar(self.dtype(), Scalar::Float(1.0)).broadcast_to(image);
         sums / ones.pooled(Reduction::Sum, pool, Scalar::Int(count_padding.into()))
     }
@@ -175,13 +182,13 @@ impl<'t> Tensor<'t> {
     /// The means over the windows that PyTorch's `adaptive_avg_pool` uses, for the last `sizes.len()` axes.
     pub fn adaptive_avg_pool(self, sizes: &[usize]) -> Self {
         sizes.iter().zip(-(sizes.len() as isize)..).fold(self, |x, (&size, axis)| {
-            let length = x.dim(axis);
-            if length == size {
+            let length = x.size(axis);
+            if length == size.into() {
                 return x;
             }
             let window = |position: usize| {
-                let (start, end) = (position * length / size, ((position + 1) * length).div_ceil(size));
-                x.narrow(axis, start, end - start).mean(&[axis], true)
+                let start = (&length * position).div_floor(size as i64);
+                x.narrow(axis, &start, (&length * (position + 1)).div_ceil(size as i64) - &start).mean(&[axis], true)
             };
             self.tracer.concat(&(0..size).map(window).collect::<Vec<_>>(), axis)
         })
@@ -196,13 +203,15 @@ impl<'t> Tensor<'t> {
         let spatial = pool.size.len();
         let is_consistent = [pool.strides.len(), pool.dilations.len(), pool.padding.len()] == [spatial; 3];
         let overhangs = self.rank().checked_sub(spatial).filter(|_| is_consistent).and_then(|first| {
-            (0..spatial).map(|axis| Some((0, pool.overhang(axis, self.shape()[first + axis])?))).collect()
+            (0..spatial)
+                .map(|axis| Some((0.into(), pool.overhang(self.tracer, axis, &self.sizes()[first + axis])?)))
+                .collect()
         });
         let Some::<Vec<_>>(overhangs) = overhangs else {
             return self.tracer.fail(format!("cannot pool {} with {pool:?}", self.ty()));
         };
         let number = |value| self.tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [value]));
-        let padded = self.pad(&pool.padding, number(padding)).pad(&overhangs, number(kind.identity(self.dtype())));
+        let padded = self.pad(&pool.padding, number(padding)).pad_by(&overhangs, number(kind.identity(self.dtype())));
         // Each unfold adds an axis at the end, so the next spatial axis is always as far from it.
         let first = -(spatial as isize);
         let unfold = |x: Self, axis: usize| x.unfold(first, pool.size[axis], pool.strides[axis], pool.dilations[axis]);

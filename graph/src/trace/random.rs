@@ -4,11 +4,11 @@
 use tenure_core::{DType, Init, Kind, Parameter, Scalar, Type};
 
 use super::{Tensor, Tracer};
-use crate::ir::{Func, Op};
+use crate::ir::{Func, Op, Shape};
 
 impl Tracer {
     /// Uniform in `[0, 1)`, and new in each run and each iteration of a repeat.
-    pub fn uniform(&self, shape: impl Into<Vec<usize>>, seed: u64) -> Tensor<'_> {
+    pub fn uniform(&self, shape: impl Into<Shape>, seed: u64) -> Tensor<'_> {
         let (runs, draw) =
             self.draws.get().map_or_else(|| (self.run_counter(), 0), |(id, draw)| (self.tensor(id), draw));
         self.draws.set(Some((runs.id, draw + 1)));
@@ -17,8 +17,7 @@ impl Tracer {
         let iterations = regions.into_iter().map(|region| self.push(Op::Carry { region, position: 0 }, &[number(0)]));
         let parts = [number(seed as i64), number((seed >> 32) as i64), number(draw)].into_iter().chain(iterations);
         let key = parts.fold(runs, |key, part| key.map(Func::Hash, &[part]));
-        let shape = shape.into();
-        let positions = self.iota(shape.iter().fold(1, |count, &size| count.saturating_mul(size))).reshape(shape);
+        let positions = self.positions(shape);
         (key.map(Func::Hash, &[positions]) / 128.0).cast(DType::F32) / 16_777_216.0
     }
 
@@ -39,7 +38,7 @@ impl Tensor<'_> {
             }
             Some(seed) if probability > 0.0 => self
                 .tracer
-                .uniform(self.shape(), seed)
+                .uniform(self.sizes(), seed)
                 .greater_equal(probability)
                 .select(self / (1.0 - probability), 0.0),
             _ => self,

@@ -38,7 +38,7 @@ impl Tracer {
         }
         let region = RegionId(self.graph().regions.len());
         let parent = self.region.replace(Some(region));
-        self.edit(|graph| graph.regions.push(Region { count, parent }));
+        self.edit(|graph| graph.regions.push(Region { count, present: None, parent }));
         let counter = self.push(Op::Carry { region, position: 0 }, &[self.scalar(DType::I32, Scalar::Int(0))]);
         let mut traced = Body { region, counter, carries: 1, exits: Vec::new() };
         traced.update(counter, counter + 1.0);

@@ -10,7 +10,7 @@ use tenure_core::{Diagnosis, Remedy, Setting};
 pub use optimizer::{Group, Optimizer, Rule, Settings};
 pub use tenure_core::plan::GRADIENT_PREFIX;
 
-use tenure_core::{DType, Kind, Parameter, Type};
+use tenure_core::{DType, Kind, Parameter};
 
 use self::optimizer::Update;
 use crate::ir::{Batching, Commit, Graph, NodeId, Op};
@@ -175,16 +175,16 @@ fn append_gradients<'t>(losses: &[Tensor<'t>], wrt: &[Tensor<'t>], request: &Bac
 }
 
 fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
-    let (tracer, shape) = (output.tracer(), output.shape());
+    let (tracer, shape) = (output.tracer(), output.sizes());
     let value = match loss {
         Loss::CrossEntropy if shape.len() < 2 => {
             tracer.fail(format!("cross-entropy needs rows of scores, not {}", output.ty()))
         }
         Loss::CrossEntropy => {
-            output.cross_entropy(tracer.typed_input(TARGET, Type::new(DType::I64, [&shape[..1], &shape[2..]].concat())))
+            output.cross_entropy(tracer.input_of(TARGET, DType::I64, [&shape[..1], &shape[2..]].concat()))
         }
         Loss::Output => return output,
-        Loss::Mse => output.mse(tracer.typed_input(TARGET, output.ty())),
+        Loss::Mse => output.mse(tracer.input_of(TARGET, output.dtype(), shape)),
         Loss::InfoNce { temperature } => output.info_nce(temperature),
     };
     tracer.output(LOSS, value);

@@ -1,6 +1,6 @@
 //! Attention, and the operators that language models put around it.
 
-use tenure_core::{DType, Scalar};
+use tenure_core::{DType, Scalar, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::Conv;
 
@@ -22,8 +22,8 @@ fn heads<'t>(node: &Node<'t>, input: usize, count: &'static str) -> Result<Tenso
 }
 
 fn split_heads<'t>(node: &Node<'t>, input: usize, count: usize) -> Result<Tensor<'t>> {
-    let (x, [batch, length, features]) = node.ranked(input)?;
-    Ok(x.reshape([batch, length, count, features / count]).transpose(1, 2))
+    let (x, [batch, length, _]) = node.sized(input)?;
+    Ok(x.reshape(vec![batch, length, count.into(), (x.dim(2) / count).into()]).transpose(1, 2))
 }
 
 /// `x`, laid out as the first input is.
@@ -33,8 +33,9 @@ fn as_given<'t>(node: &Node<'t>, x: Tensor<'t>) -> Result<Tensor<'t>> {
 
 /// Each head, repeated for all the query heads that share it.
 fn shared(x: Tensor<'_>, count: usize) -> Tensor<'_> {
-    let [batch, own, rows, columns] = [0, 1, 2, 3].map(|axis| x.dim(axis));
-    x.unsqueeze(2).broadcast_to([batch, own, count / own.max(1), rows, columns]).reshape([batch, count, rows, columns])
+    let (sizes, own) = (x.sizes(), x.dim(1));
+    let with_heads = |heads: &[usize]| [&sizes[..1], &Size::all(heads), sizes.get(2..).unwrap_or_default()].concat();
+    x.unsqueeze(2).broadcast_to(with_heads(&[own, count / own.max(1)])).reshape(with_heads(&[count]))
 }
 
 fn attention<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -63,23 +64,24 @@ fn attention<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn masked<'t>(node: &Node<'t>, mut scores: Tensor<'t>) -> Result<Tensor<'t>> {
-    let (tracer, queries, keys) = (node.tracer, scores.dim(2), scores.dim(3));
+    let (tracer, queries, keys) = (node.tracer, scores.size(2), scores.size(3));
     let mut allowed = Vec::new();
     if let Some(mask) = node.optional(3) {
         // From opset 24 on, even a last axis of 1 is padded.
-        let broadcasts = mask.shape().last().is_none_or(|&last| last == 1 && node.opset < 24);
-        let missing = Vec::from_iter((!broadcasts).then(|| (0, keys.saturating_sub(mask.dim(-1)))));
+        let broadcasts = mask.sizes().last().is_none_or(|last| *last == 1.into() && node.opset < 24);
+        let missing = Vec::from_iter((!broadcasts).then(|| (0.into(), tracer.most(keys - mask.size(-1), 0))));
         match mask.dtype() {
-            DType::Bool => allowed.push(mask.pad(&missing, 0.0)),
-            _ => scores = scores + mask.cast(scores.dtype()).pad(&missing, f32::NEG_INFINITY),
+            DType::Bool => allowed.push(mask.pad_by(&missing, 0.0)),
+            _ => scores = scores + mask.cast(scores.dtype()).pad_by(&missing, f32::NEG_INFINITY),
         }
     }
-    let lengths =
-        node.optional(6).map(|lengths| lengths.saturated_positions().reshape([lengths.ty().elements(), 1, 1, 1]));
+    let lengths = node
+        .optional(6)
+        .map(|lengths| lengths.saturated_positions().reshape([vec![lengths.elements()], Size::all(&[1; 3])].concat()));
     allowed.extend(lengths.map(|lengths| scores.coordinates(3).less(lengths)));
     let offset = match (node.optional(4), lengths) {
-        (None, Some(lengths)) => lengths - tracer.int(queries),
-        (past, _) => tracer.int(past.map_or(0, |past| past.dim(2))),
+        (None, Some(lengths)) => lengths - tracer.size(queries),
+        (past, _) => tracer.size(past.map_or(0.into(), |past| past.size(2))),
     };
     // Detached, so that kernels compute it and no table of all pairs is stored.
     let ahead = scores.coordinates(3) - (scores.coordinates(2) + offset.detach());
@@ -117,11 +119,11 @@ fn linear_attention<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn causal_conv<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let ((x, [_, channels, length]), (weight, [_, _, taps])) = (node.ranked(0)?, node.ranked(1)?);
+    let ((x, [_, _, length]), (weight, [_, _, taps])) = (node.sized(0)?, node.ranked(1)?);
     let earlier = taps.saturating_sub(1);
     let padded = node.optional(3).map_or_else(|| x.pad_axis(2, earlier, 0), |past| node.tracer.concat(&[past, x], 2));
     node.also_give([padded.narrow(2, length, earlier)]);
-    let y = padded.conv(weight, Conv { strides: vec![1], dilations: vec![1], padding: vec![(0, 0)], groups: channels });
+    let y = padded.conv(weight, Conv { strides: vec![1], dilations: vec![1], padding: vec![(0, 0)], groups: x.dim(1) });
     let y = node.optional(2).map_or(y, |bias| y + bias.per_channel_of(y));
     Ok(if node.choice("activation", &["none", "silu", "swish"])? == "none" { y } else { y.silu() })
 }

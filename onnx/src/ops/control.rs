@@ -41,7 +41,8 @@ fn only_if<T>(condition: Tensor<'_>, body: impl FnOnce() -> T) -> T {
 fn selected<'t>(condition: Tensor<'t>, if_true: Vec<Value<'t>>, if_false: Vec<Value<'t>>) -> Option<Vec<Value<'t>>> {
     let choose = |(a, b): (&Value<'t>, &Value<'t>)| {
         let (a, b) = (a.tensor().ok()?, b.tensor().ok()?);
-        (a.ty() == b.ty()).then(|| Value::Tensor(condition.select(a, b)))
+        (a.dtype() == b.dtype() && a.tracer().same(&a.sizes(), &b.sizes()))
+            .then(|| Value::Tensor(condition.select(a, b)))
     };
     if_true.iter().zip(&if_false).map(choose).collect()
 }

@@ -1,5 +1,6 @@
 //! Einstein summation, as one batched product for each operand after the first.
 
+use tenure_core::Size;
 use tenure_core::shape::permuted;
 use tenure_graph::Tensor;
 
@@ -63,8 +64,8 @@ impl Term<'_> {
         self.labels.iter().position(|&own| own == label)
     }
 
-    fn size(&self, label: Label) -> usize {
-        self.axis(label).map_or(1, |axis| self.x.dim(axis as isize))
+    fn size(&self, label: Label) -> Size {
+        self.axis(label).map_or(1.into(), |axis| self.x.size(axis as isize))
     }
 
     /// With each label once.
@@ -96,7 +97,10 @@ impl Term<'_> {
         let (common, rows): (Vec<_>, Vec<_>) = self.labels.iter().partition(|&&label| other.axis(label).is_some());
         let (batch, depth): (Vec<_>, Vec<_>) = common.into_iter().partition(|label| kept.contains(label));
         let columns = Vec::from_iter(other.labels.iter().copied().filter(|&label| self.axis(label).is_none()));
-        let size = |label: &Label| if self.size(*label) == 1 { other.size(*label) } else { self.size(*label) };
+        let size = |label: &Label| {
+            let (own, other) = (self.size(*label), other.size(*label));
+            self.x.tracer().broadcast(std::slice::from_ref(&own), &[other]).map_or(own, |mut both| both.remove(0))
+        };
         let matrices = |term: &Self, first: &[Label], second: &[Label]| {
             let labels = [&batch[..], first, second].concat();
             let order = Vec::from_iter(labels.iter().filter_map(|&label| term.axis(label)));

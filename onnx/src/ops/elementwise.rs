@@ -89,7 +89,7 @@ fn operands<'t>(node: &Node<'t>) -> Result<(Tensor<'t>, Tensor<'t>)> {
         .map(|axis| position(axis, a.rank()))
         .transpose()?
         .map_or(0, |axis| (a.rank() - axis).saturating_sub(b.rank()));
-    Ok((a, b.reshape([b.shape(), vec![1; after]].concat())))
+    Ok((a, b.reshape([b.sizes(), vec![1.into(); after]].concat())))
 }
 
 fn asin(x: Tensor<'_>) -> Tensor<'_> {

@@ -4,7 +4,7 @@ use std::f32::consts::{LN_2, LN_10};
 
 use tenure_core::DType;
 use tenure_graph::Tensor;
-use tenure_graph::ir::{Func, Op, Reduction};
+use tenure_graph::ir::{Func, Op, Reduction, Sized};
 
 use super::reduce::root;
 use crate::node::{Node, Result};
@@ -28,8 +28,10 @@ pub(super) fn square_root(x: Tensor<'_>) -> Tensor<'_> {
 
 fn before_scaling(x: Tensor<'_>) -> Option<Tensor<'_>> {
     match (x.node().op, &x.operands()[..]) {
-        (Op::Reshape(_), &[source]) => Some(source),
-        (Op::Map(Func::Mul | Func::Div), &[source, factor]) => factor.only_number().map(|_| source),
+        (Op::Reshape(_) | Op::Sized(Sized::Reshape(_)), &[source]) => Some(source),
+        (Op::Map(Func::Mul | Func::Div), &[source, factor]) => {
+            (factor.only_number().is_some() || factor.follows_from_sizes()).then_some(source)
+        }
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Reading and writing at positions that a tensor holds, and masks made of positions.
 
-use tenure_core::DType;
 use tenure_core::shape::with;
+use tenure_core::{DType, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::Reduction;
 
@@ -61,16 +61,17 @@ fn scatter_elements<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 /// The data with all the axes that are indexed, and the first `shared` ones, merged; and the positions on that axis.
 fn flattened<'t>(node: &Node<'t>, shared: usize) -> Result<(Tensor<'t>, Tensor<'t>)> {
     let (x, indices) = (node.input(0)?, node.input(1)?);
-    let (shape, end) = (x.shape(), shared + indices.dim(-1));
-    if end > shape.len() || shared >= indices.rank() || indices.shape()[..shared] != shape[..shared] {
+    let (shape, end) = (x.sizes(), shared + indices.dim(-1));
+    if end > shape.len() || shared >= indices.rank() || !node.tracer.same(&indices.sizes()[..shared], &shape[..shared])
+    {
         return Err(format!("{} cannot index {}", indices.ty(), x.ty()).into());
     }
     let template = indices.at(-1, 0);
     let coordinate = |axis: usize| match axis.checked_sub(shared) {
-        Some(column) => indices.at(-1, column).positions_below(shape[axis]),
+        Some(column) => indices.at(-1, column).positions_below(&shape[axis]),
         None => template.coordinates(axis as isize),
     };
-    let flat = (0..end).fold(node.tracer.int(0), |flat, axis| flat * node.tracer.int(shape[axis]) + coordinate(axis));
+    let flat = (0..end).fold(node.tracer.int(0), |flat, axis| flat * node.tracer.size(&shape[axis]) + coordinate(axis));
     Ok((x.reshape([&[shape[..end].iter().product()], &shape[end..]].concat()), flat))
 }
 
@@ -80,22 +81,24 @@ fn gather_nd<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 fn scatter_nd<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, positions) = flattened(node, 0)?;
-    let (count, width) = (positions.ty().elements(), x.shape().iter().skip(1).product());
-    let (positions, updates) = (positions.reshape([1, count, 1]), node.input(2)?.reshape([1, count, width]));
-    Ok(x.reshape([1, x.dim(0), width])
+    let (count, width) = (positions.elements(), x.sizes().iter().skip(1).product::<Size>());
+    let in_one_row =
+        |x: Tensor<'t>, length: &Size, width: &Size| x.reshape(vec![1.into(), length.clone(), width.clone()]);
+    let (positions, updates) = (in_one_row(positions, &count, &1.into()), in_one_row(node.input(2)?, &count, &width));
+    Ok(in_one_row(x, &x.size(0), &width)
         .scatter_rows(positions, updates, reduction(node)?)
-        .reshape(node.input(0)?.shape()))
+        .reshape(node.input(0)?.sizes()))
 }
 
 /// One number for each position of `axis`, shaped to broadcast against `x`.
 fn one_for_each<'t>(values: Tensor<'t>, x: Tensor<'t>, axis: usize) -> Tensor<'t> {
-    values.saturated_positions().reshape(with(&vec![1; x.rank()], axis, x.dim(axis as isize)))
+    values.saturated_positions().reshape(with(&vec![1.into(); x.rank()], axis, x.size(axis as isize)))
 }
 
 fn tensor_scatter<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (cache, update, tracer) = (node.input(0)?, node.input(1)?, node.tracer);
     let axis = node.axis(-2, cache.rank())?;
-    let [capacity, count] = [cache, update].map(|x| tracer.int(x.dim(axis as isize)));
+    let [capacity, count] = [cache, update].map(|x| tracer.size(x.size(axis as isize)));
     let start = node.optional(2).map_or(tracer.int(0), |starts| one_for_each(starts, cache, 0));
     let mut offset = cache.coordinates(axis as isize) - start;
     if node.choice("mode", &["linear", "circular"])? == "circular" {
@@ -107,14 +110,14 @@ fn tensor_scatter<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         );
     }
     let is_new = offset.greater_equal(0.0).minimum(offset.less(count));
-    Ok(is_new.select(update.pick_elements(axis, is_new.select(offset, 0.0).broadcast_to(cache.shape())), cache))
+    Ok(is_new.select(update.pick_elements(axis, is_new.select(offset, 0.0).broadcast_to(cache.sizes())), cache))
 }
 
 fn reverse_sequence<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let x = node.input(0)?;
     let (time, batch) = (node.int("time_axis", 0)? as isize, position(node.int("batch_axis", 1)?, x.rank())?);
     let (lengths, now) = (one_for_each(node.input(1)?, x, batch), x.coordinates(time));
-    Ok(x.gather_elements(time, now.less(lengths).select(lengths - now - 1.0, now).broadcast_to(x.shape())))
+    Ok(x.gather_elements(time, now.less(lengths).select(lengths - now - 1.0, now).broadcast_to(x.sizes())))
 }
 
 fn one_hot<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {

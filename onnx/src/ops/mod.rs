@@ -14,6 +14,7 @@ mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod resize_varying;
 mod sample;
 mod sequence;
 mod shape;

@@ -1,6 +1,6 @@
 //! Products, convolution, pooling and batch normalisation.
 
-use tenure_core::{DType, Scalar};
+use tenure_core::{Condition, DType, Scalar, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::{Conv, Reduction};
 use tenure_graph::trace::{Operand, Pool};
@@ -30,7 +30,7 @@ fn batch_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let is_training = if node.opset < 7 { !node.flag("is_test", false)? } else { node.flag("training_mode", false)? };
     let (x, epsilon, momentum) = (node.input(0)?, node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
     // A vector is a batch with one channel.
-    let (shape, x) = (x.shape(), if x.rank() == 1 { x.unsqueeze(1) } else { x });
+    let (shape, x) = (x.sizes(), if x.rank() == 1 { x.unsqueeze(1) } else { x });
     let stored = [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?];
     let converted @ [weight, ..] = stored.map(|values| values.cast(x.dtype()));
     let is_flat = !node.flag("spatial", true)? && weight.rank() > 1;
@@ -60,28 +60,33 @@ fn conv<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn conv_transpose<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let ((x, _, coarse), weight) = (node.image(0)?, node.input(1)?);
-    let (mut conv, kernel) = (conv_settings(node, weight)?, weight.shape().split_off(2));
+    let (x, weight, tracer) = (node.input(0)?, node.input(1)?, node.tracer);
+    let coarse = Vec::from_iter(x.sizes().into_iter().skip(2));
+    let (mut conv, kernel) = (conv_settings(node, weight)?, Vec::from_iter(weight.shape().into_iter().skip(2)));
     let (mode, rank) = (node.choice("auto_pad", &AUTO_PADS)?, coarse.len());
     let extra = sizes(&node.ints("output_padding")?.unwrap_or(vec![0; rank]))?;
     let same = mode
         .starts_with("SAME")
         .then(|| coarse.iter().zip(&conv.strides).map(|(size, stride)| size * stride).collect());
-    let wanted: Option<Vec<_>> =
-        node.ints("output_shape")?.map(|shape| sizes(&shape[shape.len().saturating_sub(rank)..])).transpose()?.or(same);
+    let wanted: Option<Vec<_>> = node
+        .ints("output_shape")?
+        .map(|shape| sizes(&shape[shape.len().saturating_sub(rank)..]).map(|it| Size::all(&it)))
+        .transpose()?
+        .or(same);
     let length = |axis: usize| {
-        let reach = coarse[axis].checked_sub(1)? * conv.strides[axis] + (kernel[axis] - 1) * conv.dilations[axis] + 1;
-        let full = reach + extra.get(axis)?;
+        let steps = Some(&coarse[axis] - 1).filter(|steps| steps.fixed() != Some(-1))?;
+        let full = steps * conv.strides[axis] + (kernel[axis] - 1) * conv.dilations[axis] + 1 + extra.get(axis)?;
         if let Some(wanted) = &wanted {
-            let total = full.saturating_sub(*wanted.get(axis)?);
+            let total = tracer.pin(&(full - wanted.get(axis)?));
             let before = if mode == "SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
             conv.padding[axis] = (before, total - before);
-            return Some(wanted[axis]);
+            return Some(wanted[axis].clone());
         }
-        full.checked_sub(conv.padding[axis].0 + conv.padding[axis].1)
+        Some(full - conv.padding[axis].0 - conv.padding[axis].1)
+            .filter(|length| tracer.ask(Condition::at_most(0, length)))
     };
     let image = (0..rank).map(length).collect::<Option<Vec<_>>>().ok_or("its pads and sizes give no output")?;
-    let y = x.conv_transpose(weight, &conv, &image);
+    let y = x.conv_transpose(weight, &conv, image);
     Ok(node.optional(2).map_or(y, |bias| y + bias.per_channel_of(y)))
 }
 
@@ -89,7 +94,7 @@ fn col2im<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, [batch, rows, _]) = node.ranked(0)?;
     let image = sizes(&node.required_ints("image_shape", 1)?)?;
     let Pool { size: block, strides, dilations, padding, .. } =
-        window_over(node, &image, sizes(&node.required_ints("block_shape", 2)?)?)?;
+        window_over(node, &Size::all(&image), sizes(&node.required_ints("block_shape", 2)?)?)?;
     let (rank, padded) = (image.len(), |axis: usize| padding[axis].0 + image[axis] + padding[axis].1);
     let places =
         (0..rank).map(|axis| padded(axis).saturating_sub((block[axis] - 1) * dilations[axis] + 1) / strides[axis] + 1);
@@ -144,14 +149,13 @@ fn gemm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 
 fn max_pool<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     let (x, pool, is_column_major) = (node.input(0)?, pool(node)?, node.flag("storage_order", false)?);
-    let (y, shape) = (x.max_pool(&pool), x.shape());
+    let (y, shape) = (x.max_pool(&pool), x.sizes());
     if node.output_count() > 1 {
-        let (order, none) = (node.tracer.iota(x.ty().elements()), Reduction::Min.identity(DType::I32));
+        let (order, none) = (node.tracer.positions(&*shape), Reduction::Min.identity(DType::I32));
         let values = x.windows(Reduction::Max, &pool, Reduction::Max.identity(x.dtype()));
         let is_greatest =
-            values.equal(y.reshape([y.shape(), vec![1; pool.size.len()]].concat())).maximum(values.is_nan());
-        let places =
-            is_greatest.select(order.reshape(&*shape).windows(Reduction::Min, &pool, none), node.tracer.int(i32::MAX));
+            values.equal(y.reshape([y.sizes(), vec![1.into(); pool.size.len()]].concat())).maximum(values.is_nan());
+        let places = is_greatest.select(order.windows(Reduction::Min, &pool, none), node.tracer.int(i32::MAX));
         let first = places.min_over(&Vec::from_iter(-(pool.size.len() as isize)..0), false);
         let reversed = Vec::from_iter((0..2).chain((2..shape.len()).rev()));
         let by_columns = || {
@@ -188,10 +192,10 @@ fn pool(node: &Node<'_>) -> Result<Pool> {
 
 /// `ceil_mode` says whether that mode can apply: automatic padding fixes the output's size itself.
 fn window(node: &Node<'_>, size: Vec<usize>) -> Result<Pool> {
-    window_over(node, &node.input(0)?.shape().into_iter().skip(2).collect::<Vec<_>>(), size)
+    window_over(node, &node.input(0)?.sizes().into_iter().skip(2).collect::<Vec<_>>(), size)
 }
 
-fn window_over(node: &Node<'_>, image: &[usize], size: Vec<usize>) -> Result<Pool> {
+fn window_over(node: &Node<'_>, image: &[Size], size: Vec<usize>) -> Result<Pool> {
     let rank = size.len();
     let list = |name, default, length| node.ints(name)?.map_or(Ok(vec![default; length]), |values| sizes(&values));
     let (strides, dilations, pads) =
@@ -203,12 +207,14 @@ fn window_over(node: &Node<'_>, image: &[usize], size: Vec<usize>) -> Result<Poo
     }
     let mode = node.choice("auto_pad", &AUTO_PADS)?;
     let padding = |axis: usize| {
-        let last_start = image[axis].saturating_sub(1) / strides[axis] * strides[axis];
-        let total = (last_start + (size[axis] - 1) * dilations[axis] + 1).saturating_sub(image[axis]);
+        let total = || {
+            let last_start = node.tracer.most(&image[axis] - 1, 0).div_floor(strides[axis] as i64) * strides[axis];
+            node.tracer.pin(&(last_start + (size[axis] - 1) * dilations[axis] + 1 - &image[axis]))
+        };
         match mode {
             "VALID" => (0, 0),
-            "SAME_UPPER" => (total / 2, total.div_ceil(2)),
-            "SAME_LOWER" => (total.div_ceil(2), total / 2),
+            "SAME_UPPER" => (total() / 2, total().div_ceil(2)),
+            "SAME_LOWER" => (total().div_ceil(2), total() / 2),
             _ => (pads[axis], pads[rank + axis]),
         }
     };

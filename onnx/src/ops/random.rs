@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use tenure_core::{DType, Scalar};
+use tenure_core::{DType, Scalar, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::Reduction;
 
@@ -10,7 +10,7 @@ use super::Operator;
 use crate::node::{Node, Result, sizes};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
-    ("Bernoulli", |node| typed(node, unit(node, node.input(0)?.shape())?.less(node.input(0)?.cast(DType::F32)))),
+    ("Bernoulli", |node| typed(node, unit(node, node.input(0)?.sizes())?.less(node.input(0)?.cast(DType::F32)))),
     ("Dropout", dropout),
     ("Multinomial", multinomial),
     ("RandomNormal", normal),
@@ -19,12 +19,12 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("RandomUniformLike", uniform),
 ];
 
-fn unit<'t>(node: &Node<'t>, shape: Vec<usize>) -> Result<Tensor<'t>> {
+fn unit<'t>(node: &Node<'t>, shape: Vec<Size>) -> Result<Tensor<'t>> {
     Ok(node.tracer.uniform(shape, node.float("seed", 0.0)?.to_bits().into()))
 }
 
-fn shape(node: &Node<'_>) -> Result<Vec<usize>> {
-    node.ints("shape")?.map_or_else(|| Ok(node.input(0)?.shape()), |shape| sizes(&shape))
+fn shape(node: &Node<'_>) -> Result<Vec<Size>> {
+    node.ints("shape")?.map_or_else(|| Ok(node.input(0)?.sizes()), |shape| Ok(Size::all(&sizes(&shape)?)))
 }
 
 fn typed<'t>(node: &Node<'t>, x: Tensor<'t>) -> Result<Tensor<'t>> {
@@ -44,9 +44,10 @@ fn normal<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn multinomial<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (scores, [batch, classes]) = node.ranked(0)?;
+    let (scores, [batch, _]) = node.sized(0)?;
+    let classes = scores.dim(1);
     let bounds = scores.cast(DType::F32).softmax(1).cumulative(Reduction::Sum, 1).unsqueeze(1);
-    let draws = unit(node, vec![batch, node.count("sample_size", Some(1))?, 1])?
+    let draws = unit(node, vec![batch, node.count("sample_size", Some(1))?.into(), 1.into()])?
         * bounds.narrow(2, classes.saturating_sub(1), 1);
     let passed = bounds.narrow(2, 0, classes.saturating_sub(1)).less_equal(draws).cast(DType::I32).sum(&[2], false);
     Ok(passed.cast(node.dtype("dtype", DType::I32)?))
@@ -62,11 +63,11 @@ fn dropout<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
         node.also_give([node
             .tracer
             .scalar(if node.opset < 10 { x.dtype() } else { DType::Bool }, Scalar::Int(1))
-            .broadcast_to(x.shape())]);
+            .broadcast_to(x.sizes())]);
         return Ok(x);
     }
     let ratio = node.optional(1).unwrap_or(node.tracer.scalar(DType::F32, Scalar::Float(ratio)));
-    let is_kept = node.tracer.uniform(x.shape(), seed as u64).greater_equal(ratio.cast(DType::F32));
+    let is_kept = node.tracer.uniform(x.sizes(), seed as u64).greater_equal(ratio.cast(DType::F32));
     node.also_give([if node.opset < 10 { is_kept.cast(x.dtype()) } else { is_kept }]);
     Ok(is_kept.select(x / (1.0 - ratio).cast(x.dtype()), 0.0))
 }

@@ -86,14 +86,14 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: CellR
     node.ignore(&["hidden_size", "output_sequence"]);
     let (tracer, is_batch_first) = (node.tracer, node.flag("layout", false)?);
     let swapped = |x: Tensor<'t>| if is_batch_first { x.transpose(0, 1) } else { x };
-    let (x, (weights, [_, gates, width])) = (swapped(node.ranked::<3>(0)?.0), node.ranked(2)?);
+    let (x, (weights, [_, gates, width])) = (swapped(node.sized::<3>(0)?.0), node.ranked(2)?);
     let reversals: &[bool] = match node.choice("direction", &["forward", "reverse", "bidirectional"])? {
         "forward" => &[false],
         "reverse" => &[true],
         _ => &[false, true],
     };
     let (length, activations) = (steps(x.dim(0))?, activations(node, &defaults.repeat(reversals.len()))?);
-    let zeros = tracer.scalar(x.dtype(), Scalar::Int(0)).broadcast_to([x.dim(1), width]);
+    let zeros = tracer.scalar(x.dtype(), Scalar::Int(0)).broadcast_to(vec![x.size(1), width.into()]);
     let (mut sequences, mut finals) = (Vec::new(), vec![Vec::new(); state_count]);
     for (direction, &is_reversed) in reversals.iter().enumerate() {
         let bias = |half: usize| node.optional(3).map(|biases| biases.at(0, direction).narrow(0, half * gates, gates));

@@ -1,12 +1,12 @@
 //! Reductions, and what is normalised by one.
 
-use tenure_core::DType;
+use tenure_core::{DType, Size};
 use tenure_graph::Tensor;
 use tenure_graph::ir::Reduction;
 
 use super::Operator;
 use super::shape::as_matrix;
-use crate::node::{Node, Result, size};
+use crate::node::{Node, Result, checked};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("ArgMax", |node| arg_extreme(node, Tensor::arg_max)),
@@ -69,7 +69,7 @@ fn extreme<'t>(node: &Node<'t>, kind: Reduction) -> Result<Tensor<'t>> {
 fn softmax<'t>(node: &Node<'t>, along: impl Fn(Tensor<'t>, isize) -> Tensor<'t>) -> Result<Tensor<'t>> {
     let x = node.input(0)?;
     if node.opset < 13 {
-        return Ok(along(as_matrix(x, node.int("axis", 1)?)?, 1).reshape(x.shape()));
+        return Ok(along(as_matrix(x, node.int("axis", 1)?)?, 1).reshape(x.sizes()));
     }
     Ok(along(x, node.int("axis", -1)? as isize))
 }
@@ -94,12 +94,12 @@ fn layer_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 fn group_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     node.ignore(&["stash_type"]);
     let (x, groups) = (node.input(0)?, node.count("num_groups", None)?);
-    let (channels, places) = (x.dim(1), x.shape().iter().skip(2).product::<usize>());
-    let grouped = x.reshape([x.dim(0), groups, channels / groups * places]);
+    let (channels, places) = (x.dim(1), x.sizes().iter().skip(2).product::<Size>());
+    let grouped = x.reshape(vec![x.size(0), groups.into(), places * (channels / groups)]);
     let standard = grouped.standardize(&[2], node.float("epsilon", 1e-5)?);
     // Before opset 21, there is one scale for each group.
-    let y = if node.input(1)?.dim(0) == channels { standard.reshape(x.shape()) } else { standard };
-    Ok((y * node.input(1)?.per_channel_of(y) + node.input(2)?.per_channel_of(y)).reshape(x.shape()))
+    let y = if node.input(1)?.dim(0) == channels { standard.reshape(x.sizes()) } else { standard };
+    Ok((y * node.input(1)?.per_channel_of(y) + node.input(2)?.per_channel_of(y)).reshape(x.sizes()))
 }
 
 fn rms_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -150,17 +150,24 @@ fn arg_extreme<'t>(node: &Node<'t>, find: fn(Tensor<'t>, isize, bool) -> Tensor<
 
 fn cumulative<'t>(node: &Node<'t>, kind: Reduction) -> Result<Tensor<'t>> {
     let (x, axis) = (node.input(0)?, node.known_number(1)?.ok_or("the axis is missing")? as isize);
-    let (length, is_reversed) = (x.dim(axis), node.flag("reverse", false)?);
-    let flipped = |x: Tensor<'t>| if is_reversed { x.slice(axis, length.saturating_sub(1), length, -1) } else { x };
+    let (length, is_reversed) = (x.size(axis), node.flag("reverse", false)?);
+    let flipped =
+        |x: Tensor<'t>| if is_reversed { x.slice(axis, node.tracer.most(&length - 1, 0), &length, -1) } else { x };
     Ok(flipped(flipped(x).shifted(axis, node.flag("exclusive", false)?.into(), kind).cumulative(kind, axis)))
 }
 
 fn top_k<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     // The result is sorted either way.
     node.ignore(&["sorted"]);
-    let count = node.optional_int("k")?.or(node.known_number(1)?.map(|count| count as i64)).ok_or("`k` is missing")?;
-    let (values, positions) =
-        node.input(0)?.top_k(size(count)?, node.int("axis", -1)? as isize, node.flag("largest", true)?);
+    let count = match node.optional_int("k")? {
+        Some(count) => vec![count.into()],
+        None => node.required_sizes("k", 1)?,
+    };
+    let (values, positions) = node.input(0)?.top_k(
+        checked(count)?.pop().ok_or("`k` is missing")?,
+        node.int("axis", -1)? as isize,
+        node.flag("largest", true)?,
+    );
     node.also_give([positions.cast(DType::I64)]);
     Ok(values)
 }

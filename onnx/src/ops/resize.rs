@@ -6,7 +6,7 @@ use tenure_core::{Array, DType, Type};
 use tenure_graph::Tensor;
 
 use super::Operator;
-use crate::node::{Node, Result, positions, size, sizes, steps};
+use crate::node::{Node, Result, positions, size, steps};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[("Resize", resize), ("Upsample", resize)];
 
@@ -52,10 +52,10 @@ pub(super) fn cubic<T: Copy + Add<f32, Output = T> + Mul<f32, Output = T> + Mul<
     [near, (((distance + -5.0) * distance + 8.0) * distance + -4.0) * a]
 }
 
-struct Filter {
-    mode: &'static str,
-    rounding: &'static str,
-    cubic_slope: f32,
+pub(super) struct Filter {
+    pub mode: &'static str,
+    pub rounding: &'static str,
+    pub cubic_slope: f32,
     antialiases: bool,
     excludes_outside: bool,
 }
@@ -136,6 +136,11 @@ fn resize<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     };
     let (input, crops, outside) =
         (node.input(0)?, transform == "tf_crop_and_resize", node.float("extrapolation_value", 0.0)?);
+    if !(filter.antialiases || filter.excludes_outside)
+        && let Some(resized) = super::resize_varying::resize(node, transform, &filter)?
+    {
+        return Ok(resized);
+    }
     let is_rounded = filter.mode != "nearest" && !input.dtype().is_float();
     let (mut x, mut masks) = (if is_rounded { input.cast(DType::F32) } else { input }, Vec::new());
     let is_changed =
@@ -172,15 +177,23 @@ fn along_axis<'t>(x: Tensor<'t>, axis: &Axis, values: Vec<f32>) -> Tensor<'t> {
 }
 
 fn axes(node: &Node<'_>, crops: bool) -> Result<Vec<Axis>> {
-    let shape = node.input(0)?.shape();
-    let axes = node.ints("axes")?.map_or(Ok((0..shape.len()).collect()), |axes| positions(&axes, shape.len()))?;
+    let (x, tracer) = (node.input(0)?, node.tracer);
+    let axes = node.ints("axes")?.map_or(Ok((0..x.rank()).collect()), |axes| positions(&axes, x.rank()))?;
     let floats =
         |position| -> Result<_> { Ok(node.known(position)?.and_then(|array| array.as_floats().map(<[f32]>::to_vec))) };
     let mut scales = floats(if node.opset < 11 { 1 } else { 2 })?.or(node.floats("scales")?).unwrap_or_default();
-    let (mut lengths, policy) = (
-        sizes(&node.ints_or_input("sizes", 3)?.unwrap_or_default())?,
-        node.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?,
-    );
+    let asked = node.optional(3).map_or(Ok(Vec::new()), |_| node.required_sizes("sizes", 3))?;
+    let policy = node.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
+    // An axis that stays as it is, such as the batch, may go on varying. It counts as one position.
+    let is_kept = |index: usize| {
+        let is_same = scales.get(index) == Some(&1.0) || asked.get(index) == Some(&x.size(axes[index] as isize));
+        is_same && policy == "stretch" && !crops
+    };
+    let mut shape = vec![1; x.rank()];
+    (0..axes.len()).filter(|&index| !is_kept(index)).for_each(|index| shape[axes[index]] = x.dim(axes[index] as isize));
+    let length =
+        |(index, asked)| if index < axes.len() && is_kept(index) { Ok(1) } else { size(tracer.pin_signed(asked)) };
+    let mut lengths = asked.iter().enumerate().map(length).collect::<Result<Vec<_>>>()?;
     if [scales.len(), lengths.len()] == [axes.len(), 0] && scales.iter().all(|&scale| scale > 0.0) {
         lengths = axes
             .iter()

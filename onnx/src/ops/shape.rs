@@ -1,12 +1,13 @@
 //! Operators that rearrange elements.
 
-use tenure_core::shape::{broadcast, elements_within, with};
-use tenure_core::{Array, DType, Type};
+use tenure_core::shape::with;
+use tenure_core::{Condition, Size};
 use tenure_graph::Tensor;
+use tenure_graph::ir::{Func, Op};
 use tenure_graph::trace::Operand;
 
 use super::Operator;
-use crate::node::{Node, Result, position, positions, size, sizes};
+use crate::node::{Node, Result, checked, position, positions, sizes};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("CenterCropPad", center_crop_pad),
@@ -27,91 +28,113 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
 
 /// The axes before `axis` become the rows, and the rest the columns.
 pub(super) fn as_matrix(x: Tensor<'_>, axis: i64) -> Result<Tensor<'_>> {
-    let shape = x.shape();
+    let shape = x.sizes();
     let (rows, columns) =
         shape.split_at(if axis == shape.len() as i64 { shape.len() } else { position(axis, shape.len())? });
-    Ok(x.reshape([rows.iter().product(), columns.iter().product()]))
+    Ok(x.reshape(vec![rows.iter().product::<Size>(), columns.iter().product()]))
 }
 
 fn expand<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, wanted) = (node.input(0)?, sizes(&node.required_ints("shape", 1)?)?);
-    Ok(x.broadcast_to(broadcast(&x.shape(), &wanted).ok_or(format!("cannot expand {} to {wanted:?}", x.ty()))?))
+    let (x, wanted) = (node.input(0)?, checked(node.required_sizes("shape", 1)?)?);
+    let mismatch = || format!("cannot expand {} to {wanted:?}", x.ty());
+    Ok(x.broadcast_to(node.tracer.broadcast(&x.sizes(), &wanted).ok_or_else(mismatch)?))
 }
 
 fn pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (mut x, pads) = (node.input(0)?, node.required_ints("pads", 1)?);
-    let rank = x.rank();
+    let (mut x, pads) = (node.input(0)?, node.required_sizes("pads", 1)?);
+    let (rank, tracer) = (x.rank(), node.tracer);
     let axes = node.ints_or_input("axes", 3)?.map_or(Ok((0..rank).collect()), |axes| positions(&axes, rank))?;
     if pads.len() != 2 * axes.len() {
         return Err(format!("{} axes need {} pads, not {}", axes.len(), 2 * axes.len(), pads.len()).into());
     }
     let mode = node.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
     let stated = node.float("value", 0.0)?;
-    let fill = node.optional(2).filter(|fill| fill.ty().elements() > 0).map_or(stated.beside(x), |x| x.reshape([]));
-    for (&axis, (&before, &after)) in axes.iter().zip(pads.iter().zip(&pads[axes.len()..])) {
+    let fill = node.optional(2).filter(|fill| !fill.is_empty()).map_or(stated.beside(x), |x| x.reshape([]));
+    for (&axis, (before, after)) in axes.iter().zip(pads.iter().zip(&pads[axes.len()..])) {
         // A negative pad crops.
-        let cut = [size(before.min(0).saturating_neg())?, size(after.min(0).saturating_neg())?];
-        let (before, after) = (size(before.max(0))?, size(after.max(0))?);
+        let cut = checked(vec![tracer.most(-before.clone(), 0), tracer.most(-after.clone(), 0)])?;
+        let added = checked(vec![tracer.most(before, 0), tracer.most(after, 0)])?;
         if mode == "constant" {
-            x = x.pad(&with(&vec![(0, 0); rank], axis, (before, after)), fill);
+            x = x.pad_by(&with(&vec![Default::default(); rank], axis, (added[0].clone(), added[1].clone())), fill);
         }
-        let length = x.dim(axis as isize).checked_sub(cut[0] + cut[1]).ok_or("it crops more than there is")?;
-        x = x.narrow(axis as isize, cut[0], length);
-        if mode == "constant" || before + after == 0 {
-            continue;
+        let length = x.size(axis as isize) - &cut[0] - &cut[1];
+        if !tracer.ask(Condition::at_most(0, &length)) {
+            return Err("it crops more than there is".into());
         }
-        let last = length.checked_sub(1).ok_or("an empty axis has nothing to repeat")? as i64;
-        let source = |at: i64| match mode {
-            "edge" => at.clamp(0, last),
-            "wrap" => at.rem_euclid(last + 1),
-            _ => last - (at.rem_euclid((2 * last).max(1)) - last).abs(),
-        };
-        node.tracer.reserve_table(&[before + length + after])?;
-        let sources = Vec::from_iter((-(before as i64)..(length + after) as i64).map(source));
-        x = x.pick(axis, node.tracer.constant(Array::from_data(Type::new(DType::I32, [sources.len()]), sources)));
+        x = x.narrow(axis as isize, &cut[0], &length);
+        if mode != "constant" && added != [0.into(), 0.into()] {
+            x = x.pick(axis, repeated_positions(node, mode, [&added[0], &length, &added[1]])?);
+        }
     }
     Ok(x)
 }
 
-fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, wanted, is_zero_a_size) = (node.input(0)?, node.required_ints("shape", 1)?, node.flag("allowzero", false)?);
-    let mismatch = || format!("cannot reshape {} to {wanted:?}", x.ty());
-    let stated = |(axis, &value): (usize, &i64)| match value {
-        -1 => Ok(1),
-        0 if !is_zero_a_size => x.shape().get(axis).copied().ok_or_else(|| mismatch().into()),
-        _ => size(value),
-    };
-    let mut shape = wanted.iter().enumerate().map(stated).collect::<Result<Vec<_>>>()?;
-    if let Some(free) = wanted.iter().position(|&value| value == -1) {
-        shape[free] = elements_within(&shape, usize::MAX)
-            .and_then(|rest| x.ty().elements().checked_div(rest))
-            .ok_or_else(mismatch)?;
+/// The position that each element of a padded axis repeats.
+fn repeated_positions<'t>(node: &Node<'t>, mode: &str, [before, length, after]: [&Size; 3]) -> Result<Tensor<'t>> {
+    let (tracer, total) = (node.tracer, before + length + after);
+    if length.fixed() == Some(0) {
+        return Err("an empty axis has nothing to repeat".into());
     }
-    if elements_within(&shape, usize::MAX) != Some(x.ty().elements()) {
+    if total.is_fixed() {
+        tracer.reserve_table(&[tracer.pin(&total)])?;
+    }
+    let (at, last) = (tracer.iota(&total) - tracer.size(before), tracer.size(length - 1));
+    // The divisor is above 0, which needs no check.
+    let wrapped = |period: Size| {
+        let period = tracer.size(period).broadcast_to(at.sizes());
+        let rest = tracer.push(Op::Map(Func::Rem), &[at, period]);
+        rest.less(0.0).select(rest + period, rest)
+    };
+    Ok(match mode {
+        "edge" => at.clamp(0.0, last),
+        "wrap" => wrapped(length.clone()),
+        _ => last - (wrapped(tracer.most((length - 1) * 2, 1)) - last).abs(),
+    })
+}
+
+fn reshape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
+    let (x, wanted, is_zero_a_size) =
+        (node.input(0)?, node.required_sizes("shape", 1)?, node.flag("allowzero", false)?);
+    let mismatch = || format!("cannot reshape {} to {wanted:?}", x.ty());
+    let stated = |(axis, value): (usize, &Size)| match node.tracer.example(value) {
+        -1 if node.tracer.ask(Condition::equal(value, -1)) => Some(1.into()),
+        0 if !is_zero_a_size && node.tracer.ask(Condition::equal(value, 0)) => x.sizes().get(axis).cloned(),
+        _ => Some(value.clone()),
+    };
+    let mut shape = checked(wanted.iter().enumerate().map(stated).collect::<Option<_>>().ok_or_else(mismatch)?)?;
+    if let Some(free) = wanted.iter().position(|value| node.tracer.example(value) == -1) {
+        let rest = Some(shape.iter().product::<Size>()).filter(|rest| rest.fixed() != Some(0)).ok_or_else(mismatch)?;
+        shape[free] = node.tracer.divide(&x.elements(), &rest);
+    }
+    if !node.tracer.same(&[shape.iter().product()], &[x.elements()]) {
         return Err(mismatch().into());
     }
     Ok(x.reshape(shape))
 }
 
 fn slice<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (mut x, starts, ends) = (node.input(0)?, node.required_ints("starts", 1)?, node.required_ints("ends", 2)?);
+    let (mut x, starts, ends) = (node.input(0)?, node.required_sizes("starts", 1)?, node.required_sizes("ends", 2)?);
     let axes = node.ints_or_input("axes", 3)?.unwrap_or((0..starts.len() as i64).collect());
     let steps = node.ints_or_input("steps", 4)?.unwrap_or(vec![1; starts.len()]);
     if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || steps.contains(&0) {
         return Err("it needs as many ends, axes and steps as starts, and no step of zero".into());
     }
     for (index, axis) in positions(&axes, x.rank())?.into_iter().enumerate() {
-        let (length, step) = (x.dim(axis as isize) as i64, steps[index]);
-        let from_start = |at: i64| if at < 0 { at + length } else { at };
-        let (start, end) = (from_start(starts[index]), from_start(ends[index]));
-        let (start, distance) = if step > 0 {
-            (start.clamp(0, length), end.clamp(0, length) - start.clamp(0, length))
-        } else {
-            let start = start.max(0).min(length - 1);
-            (start, start - end.clamp(-1, length - 1))
+        // Beyond any length, and far from overflowing.
+        let tamed = |number: i64| number.clamp(-1 << 48, 1 << 48);
+        let (tracer, length, step) = (node.tracer, x.size(axis as isize), tamed(steps[index]));
+        let within = |at: &Size, low: i64, high: &Size| {
+            let at = at.fixed().map_or(at.clone(), |at| tamed(at).into());
+            tracer.least(tracer.most(if tracer.ask(Condition::at_most(0, &at)) { at } else { at + &length }, low), high)
         };
-        let count = (distance.max(0) as u64).div_ceil(step.unsigned_abs());
-        x = x.slice(axis as isize, start.max(0) as usize, count as usize, step as isize);
+        let (start, distance) = if step > 0 {
+            let start = within(&starts[index], 0, &length);
+            (start.clone(), within(&ends[index], 0, &length) - start)
+        } else {
+            let start = within(&starts[index], 0, &(&length - 1));
+            (tracer.most(&start, 0), start - within(&ends[index], -1, &(&length - 1)))
+        };
+        x = x.slice(axis as isize, start, tracer.most(distance, 0).div_ceil(step.abs()), step as isize);
     }
     Ok(x)
 }
@@ -120,22 +143,27 @@ fn split<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     node.ignore(&["num_outputs"]);
     let (x, count) = (node.input(0)?, node.output_count());
     let axis = node.axis(0, x.rank())? as isize;
-    let (length, share) = (x.dim(axis), x.dim(axis).div_ceil(count));
-    let equal = (0..count).map(|part| share.min(length.saturating_sub(part * share))).collect();
-    let lengths = node.ints_or_input("split", 1)?.map_or(Ok(equal), |lengths| sizes(&lengths))?;
-    if lengths.len() != count || lengths.iter().sum::<usize>() != length {
-        return Err(format!("cannot split {length} into {count} parts of {lengths:?}").into());
+    let (tracer, length) = (node.tracer, x.size(axis));
+    let share = length.div_ceil(count as i64);
+    let lengths = match node.optional(1).is_some() || node.ints("split")?.is_some() {
+        true => checked(node.required_sizes("split", 1)?)?,
+        false => (0..count).map(|part| tracer.least(&share, tracer.most(&length - &share * part, 0))).collect(),
+    };
+    if lengths.len() != count || !tracer.ask(Condition::equal(lengths.iter().sum::<Size>(), &length)) {
+        return Err(format!("cannot split {} into {count} parts of {lengths:?}", x.dim(axis)).into());
     }
-    let part = |index: usize| x.narrow(axis, lengths[..index].iter().sum(), lengths[index]);
+    let part = |index: usize| x.narrow(axis, lengths[..index].iter().sum::<Size>(), &lengths[index]);
     node.also_give((1..count).map(part));
     Ok(part(0))
 }
 
 fn squeeze<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, shape) = (node.input(0)?, node.input(0)?.shape());
+    let (x, shape) = (node.input(0)?, node.input(0)?.sizes());
     let axes = node.ints_or_input("axes", 1)?.map(|axes| positions(&axes, shape.len())).transpose()?;
-    let is_dropped = |axis: &usize| axes.as_ref().map_or(shape[*axis] == 1, |axes| axes.contains(axis));
-    Ok(x.reshape(Vec::from_iter((0..shape.len()).filter(|axis| !is_dropped(axis)).map(|axis| shape[axis]))))
+    let is_dropped = |axis: &usize| {
+        axes.as_ref().map_or_else(|| node.tracer.ask(Condition::equal(&shape[*axis], 1)), |axes| axes.contains(axis))
+    };
+    Ok(x.reshape(Vec::from_iter((0..shape.len()).filter(|axis| !is_dropped(axis)).map(|axis| shape[axis].clone()))))
 }
 
 fn unsqueeze<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -146,12 +174,12 @@ fn unsqueeze<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn tile<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, repeats) = (node.input(0)?, sizes(&node.required_ints("repeats", 1)?)?);
+    let (x, repeats) = (node.input(0)?, checked(node.required_sizes("repeats", 1)?)?);
     if repeats.len() != x.rank() || node.opset < 6 {
         return Err(format!("{} cannot repeat by {repeats:?}", x.ty()).into());
     }
-    let pairs = || repeats.iter().copied().zip(x.shape());
-    let spaced = x.reshape(Vec::from_iter(pairs().flat_map(|(_, size)| [1, size])));
+    let pairs = || repeats.iter().cloned().zip(x.sizes());
+    let spaced = x.reshape(Vec::from_iter(pairs().flat_map(|(_, size)| [1.into(), size])));
     let repeated = spaced.broadcast_to(Vec::from_iter(pairs().flat_map(|(count, size)| [count, size])));
     Ok(repeated.reshape(Vec::from_iter(pairs().map(|(count, size)| count * size))))
 }
@@ -178,17 +206,22 @@ fn center_crop_pad<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn depth_to_space<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let ((x, [batch, depth, height, width]), block) = (node.ranked(0)?, node.count("blocksize", None)?);
-    let channels = depth / block / block;
-    let blocks = match node.choice("mode", &["DCR", "CRD"])? {
-        "DCR" => x.reshape([batch, block, block, channels, height, width]).permute([0, 3, 4, 1, 5, 2]),
-        _ => x.reshape([batch, channels, block, block, height, width]).permute([0, 1, 4, 2, 5, 3]),
+    let ((x, [batch, _, height, width]), block) = (node.sized(0)?, node.count("blocksize", None)?);
+    let channels = x.dim(1) / block / block;
+    let split = |depth: [usize; 3]| {
+        x.reshape([vec![batch.clone()], Size::all(&depth), vec![height.clone(), width.clone()]].concat())
     };
-    Ok(blocks.reshape([batch, channels, height * block, width * block]))
+    let blocks = match node.choice("mode", &["DCR", "CRD"])? {
+        "DCR" => split([block, block, channels]).permute([0, 3, 4, 1, 5, 2]),
+        _ => split([channels, block, block]).permute([0, 1, 4, 2, 5, 3]),
+    };
+    Ok(blocks.reshape(vec![batch, channels.into(), height * block, width * block]))
 }
 
 fn space_to_depth<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let ((x, [batch, channels, height, width]), block) = (node.ranked(0)?, node.count("blocksize", None)?);
-    let blocks = x.reshape([batch, channels, height / block, block, width / block, block]).permute([0, 3, 5, 1, 2, 4]);
-    Ok(blocks.reshape([batch, (channels * block).saturating_mul(block), height / block, width / block]))
+    let ((x, [batch, channels, height, width]), block) = (node.sized(0)?, node.count("blocksize", None)?);
+    let (height, width) = (height.div_floor(block as i64), width.div_floor(block as i64));
+    let blocks =
+        x.reshape(vec![batch.clone(), channels.clone(), height.clone(), block.into(), width.clone(), block.into()]);
+    Ok(blocks.permute([0, 3, 5, 1, 2, 4]).reshape(vec![batch, channels * block * block, height, width]))
 }

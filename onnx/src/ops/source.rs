@@ -1,10 +1,11 @@
 //! Operators whose results are known at compile time.
 
-use tenure_core::{Array, DType, Scalar, Type};
+use tenure_core::{Array, DType, Scalar, Size, Type};
 use tenure_graph::Tensor;
+use tenure_graph::ir::{Func, Op};
 
 use super::Operator;
-use crate::node::{Node, Result, size, sizes};
+use crate::node::{Node, Result, checked, size};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("Constant", constant),
@@ -12,7 +13,7 @@ pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("EyeLike", eye_like),
     ("Range", range),
     ("Shape", shape),
-    ("Size", |node| Ok(node.tracer.scalar(DType::I64, Scalar::Int(node.input(0)?.ty().elements() as i64)))),
+    ("Size", |node| Ok(node.tracer.sizes(&[node.input(0)?.elements()]).reshape([]))),
 ];
 
 fn constant<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
@@ -29,13 +30,16 @@ fn constant<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
 }
 
 fn constant_of_shape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let shape = sizes(&node.ints_or_input("shape", 0)?.ok_or("the shape is missing")?)?;
+    let shape = checked(node.required_sizes("shape", 0)?)?;
     let value = node.tensor("value")?.unwrap_or(Array::scalar(DType::F32, Scalar::Float(0.0)));
     Ok(node.tracer.constant(value).reshape([]).broadcast_to(shape))
 }
 
 fn range<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     node.ignore(&["stash_type"]);
+    if let Some(range) = varying_range(node) {
+        return Ok(range);
+    }
     let number = |position| -> Result<Scalar> {
         node.known(position)?.and_then(|array| array.scalars().next()).ok_or("it needs three numbers".into())
     };
@@ -63,16 +67,35 @@ fn range<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     Ok(node.tracer.constant(Array::from_scalars(Type::new(dtype, [count]), (0..count).map(value))))
 }
 
+/// Where it runs over whole numbers, and an end is a size that varies.
+fn varying_range<'t>(node: &Node<'t>) -> Option<Tensor<'t>> {
+    let (tracer, ends) = (node.tracer, [node.optional(0)?, node.optional(1)?]);
+    ends.iter().any(|end| !end.node().is_known).then_some(())?;
+    let (start, limit) = (whole_number(ends[0])?, whole_number(ends[1])?);
+    let step = Some(tracer.pin_signed(&whole_number(node.optional(2)?)?))
+        .filter(|step| (1..1 << 31).contains(&step.unsigned_abs()))?;
+    let count = tracer.most((limit - &start) * step.signum(), 0).div_ceil(step.abs());
+    Some((tracer.iota(count) * tracer.int(step) + tracer.size(start)).cast(ends[0].dtype()))
+}
+
+fn whole_number(x: Tensor<'_>) -> Option<Size> {
+    match (x.only_number(), x.node().op) {
+        (Some(Scalar::Float(number)), _) => (number.fract() == 0.0).then(|| (number as i64).into()),
+        (None, Op::Map(Func::Cast(DType::F32 | DType::F64))) => whole_number(x.operands()[0]),
+        _ => x.size_values()?.pop(),
+    }
+}
+
 fn shape<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let shape = node.input(0)?.shape();
+    let shape = node.input(0)?.sizes();
     let rank = shape.len() as i64;
     let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
     let axes = clamped(node.int("start", 0)?)..clamped(node.int("end", rank)?);
-    Ok(node.tracer.ints(axes.map(|axis| shape[axis] as i64)))
+    Ok(node.tracer.sizes(shape.get(axes).unwrap_or_default()))
 }
 
 fn eye_like<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
-    let (x, [_, _]) = node.ranked(0)?;
+    let (x, [_, _]) = node.sized(0)?;
     let is_one = (x.coordinates(1) - x.coordinates(0)).equal(node.tracer.int(node.int("k", 0)?));
     Ok(is_one.cast(node.dtype("dtype", x.dtype())?))
 }

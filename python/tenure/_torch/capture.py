@@ -16,12 +16,10 @@ from torch import nn
 
 from .. import _trace
 from .._arrays import LONG_NAMES
-from .._dims import Dims, Types
+from .._dims import Sizing, Types
 from .._nesting import Outline, constants, in_signature_order, reversed_dicts, with_constants
-from .._trace import Batches
 from ..errors import Error, InputError, TraceError
 from . import gradients, optimizer, source
-from .batches import compare_batches
 from .holders import is_a
 from .lower import Stored, decompositions, lower
 from .mirror import Mirror
@@ -102,18 +100,18 @@ class Source(_trace.Source):
         self._constants.clear()
         self._constants.update(constants(self._arguments) | setting)
 
-    def trace(self, types: Types) -> Trace:
+    def trace(self, sizing: Sizing) -> Trace:
         trace = None
         if self._capture.loose:
             # Code that cannot take a stand-in for a number gets the number, and a new trace when that changes.
             with suppress(TraceError):
-                trace = self._traced(types, self._capture.loose)
-        trace = trace or self._traced(types, set())
+                trace = self._traced(sizing, self._capture.loose)
+        trace = trace or self._traced(sizing, set())
         # `forward` itself changes a number, so the next call would need another trace.
         if self._capture.loose >= trace.counters:
             return trace
         self._capture.loose |= trace.counters
-        return self.trace(types)
+        return self.trace(sizing)
 
     def _run(self, given: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -121,7 +119,7 @@ class Source(_trace.Source):
     def _set_up(self) -> None:
         pass
 
-    def _job(self, types: Types, loose: set[str], keeps_effects: bool = True) -> Job:
+    def _job(self, sizing: Sizing, loose: set[str], keeps_effects: bool = True) -> Job:
         capture = self._capture
         tensors = {identity: it for identity, (_, it) in capture.named_tensors().items()} | dict(self._other_tensors)
         layers = {
@@ -136,15 +134,16 @@ class Source(_trace.Source):
             self._roots,
             self._constants,
             self._arguments,
-            capture.examples(types),
+            capture.examples(sizing.types),
+            [place for dim in sizing.dims for place in dim.places],
             [it for it in tensors.values() if can_stand_in(it)],
             layers,
             loose,
             keeps_effects,
         )
 
-    def _traced(self, types: Types, loose: set[str], keeps_effects: bool = True) -> Trace:
-        capture, job = self._capture, self._job(types, loose, keeps_effects)
+    def _traced(self, sizing: Sizing, loose: set[str], keeps_effects: bool = True) -> Trace:
+        capture, job = self._capture, self._job(sizing, loose, keeps_effects)
         recording, exported = record(job)
         self._refuse_unless_repeatable(job, recording)
         self._check(recording)
@@ -155,7 +154,7 @@ class Source(_trace.Source):
         varying = capture.loose | capture.changed | {name for name, node in places.items() if node in assigned}
         stored = [Stored(names.get(id(it), ""), it, names.get(id(it)) in varying) for it in job.tensors]
         try:
-            with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            with recording.symbolic(), torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
                 if self.is_training:
                     gradients.mark_stops(exported)
                 exported = exported.run_decompositions(decompositions())
@@ -163,10 +162,10 @@ class Source(_trace.Source):
             raise
         except Exception as error:
             raise source.untraceable(error) from error
-        lowered = lower(exported, types, stored, list(recording.outputs), self.is_training)
+        lowered = lower(exported, sizing, recording, stored, self.is_training)
         capture.changed.update(lowered.graph.changed())
         recording.reach.settle(recording.observer.lines)
-        return Trace(types, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
+        return Trace(sizing, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
 
     def _refuse_unless_repeatable(self, job: Job, recording: Recording) -> None:
         """Runs the Python again with plain numbers, where stand-ins, a clock or chance could have led it another way."""
@@ -209,7 +208,7 @@ class Inference(Source):
                 f"`forward` keeps state in `{name}`, and an artifact has no module to keep it in\n"
                 "  change a buffer in place, or pass the state in and return it"
             )
-        trace = trace if trace.is_plain else self._traced(trace.types, set(), keeps_effects=False)
+        trace = trace if trace.is_plain else self._traced(trace.sizing, set(), keeps_effects=False)
         for name, value in trace.composed.items():
             raise TraceError(
                 f"`{name}` is a {type(value).__name__}, and an artifact gives only arrays, numbers, and tuples, lists "
@@ -223,15 +222,11 @@ class Inference(Source):
             self.take(reversed_dicts(arguments))
             if str(self._arguments) == str(arguments):
                 return False
-            return not self._traced(trace.types, set(), keeps_effects=False).graph.computes_the_same_as(trace.graph)
+            return not self._traced(trace.sizing, set(), keeps_effects=False).graph.computes_the_same_as(trace.graph)
         except TraceError:
             return True
         finally:
             self.take(arguments)
-
-    def batches(self, dims: Dims, is_frozen: bool) -> Batches:
-        several, single = (self._job(dims.with_batch(rows), set(), not is_frozen) for rows in (2, 1))
-        return compare_batches(several, single, [name for name, _ in dims.batched])
 
     def _set_up(self) -> None:
         self._capture.module.eval()

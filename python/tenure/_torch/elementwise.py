@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import is_float
+from .size import Size, is_size
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -101,7 +102,7 @@ def entropy(call: Call, x: Value) -> Value:
 def power(call: Call, base: Value | float, exponent: Value | float) -> Value:
     """Torch takes a plain root as such, which differs at minus infinity."""
     base = call.typed(base)
-    if exponent not in (0.5, -0.5):
+    if isinstance(exponent, Size) or exponent not in (0.5, -0.5):
         return base.op("Pow", call.typed(exponent))
     root = base.op("Sqrt")
     return root if exponent == 0.5 else root.op("Reciprocal").with_slopes((base, (root * base * -2).op("Reciprocal")))
@@ -199,7 +200,10 @@ TABLE.add("celu", lambda call, x, alpha: elu(call, x, alpha, 1, 1 / alpha))
 
 @TABLE.defines("arange.start_step")
 def arange(call: Call, start: float, _end: float, step: float, *_: Any) -> Value:
-    return call.builder.constant(start + step * np.arange(call.shape[0]))
+    if not any(isinstance(it, Size | Value) for it in (start, step, call.shape[0])):
+        return call.builder.constant(start + step * np.arange(call.shape[0]))
+    positions = call.builder.positions(call.shape[0]).to("i64" if is_size(start) and is_size(step) else "f32")
+    return positions * step if not isinstance(start, Size) and start == 0 else positions * step + start
 
 
 @TABLE.defines("randn randn_like")

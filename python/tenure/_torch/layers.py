@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ..errors import TraceError
 from .elementwise import log1p
 from .movement import from_the_start
+from .size import Size, most, native
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -87,7 +88,7 @@ def adaptive_max_pool(call: Call, x: Value, rank: int) -> Value:
     # With the last axis first, a tie goes to the first element in memory.
     for axis in range(-1, -rank - 1, -1):
         length, size = x.shape[axis], call.shape[axis]
-        windows = (x.slice(axis, at * length // size, math.ceil((at + 1) * length / size)) for at in range(size))
+        windows = (x.slice(axis, at * length // size, -(-(at + 1) * length // size)) for at in range(size))
         first, *others = (window.reduce("Max", axis, first_takes_all=1) for window in windows)
         x = first.op("Concat", *others, axis=axis)
     return x
@@ -95,8 +96,13 @@ def adaptive_max_pool(call: Call, x: Value, rank: int) -> Value:
 
 def nearest(call: Call, x: Value, scales: Sequence[float] | None) -> Value:
     """Torch itself picks the positions, since its rounding departs from the exact ones and depends on all the sizes."""
-    sizes = (None, scales) if scales else (call.shape[2:], None)
-    grids = torch.meshgrid([torch.arange(size, dtype=torch.float32) for size in x.shape[2:]], indexing="ij")
+    if any(isinstance(it, Size) for it in (*x.shape[2:], *call.shape[2:])) and all(
+        float(scale).is_integer() or float(1 / scale).is_integer() and length == size * int(1 / scale)
+        for scale, length, size in zip(scales or (), x.shape[2:], call.shape[2:])
+    ):
+        return call.builder.value(call.builder.tracer.resize_nearest(x.number, [*map(native, call.shape[2:])]))
+    sizes = (None, scales) if scales else ([*map(int, call.shape[2:])], None)
+    grids = torch.meshgrid([torch.arange(int(size), dtype=torch.float32) for size in x.shape[2:]], indexing="ij")
     for axis, positions in enumerate(grids):
         picked = F.interpolate(positions[None, None], *sizes)[0, 0].movedim(axis, -1)
         x = x.op("Gather", call.builder.constant(picked[(0,) * (picked.ndim - 1)].long()), axis=axis + 2)
@@ -108,7 +114,7 @@ def resize(call: Call, x: Value, mode: str, aligns_corners: bool, scales: Sequen
     sizes = [None, call.builder.ints(call.shape)]
     if scales and not aligns_corners:
         # Torch copies an axis whose size a linear resize keeps.
-        is_kept = np.equal(x.shape, call.shape) & (mode == "linear")
+        is_kept = [mode == "linear" and length == size for length, size in zip(x.shape, call.shape)]
         sizes = [call.builder.constant(np.where(is_kept, 1, [1, 1, *scales]).astype(np.float32))]
     return x.op("Resize", None, *sizes, mode=mode, coordinate_transformation_mode=transform)
 
@@ -164,7 +170,7 @@ def tracked_batch_norm(call: Call, x: Value, *arguments: Any) -> list[Value | No
         return [batch_norm(x, arguments[:4], 1, epsilon=float(epsilon))[0], None, None, old_mean, old_variance]
     stored, count = [weight, bias, None, None], math.prod(x.shape) // x.shape[1]
     y, mean, variance = batch_norm(x, stored, 3, training_mode=1, momentum=0.0, epsilon=float(epsilon))
-    unbiased = variance * (count / max(count - 1, 1))
+    unbiased = variance * (call.builder.typed(count, "f32") / most(count - 1, 1)).to(variance.dtype)
     running = (old * (1 - momentum) + new * momentum for old, new in ((old_mean, mean), (old_variance, unbiased)))
     return [y, None, None, *running]
 
@@ -187,7 +193,7 @@ def attention(call: Call, query: Value, keys: Value, values: Value, mask: Value 
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ keys.transpose()
     if is_causal:
         # Detached, so that kernels compute it and no table of all pairs is stored.
-        own, other = (call.builder.constant(np.arange(size)) for size in scores.shape[-2:])
+        own, other = (call.builder.positions(size) for size in scores.shape[-2:])
         scores = other.op("LessOrEqual", own.reshape([-1, 1]).detach()).where(scores, -math.inf)
     if mask:
         scores = mask.where(scores, -math.inf) if mask.dtype == "bool" else scores + mask

@@ -13,13 +13,18 @@ from torch.fx import Node
 
 from .. import _native
 from .._arrays import Type, short_name, type_of
-from .._dims import Types
+from .._dims import Sizing
 from ..errors import Error, TraceError
 from . import elementwise, layers, movement, reductions, source
+from .recording import Recording
+from .size import native, wrapped
+from .symbols import SYMBOLIC, Symbols
 from .value import Builder, Call
 from .watch import plain_torch, present
 
 OPERATORS = elementwise.TABLE | layers.TABLE | movement.TABLE | reductions.TABLE
+# No size is larger.
+UNBOUNDED = 2**31 - 1
 
 
 def name_of(target: object) -> str:
@@ -48,21 +53,20 @@ class Lowered(NamedTuple):
     constants: list[str]
     # For each input after the arguments, its position on the tape and its type.
     numbers: list[tuple[int, str]]
+    least_batch: int
 
 
 def lower(
-    exported: ExportedProgram, inputs: Types, stored: Sequence[Stored], outputs: list[str], is_training: bool
+    exported: ExportedProgram, sizing: Sizing, recording: Recording, stored: Sequence[Stored], is_training: bool
 ) -> Lowered:
-    """The program takes the `inputs` and then the `stored` tensors. Those that it changes become slots."""
+    """The program takes the arguments and then the `stored` tensors. Those that it changes become slots."""
     builder, signature, (*body, end) = Builder(is_training), exported.graph_signature, exported.graph.nodes
     needed, nodes = ancestors(end), {node.name: node for node in body}
     slots = {nodes[it.target] for it in signature.output_specs if it.kind == OutputKind.USER_INPUT_MUTATION}
     given = [nodes[it.arg.name] for it in signature.input_specs if it.kind == InputKind.USER_INPUT]
-    values: dict[Node, Any] = {}
-    for node, name in zip(given, inputs):
-        values[node] = builder.value(builder.tracer.input(name, *type_of(node.meta["val"])))
+    values, symbols = declare_inputs(builder, sizing, recording, given)
     parameters, constants = {}, []
-    for node, (name, tensor, varies) in zip(given[len(inputs) :], stored, strict=True):
+    for node, (name, tensor, varies) in zip(given[len(sizing.types) :], stored, strict=True):
         if node not in needed and node not in slots:
             continue
         builder.tracer.enter(name.rpartition(".")[0])
@@ -85,12 +89,12 @@ def lower(
     for node in (it for it in body if it.op != "placeholder" and it in needed):
         builder.tracer.enter(*source.names_of(node))
         try:
-            values[node] = evaluate(builder, node, values)
+            values[node] = evaluate(builder, symbols, node, values)
         except Error as error:
             place = f" in `{layer}`" if (layer := source.layer_of(node)) else ""
             raise TraceError(f"cannot compile {node.target}{place}: {error}{source.of_node(node)}") from None
 
-    output_names = iter(outputs)
+    output_names = iter(recording.outputs)
     for result, node in zip(signature.output_specs, end.args[0]):
         if result.kind == OutputKind.USER_OUTPUT:
             builder.tracer.output(next(output_names), values[node].number)
@@ -98,7 +102,33 @@ def lower(
             builder.tracer.commit(values[nodes[result.target]].number, values[node].number)
         else:
             raise TraceError("`forward` changes a tensor in place that is no attribute or variable; make it a buffer")
-    return Lowered(builder.tracer.finish(), parameters, constants, list(builder.numbers))
+    graph, least_batch = with_rows(builder.tracer.finish(), sizing, is_training)
+    return Lowered(graph, parameters, constants, list(builder.numbers), least_batch)
+
+
+def declare_inputs(builder: Builder, sizing: Sizing, recording: Recording, given: list[Node]) -> tuple[dict[Node, Any], Symbols]:
+    sizes = {}
+    for dim in sizing.dims:
+        # With no end to its range, whatever the code asks about the batch shows.
+        is_open = dim not in sizing.declared and not builder.is_training
+        size = builder.tracer.dim((dim.name, 1, UNBOUNDED) if is_open else dim.ends, dim.size_in(sizing.types))
+        sizes |= dict.fromkeys(dim.places, wrapped(builder.tracer, size))
+    symbols, values = Symbols(builder, {symbol: sizes[place] for place, symbol in recording.symbols.items()}), {}
+    for node, (name, ty) in zip(given, sizing.types.items()):
+        shape = [sizes.get((name, axis), size) for axis, size in enumerate(ty.shape)]
+        values[node] = builder.value(builder.tracer.input(name, short_name(node.meta["val"].dtype), [*map(native, shape)]))
+        if symbols.shape_of(node.meta["val"]) != tuple(shape):
+            raise TraceError(f"torch has traced `{name}` with other sizes than it was given")
+    if recording.shape_env:
+        symbols.assume(recording.shape_env)
+    return values, symbols
+
+
+def with_rows(graph: _native.Graph, sizing: Sizing, is_training: bool) -> tuple[_native.Graph, int]:
+    """The graph, which says whether its rows are independent, and the least batch that it takes whole."""
+    if is_training or not sizing.batch or sizing.dims == sizing.declared:
+        return graph.tied_to_its_batch("the model needs its batch as a number"), 1
+    return graph.for_batches_up_to(sizing.batch.greatest, sizing.dims[-1].greatest), graph.ranges()[-1][1]
 
 
 def ancestors(end: Node) -> set[Node]:
@@ -111,29 +141,26 @@ def ancestors(end: Node) -> set[Node]:
     return found
 
 
-def evaluate(builder: Builder, node: Node, values: Mapping[Node, Any]) -> Any:
+def evaluate(builder: Builder, symbols: Symbols, node: Node, values: Mapping[Node, Any]) -> Any:
     args: Any
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
     expected = node.meta.get("val")
+    if not symbols.knows(expected):
+        raise TraceError("what it gives depends on a tensor's values; use torch.where or a mask instead")
+    if isinstance(expected, (*SYMBOLIC, int, float)):
+        return symbols.value_of(expected)
     if node.target is operator.getitem:
         result = args[0][args[1]] if args[1] < len(args[0]) else None
         if result is None:
             raise TraceError(f"result {args[1]} of {node.all_input_nodes[0].target} is not supported")
-    elif name_of(node.target) in OPERATORS and not has_unknown_size(expected):
+    elif name_of(node.target) in OPERATORS:
         later = node.target._schema.arguments[len(args) :]  # type: ignore[union-attr]
         arguments = (*args, *(kwargs.get(it.name, it.default_value) for it in later))
-        result = OPERATORS[name_of(node.target)](Call(builder, node), *arguments)
-    elif has_unknown_size(expected):
-        raise TraceError("what it gives depends on a tensor's values; use torch.where or a mask instead")
+        result = OPERATORS[name_of(node.target)](Call(builder, node, symbols.shape_of), *arguments)
     else:
         raise TraceError("the operator is not supported; write it with others")
     if not isinstance(expected, torch.Tensor):
         return result
-    if result.shape != tuple(expected.shape):
-        raise TraceError(f"these arguments are not supported: it gives {result.shape}, not {tuple(expected.shape)}")
+    if result.shape != (shape := symbols.shape_of(expected)):
+        raise TraceError(f"these arguments are not supported: it gives {result.shape}, not {shape}")
     return result.to(short_name(expected.dtype))
-
-
-def has_unknown_size(value: Any) -> bool:
-    sizes = value.shape if isinstance(value, torch.Tensor) else [value]
-    return any(isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) for size in sizes)

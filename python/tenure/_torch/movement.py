@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from ..errors import TraceError
+from .size import Size, least, most
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -17,8 +19,8 @@ Indices = Sequence[Value | None]
 TABLE.add("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze", lambda call, x, *_: x.reshape(call.shape))
 TABLE.add("expand", lambda call, x, *_: x.expand(call.shape))
 TABLE.add("permute", lambda call, x, order: x.permute(order))
-TABLE.add("select.int", lambda call, x, axis, at: x.slice(axis, at, at % x.shape[axis] + 1).reshape(call.shape))
-TABLE.add("slice.Tensor", lambda call, x, axis, *bounds: x.slice(axis, *slice(*bounds).indices(x.shape[axis])))
+TABLE.add("select.int", lambda call, x, axis, at: x.slice(axis, *one_position(at, x.shape[axis])).reshape(call.shape))
+TABLE.add("slice.Tensor", lambda call, x, axis, *bounds: x.slice(axis, *within(x.shape[axis], *bounds)))
 TABLE.add(
     "index_select", lambda call, x, axis, indices: x.op("Gather", from_the_start(indices).reshape([-1]), axis=axis)
 )
@@ -36,6 +38,20 @@ for rank in (1, 2, 3):
     TABLE.add(f"replication_pad{rank}d", lambda call, x, sizes: pad(x, sizes, "edge"))
 
 
+def within(length: int, start: int | None, end: int | None, step: int) -> tuple[int, int, int]:
+    """As `slice.indices`, for a step above 0 and sizes that may vary."""
+
+    def position(at: int) -> Any:
+        return most(at + length, 0) if at < 0 else least(at, length)
+
+    return 0 if start is None else position(start), length if end is None else position(end), step
+
+
+def one_position(at: int, length: int) -> tuple[int, int]:
+    start = at + length if at < 0 else at
+    return start, start + 1
+
+
 def from_the_start(indices: Value) -> Value:
     """For the operators in which torch does not count a negative index from the end."""
     indices.op("GreaterOrEqual", 0).require("an index is negative; clamp labels such as -100, and mask their results")
@@ -46,7 +62,7 @@ def from_the_start(indices: Value) -> Value:
 def one_hot(call: Call, labels: Value, classes: int) -> Value:
     is_class = labels.op("GreaterOrEqual", 0) * labels.op("Less", classes)
     is_class.require(f"a label is not one of the classes from 0 to {classes - 1}")
-    return labels.reshape([*labels.shape, 1]).op("Equal", call.builder.constant(np.arange(classes)))
+    return labels.reshape([*labels.shape, 1]).op("Equal", call.builder.positions(classes))
 
 
 @TABLE.defines("cat")
@@ -89,18 +105,19 @@ def diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Valu
 @TABLE.defines("slice_scatter")
 def slice_scatter(call: Call, x: Value, part: Value, axis: int, start: int | None, end: int | None, step: int) -> Value:
     length = x.shape[axis]
-    start, end, step = slice(start, end, step).indices(length)
+    start, end, step = within(length, start, end, step)
     if step == 1:
-        return concatenate(call, [x.slice(axis, 0, start), part, x.slice(axis, max(start, end), length)], axis)
-    sources = np.arange(length)
-    sources[start:end:step] = length + np.arange(part.shape[axis])
-    return concatenate(call, [x, part], axis).op("Gather", call.builder.constant(sources), axis=axis)
+        return concatenate(call, [x.slice(axis, 0, start), part, x.slice(axis, most(start, end), length)], axis)
+    own, first, stride = call.builder.positions(length), call.builder.typed(start, "i64"), int(step)
+    taken = (own - first).op("Max", 0) / stride
+    is_new = (taken * stride + first).op("Equal", own) * own.op("Less", end)
+    return concatenate(call, [x, part], axis).op("Gather", is_new.where(taken + length, own), axis=axis)
 
 
 @TABLE.defines("select_scatter")
 def select_scatter(call: Call, x: Value, part: Value, axis: int, at: int) -> Value:
     shape = [1 if own == axis % x.rank else size for own, size in enumerate(x.shape)]
-    return slice_scatter(call, x, part.reshape(shape), axis, at, at % x.shape[axis] + 1, 1)
+    return slice_scatter(call, x, part.reshape(shape), axis, *one_position(at, x.shape[axis]), 1)
 
 
 def scatter(reduction: str, x: Value, axis: int, indices: Value, updates: Value | float) -> Value:
@@ -119,10 +136,10 @@ def scatter(reduction: str, x: Value, axis: int, indices: Value, updates: Value 
 
 
 def may_repeat(indices: Value, axis: int, size: int) -> bool:
-    if indices.shape[axis] < 2:
+    if not isinstance(indices.shape[axis], Size) and indices.shape[axis] < 2:
         return False
     known = indices.builder.tracer.known(indices.number)
-    return known is None or not np.diff(np.sort(known[0] % size, axis), axis=axis).all()
+    return known is None or isinstance(size, Size) or not np.diff(np.sort(known[0] % size, axis), axis=axis).all()
 
 
 class Selection:
@@ -144,7 +161,7 @@ class Selection:
             self.positions = x.builder.typed(0, "i64")
             for axis, index in given.items():
                 # Looking each index up checks its range, and counts a negative one from the end.
-                checked = x.builder.constant(np.arange(x.shape[axis])).op("Gather", index)
+                checked = x.builder.positions(x.shape[axis]).op("Gather", index)
                 self.positions = self.positions * x.shape[axis] + checked
 
 

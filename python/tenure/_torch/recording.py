@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest.mock import patch
 
@@ -16,9 +16,10 @@ from torch.export import ExportedProgram
 from torch.nn.parallel import DistributedDataParallel
 
 from .._delivery import Delivery
+from .._dims import Place
 from .._nesting import Outline, take_apart, with_constants
 from ..errors import Error
-from . import gradients, source
+from . import gradients, source, varying
 from .arguments import Arguments
 from .effects import Effects, Templates
 from .holders import is_a, is_number
@@ -44,6 +45,8 @@ class Job:
     arguments: Outline
     # Of the arrays among the arguments.
     examples: dict[str, torch.Tensor]
+    # Those of their axes that are traced as symbols.
+    varying: list[Place]
     # The script's tensors that are known so far.
     tensors: list[torch.Tensor]
     layers: Mapping[int, str]
@@ -68,8 +71,8 @@ class Flat(nn.Module):
 
 
 class Recording:
-    def __init__(self, job: Job, symbolic_batch: Sequence[str]) -> None:
-        self._job, self._symbolic_batch = job, symbolic_batch
+    def __init__(self, job: Job) -> None:
+        self._job, self._guarding = job, varying.Guarding()
         self.tape, self.reach = Tape(), Reach(self._show)
         self.observer = Observer(self.reach, self._builtins)
         self.objects = Templates(self.reach, self.tape, "(part) ")
@@ -83,12 +86,11 @@ class Recording:
         job = self._job
         with plain_torch():
             stored = [like(unwatched(it)) for it in job.tensors]
-        batch = torch.export.Dim("batch")
-        sizes = [{0: batch} if name in self._symbolic_batch else None for name in job.examples] + [None] * len(stored)
+        sizes = [{axis: torch.export.Dim.AUTO for own, axis in job.varying if own == name} for name in job.examples]
+        dynamic = ((*sizes, *[None] * len(stored)),) if job.varying else None
         function = Flat(functools.partial(self._run, is_rehearsal))
         try:
-            with patched_torch(job.is_training), torch.inference_mode(False), torch.set_grad_enabled(job.is_training):
-                dynamic = (tuple(sizes),) if self._symbolic_batch else None
+            with self.symbolic(), patched_torch(job.is_training), torch.inference_mode(False), torch.set_grad_enabled(job.is_training):
                 return torch.export.export(
                     function, (*job.examples.values(), *stored), None, dynamic_shapes=dynamic, strict=False
                 )
@@ -99,9 +101,18 @@ class Recording:
         except Exception as error:
             raise source.untraceable(error) from error
 
+    def symbolic(self) -> contextlib.AbstractContextManager[Any]:
+        """For all that torch does with this recording's sizes."""
+        return self._guarding.patched() if self._job.varying else contextlib.nullcontext()
+
     def _run(self, is_rehearsal: bool, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         job, reach = self._job, self.reach
         self.inputs = dict(zip(job.examples, tensors))
+        sizes = {place: self.inputs[place[0]].shape[place[1]] for place in job.varying}
+        # Before torch replaces one by another, or by a number.
+        self.symbols = {place: it.node._expr for place, it in sizes.items() if isinstance(it, torch.SymInt)}
+        self.shape_env = next((it.node.shape_env for it in sizes.values() if isinstance(it, torch.SymInt)), None)
+        guarding = self._guarding if job.varying else contextlib.nullcontext()
         stored = {id(real): it for real, it in zip(job.tensors, tensors[len(job.examples) :])}
         stored |= {identity: stored[identity].detach().clone() for identity in job.scratch}
         self.stand_ins = StandIns(stored, reach, self.observer)
@@ -110,9 +121,9 @@ class Recording:
             reach.add_root("", job.roots)
             reach.add_root("(argument)", job.constants)
             reach.add_root("F", {"": nn.functional})
-            with torch.fx.traceback.preserve_node_meta(), source.NoteOrigins(job.layers), showing, self.stand_ins:
+            with torch.fx.traceback.preserve_node_meta(), source.NoteOrigins(job.layers), guarding, showing, self.stand_ins:
                 arguments = Arguments(with_constants(job.arguments, job.constants), self.inputs)
-                with self.observer.observing():
+                with self._guarding.turn(is_scripts=True), self.observer.observing():
                     job.set_up()
                     with self.observer.paused():
                         self._keep_set_up_apart()
@@ -160,8 +171,8 @@ class Recording:
         found: dict[str, Any] = {}
         if self._job.loose or "num_batches_tracked" in names.attributes:
             found["float"] = float_with(self._float)
-        if self._symbolic_batch:
-            found["len"] = lambda it: it.shape[0] if is_a(it, torch.Tensor) and it.ndim else len(it)
+        if self._job.varying:
+            found |= {"len": varying.length, "isinstance": varying.is_instance}
         return found
 
     def _float(self, value: Any) -> Any:
@@ -175,10 +186,10 @@ class Recording:
         return followed(float)(value)
 
 
-def record(job: Job, *, is_rehearsal: bool = False, symbolic_batch: Sequence[str] = ()) -> tuple[Recording, Any]:
+def record(job: Job, *, is_rehearsal: bool = False) -> tuple[Recording, Any]:
     """Starts again whenever the code comes upon a tensor of the script's that is no input yet."""
     while True:
-        recording = Recording(job, symbolic_batch)
+        recording = Recording(job)
         try:
             return recording, recording.export(is_rehearsal)
         except NeedsMoreInputs:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .size import most
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -60,7 +61,7 @@ TABLE.add("sort.stable", lambda call, x, _, axis, descending: top(call, x, x.sha
 def moments(call: Call, x: Value, axes: Axes, correction: float | None, _keep: bool) -> list[Value]:
     mean = x.reduce("Mean", axes)
     freedom = math.prod(x.shape) // math.prod(mean.shape) - (1 if correction is None else correction)
-    variance = ((x - mean) * (x - mean)).reduce("Sum", axes) / max(freedom, 0)
+    variance = ((x - mean) * (x - mean)).reduce("Sum", axes) / most(freedom, 0)
     return [variance.reshape(call.shape), mean.reshape(call.shape)]
 
 

@@ -10,7 +10,7 @@ import torch
 
 from .. import _trace
 from .._arrays import LONG_NAMES, Packed
-from .._dims import Types
+from .._dims import Sizing
 from .._trace import Values
 from ..errors import TraceError
 from . import gradients, missing_gradients, source
@@ -33,7 +33,7 @@ RANDOM_KEY = "random.runs"
 class Trace(_trace.Trace):
     def __init__(
         self,
-        types: Types,
+        sizing: Sizing,
         recording: Recording,
         lowered: Lowered,
         places: Mapping[str, Seen],
@@ -42,7 +42,7 @@ class Trace(_trace.Trace):
         loose: set[str],
     ) -> None:
         """`places` has the script's tensors that the code has used. `loose` gains the names of values that change."""
-        super().__init__(types, lowered.graph, recording.delivery)
+        super().__init__(sizing, lowered.graph, recording.delivery, lowered.least_batch)
         self.result_outputs = list(recording.result_outputs)
         # A write to an argument may need the objects' tensors too.
         if not self.delivery.writes:

@@ -10,6 +10,7 @@ import torch
 
 from .. import _native
 from .._arrays import is_float, pack, short_name
+from .size import Size, native, wrapped
 
 Definition = Callable[..., Any]
 F = TypeVar("F", bound=Definition)
@@ -39,23 +40,34 @@ class Builder:
         # The inputs that Python's numbers have become, by their positions on the tape and their types.
         self.numbers: dict[tuple[int, str], Value] = {}
 
-    def value(self, traced: tuple[int, str, list[int]]) -> Value:
-        return Value(self, traced[0], traced[1], tuple(traced[2]))
+    def value(self, traced: tuple[int, str, list[Any]]) -> Value:
+        return Value(self, traced[0], traced[1], tuple(wrapped(self.tracer, it) for it in traced[2]))
 
     def constant(self, array: Any) -> Value:
         return self.value(self.tracer.constant(pack(array)))
 
     def ints(self, values: Sequence[int]) -> Value:
-        return self.constant(np.array(values, np.int64))
+        return self.value(self.tracer.sizes([*map(native, values)]))
+
+    def positions(self, length: int) -> Value:
+        if isinstance(length, Size):
+            return self.value(self.tracer.iota(native(length))).to("i64")
+        return self.constant(np.arange(length))
+
+    def example(self, size: int) -> int:
+        """Nothing that the graph computes may depend on it."""
+        return self.tracer.example(native(size))
 
     def typed(self, operand: Value | float, dtype: str) -> Value:
+        if isinstance(operand, Size):
+            return self.ints([operand]).reshape([]).to(dtype)
         if not isinstance(operand, Value):
             with np.errstate(over="ignore"):
                 operand = self.constant(np.array(operand, np.float32 if isinstance(operand, float) else np.int64))
         return operand.to(dtype)
 
     def uniform(self, shape: Sequence[int]) -> Value:
-        return self.value(self.tracer.uniform(shape))
+        return self.value(self.tracer.uniform([*map(native, shape)]))
 
     def number(self, position: int, dtype: str) -> Value:
         if (position, dtype) not in self.numbers:
@@ -64,12 +76,14 @@ class Builder:
 
 
 class Value:
+    """An `int` of its shape may be a `Size`."""
+
     def __init__(self, builder: Builder, number: int, dtype: str, shape: tuple[int, ...]) -> None:
         self.builder, self.number, self.dtype, self.shape, self.rank = builder, number, dtype, shape, len(shape)
 
     def results(self, count: int, operator: str, *others: Value | float | None, **attributes: Any) -> list[Value]:
         """Numbers among `others` take this value's type."""
-        operands = (self.beside(it) if isinstance(it, int | float) else it for it in others)
+        operands = (self.beside(it) if isinstance(it, int | float | Size) else it for it in others)
         numbers = [self.number, *(it.number if it else None for it in operands)]
         traced = self.builder.tracer.apply(operator, numbers, list(attributes.items()), count)
         return [self.builder.value(result) for result in traced]
@@ -141,7 +155,7 @@ class Value:
         return self.op("Sub", self.beside(other))
 
     def __mul__(self, other: Value | float) -> Value:
-        is_one = not isinstance(other, Value) and other == 1
+        is_one = not isinstance(other, Value | Size) and other == 1
         return self if is_one else self.op("And" if self.dtype == "bool" else "Mul", self.beside(other))
 
     def __truediv__(self, other: Value | float) -> Value:
@@ -157,10 +171,10 @@ class Value:
 class Call:
     """One use of an operator, with the type that torch found for its result, or its first."""
 
-    def __init__(self, builder: Builder, node: torch.fx.Node) -> None:
+    def __init__(self, builder: Builder, node: torch.fx.Node, shape_of: Callable[[torch.Tensor], tuple[int, ...]]) -> None:
         result = node.meta["val"]
         result = result[0] if isinstance(result, tuple | list) else result
-        self.builder, self.dtype, self.shape, self._node = builder, short_name(result.dtype), tuple(result.shape), node
+        self.builder, self.dtype, self.shape, self._node = builder, short_name(result.dtype), shape_of(result), node
 
     def typed(self, operand: Value | float) -> Value:
         return self.builder.typed(operand, self.dtype)
@@ -171,4 +185,5 @@ class Call:
     def promoted(self, *operands: Value | float) -> list[Value]:
         """The first two arguments, in the type in which torch compares them."""
         a, b = (it.meta["val"] if isinstance(it, torch.fx.Node) else it for it in self._node.args[:2])
+        a, b = (it.node.pytype(1) if isinstance(it, torch.SymInt | torch.SymFloat) else it for it in (a, b))
         return [self.builder.typed(it, short_name(torch.result_type(a, b))) for it in operands]  # type: ignore[arg-type]

@@ -119,8 +119,8 @@ impl Executor {
         let portion = route(manifest, |_| true, &inputs)?.remove(0);
         let plan = &manifest.plans[portion.plan];
         block_on(device.guarded(plan.total_bytes(), async {
-            upload(memory, plan, &portion.inputs(manifest, &inputs)).await?;
-            run_timed(&steps[portion.plan], plan, memory).await
+            upload(memory, plan, &portion.dims, &portion.inputs(manifest, &inputs)).await?;
+            run_timed(&steps[portion.plan], plan, &portion.dims, memory).await
         }))
     }
 

@@ -13,12 +13,17 @@ use crate::{Device, Error};
 const TWO_TIMESTAMPS: Bytes = Bytes(16);
 
 /// For each of the plan's dispatches, the sum over its executions.
-pub(super) async fn run_timed(steps: &Steps, plan: &Plan, memory: &mut Memory) -> Result<Vec<Duration>, Error> {
+pub(super) async fn run_timed(
+    steps: &Steps,
+    plan: &Plan,
+    dims: &[usize],
+    memory: &mut Memory,
+) -> Result<Vec<Duration>, Error> {
     let stopwatch = Stopwatch::new(&memory.queue.device)?;
     let mut times = vec![Duration::ZERO; plan.dispatches().len()];
-    for step in steps.due() {
+    for step in steps.due(dims) {
         match step {
-            Due::Launch(launch) => times[launch.position] += stopwatch.time(&memory.queue, launch).await?,
+            Due::Launch(launch, grid) => times[launch.position] += stopwatch.time(&memory.queue, launch, grid).await?,
             Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration).await?,
         }
     }
@@ -45,7 +50,7 @@ impl Stopwatch {
         })
     }
 
-    async fn time(&self, queue: &Queue, launch: &Launch) -> Result<Duration, Error> {
+    async fn time(&self, queue: &Queue, launch: &Launch, grid: [u32; 2]) -> Result<Duration, Error> {
         let began = Instant::now();
         let around_the_pass = wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
@@ -53,7 +58,7 @@ impl Stopwatch {
             end_of_pass_write_index: Some(1),
         };
         let timed = |encoder: &mut wgpu::CommandEncoder| {
-            record(encoder, &[launch], Some(around_the_pass));
+            record(encoder, &[(launch, grid)], Some(around_the_pass));
             encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
             encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, TWO_TIMESTAMPS.0);
         };

@@ -8,7 +8,7 @@ use crate::data::Preprocess;
 use crate::data::dataset::{Augment, Content, Dataset, Samples};
 use crate::failure::{Failure, Result};
 use crate::monitor::{Monitor, Notice};
-use crate::{Gradients, Graph, Loss, Mode, Model, Network, Planner, Remedy, Setting, Shapes, WeightUse};
+use crate::{Dim, Gradients, Graph, Loss, Mode, Model, Network, Planner, Remedy, Setting, Shapes, WeightUse};
 
 const DEFAULT_BATCH: usize = 32;
 
@@ -59,8 +59,7 @@ impl<'a> Setup<'a> {
     /// The training batches and the graphs for them. The first graph is a full step.
     pub fn training(&self) -> Result<(Batches<'_>, Vec<Graph>)> {
         let batches = self.training_batches()?;
-        let graphs =
-            batches.row_counts().into_iter().map(|rows| self.training_graph(rows)).collect::<Result<Vec<_>>>()?;
+        let graphs = self.graphs(&batches, self.gradients.mode(self.trainer.seed))?;
         if self.gradients.loss() == Some(Loss::CrossEntropy) {
             self.check_classes(graphs[0].type_of(&graphs[0].outputs()[0]).shape.get(1).copied().unwrap_or(0))?;
         }
@@ -87,7 +86,7 @@ impl<'a> Setup<'a> {
     }
 
     fn training_graph(&self, rows: usize) -> Result<Graph> {
-        self.graph(&self.data.train, self.gradients.mode(self.trainer.seed), rows)
+        self.model.graph_in(self.gradients.mode(self.trainer.seed), &self.shapes(&self.data.train, rows)?)
     }
 
     /// The test batches and the graphs for them, if there is anything to evaluate.
@@ -96,8 +95,7 @@ impl<'a> Setup<'a> {
             return Ok((None, Vec::new()));
         };
         let batches = self.in_order(samples);
-        let graphs = batches.row_counts().into_iter().map(|rows| self.graph(samples, Mode::EVALUATION, rows));
-        Ok((Some(batches), graphs.collect::<Result<_>>()?))
+        Ok((Some(batches), self.graphs(&batches, Mode::EVALUATION)?))
     }
 
     fn in_order<'s>(&'s self, samples: &'s Samples) -> Batches<'s> {
@@ -114,10 +112,27 @@ impl<'a> Setup<'a> {
         }
     }
 
-    fn graph(&self, samples: &Samples, mode: Mode, rows: usize) -> Result<Graph> {
+    /// One graph for a full batch and for a shorter last one, unless the model takes other steps for that.
+    fn graphs(&self, batches: &Batches<'_>, mode: Mode) -> Result<Vec<Graph>> {
+        let graph = |rows: usize| self.model.graph_in(mode, &self.shapes(batches.samples, rows)?);
+        let counts = batches.row_counts();
+        if let [full, short] = counts[..] {
+            let name = match self.model.inputs().swap_remove(0).dims.first() {
+                Some(Dim::Named { name, .. }) => name.clone(),
+                _ => "batch".into(),
+            };
+            let both = self.model.graph_in(mode, &self.shapes(batches.samples, full)?.range(&name, short..=full))?;
+            if both.ranges().contains(&[short]) {
+                return Ok(vec![both]);
+            }
+        }
+        counts.into_iter().map(graph).collect()
+    }
+
+    fn shapes(&self, samples: &Samples, rows: usize) -> Result<Shapes> {
         let mut shape = samples.input(0, self.preprocess.as_ref())?.shape().to_vec();
         shape[0] = rows;
-        self.model.graph_in(mode, &Shapes::default().input(&self.input_name, shape))
+        Ok(Shapes::default().input(&self.input_name, shape))
     }
 
     fn check_classes(&self, classes: usize) -> Result<()> {

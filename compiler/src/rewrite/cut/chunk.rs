@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use tenure_core::Size;
 use tenure_core::plan::Measure;
-use tenure_core::{Array, Type};
 use tenure_graph::axes::Cut;
-use tenure_graph::ir::{Graph, NodeId};
+use tenure_graph::ir::{Func, Graph, NodeId, Op, Reduction};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
-use super::part::{Share, combination, combine};
+use super::part::{Share, combination, combine, loop_cut};
 use super::split::Split;
+use crate::rewrite::pad::identity;
 
 /// A tensor stays whole if a chunk's largest is this many times as large. The weights that only such tensors meet, as
 /// a classifier's do, are then read once for the batch.
@@ -22,6 +23,10 @@ pub(crate) struct Chunking<'g> {
     pub batch: usize,
     /// The layer that needs all rows, if that keeps most of the work whole, as batch norms in training do.
     pub coupling: Option<Arc<str>>,
+    /// The rows that are present, where they vary.
+    present: Option<Size>,
+    /// The graph, without the bounds on the rows: each chunk has its own share of those.
+    unbounded: Graph,
 }
 
 impl<'g> Chunking<'g> {
@@ -35,11 +40,34 @@ impl<'g> Chunking<'g> {
         });
         let coupling = split.clone().separate_passes(true).filter(|coupling| coupling.flops > graph.flops() / 2);
         let coupling = coupling.map(|coupling| graph[coupling.first].layer.clone());
-        Some(Self { split, batch, coupling })
+        let present = graph.inputs[0].present.as_ref().map(|sizes| graph.ranges().simplify(&sizes[0]));
+        let mut unbounded = graph.clone();
+        for id in split.members() {
+            let (cut, length) = loop_cut(graph, id, split.link(id));
+            let per_row = length / cut.outer / batch;
+            if let Some(own) = &mut unbounded.nodes[id.0].present {
+                own.digits.retain(|digit| {
+                    digit.axis != cut.axis || digit.period() <= per_row || digit.stride >= length / cut.outer
+                });
+            }
+        }
+        Some(Self { split, batch, coupling, present: present.filter(|rows| !rows.is_fixed()), unbounded })
     }
 
-    pub fn apply(&self, rows: usize) -> Result<(Graph, Vec<Measure>), TraceError> {
+    /// Whether the sink needs nothing of the rows that are not present.
+    fn skips_absent_rows(&self, sink: NodeId, rows: &Size) -> bool {
+        let (cut, length) = loop_cut(self.split.graph, sink, self.split.link(sink));
+        let mut digits = self.split.graph[sink].present.iter().flat_map(|present| &present.digits);
+        digits.any(|digit| {
+            (digit.axis, digit.period()) == (cut.axis, length / cut.outer)
+                && &digit.size * (digit.stride * self.batch) == rows * digit.period()
+        })
+    }
+
+    /// With `clears_padding`, rows that are not present enter a chunk as zeros.
+    pub fn apply(&self, rows: usize, clears_padding: bool) -> Result<(Graph, Vec<Measure>), TraceError> {
         let (mut split, graph) = (self.split.clone(), self.split.graph);
+        split.graph = &self.unbounded;
         split.leave_whole_below(split.largest() / self.batch * rows / NEGLIGIBLE);
         let coupling = split.separate_passes(true);
         let passes = split.passes();
@@ -50,7 +78,7 @@ impl<'g> Chunking<'g> {
                 // The rest is a repeat too, or the builder would merge its two passes and so keep its activations.
                 for (start, end, rows) in [(0, even, rows), (even, self.batch, self.batch - even)] {
                     if start < end {
-                        values = self.repeat(&split, rebuild, sinks, [start, end, rows], &values);
+                        values = self.repeat(&split, rebuild, sinks, [start, end, rows], &values, clears_padding);
                     }
                 }
                 sinks.iter().zip(values).for_each(|(&sink, value)| rebuild.set(sink, value));
@@ -69,15 +97,26 @@ impl<'g> Chunking<'g> {
         sinks: &[NodeId],
         [start, end, rows]: [usize; 3],
         earlier: &[Tensor<'t>],
+        clears_padding: bool,
     ) -> Vec<Tensor<'t>> {
         let (graph, tracer) = (split.graph, rebuild.tracer);
         tracer.enter("next chunk".into());
         tracer.set_backward(false);
-        let results = tracer.repeat((end - start) / rows, |body| {
+        let (count, region) = ((end - start) / rows, tracer.graph().regions.len());
+        let results = tracer.repeat(count, |body| {
             let take = |whole: Tensor<'t>, Share { cut, range }: &Share| {
                 let per_row = range.len() / rows;
                 let all = Share { cut: *cut, range: start * per_row..end * per_row }.of(whole);
-                cut.apply(&[all], |all, axis| body.chunk(all[0], axis))
+                let chunk = cut.apply(&[all], |all, axis| body.chunk(all[0], axis));
+                let Some(present) = self.present.as_ref().filter(|_| clears_padding && chunk.dtype().is_float()) else {
+                    return chunk;
+                };
+                let flags =
+                    tracer.push(Op::Below { length: (end - start) * per_row, size: (present - start) * per_row }, &[]);
+                let flags = body.chunk(flags, 0).broadcast_to([cut.outer, range.len()]);
+                let flags =
+                    flags.reshape(tenure_core::shape::with(&vec![1; chunk.rank()], cut.axis, cut.outer * range.len()));
+                flags.map(Func::Mask, &[chunk, identity(chunk, Reduction::Sum)])
             };
             let parts = split.build(rebuild, sinks, |length| 0..length / self.batch * rows, take);
             for (position, (&sink, part)) in sinks.iter().zip(parts.into_iter().flatten()).enumerate() {
@@ -87,12 +126,18 @@ impl<'g> Chunking<'g> {
                     body.collect(cut.exposed(part), cut.exposed_axis());
                     continue;
                 }
-                let identity = Array::from_scalars(Type::new(ty.dtype, []), [combination(&node.op).identity(ty.dtype)]);
                 let first = earlier.get(position).copied();
-                let total = body.carry(first.unwrap_or_else(|| tracer.constant(identity).broadcast_to(&*ty.shape)));
+                let total =
+                    body.carry(first.unwrap_or_else(|| identity(part, combination(&node.op)).broadcast_to(&*ty.shape)));
                 body.update(total, combine(&node.op, total, part));
             }
         });
+        if let Some(present) =
+            self.present.as_ref().filter(|it| sinks.iter().all(|&sink| self.skips_absent_rows(sink, it)))
+        {
+            let needed = tracer.least(tracer.most((present - start).div_ceil(rows as i64), 1), count);
+            tracer.edit(|graph| graph.regions[region].present = Some(needed).filter(|needed| !needed.is_fixed()));
+        }
         let whole = |(position, (&sink, result)): (usize, (&NodeId, Tensor<'t>))| {
             let Some(cut) = split.link(sink).result else { return result };
             tracer.follow(&graph[sink]);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tenure_core::shape::{gcd, with};
 use tenure_core::{Array, Scalar, Type};
 use tenure_graph::axes::{Cut, Link, resized};
-use tenure_graph::ir::{Conv, Graph, NodeId, Op, Reduction};
+use tenure_graph::ir::{Conv, Graph, NodeId, Op, Present, Reduction};
 use tenure_graph::{Tensor, Tracer};
 
 /// Some of the positions along a cut.
@@ -49,6 +49,7 @@ pub(super) struct Part {
     /// Where the op gives more than was asked for: what to keep.
     excess: Option<Share>,
     shape: Vec<usize>,
+    pub present: Option<Present>,
 }
 
 impl Part {
@@ -59,7 +60,9 @@ impl Part {
         // Unless the op says otherwise below, it needs the same range of each operand.
         let same = |cut: &Option<Cut>| cut.map(|cut| Share { cut, range: range.clone() });
         let (needs, op) = (link.operands.iter().map(same).collect(), resized(&node.op, shape.clone()));
-        let mut part = Self { needs, op, positions: None, excess: None, shape };
+        let (cut, length) = loop_cut(graph, id, link);
+        let present = node.present.as_ref().map(|present| present.narrowed(cut, length, &range));
+        let mut part = Self { needs, op, positions: None, excess: None, shape, present };
         match (&node.op, link.result, link.operands[0]) {
             (Op::Reshape(_), Some(to), Some(from)) => part.regroup(graph, id, [from, to], range),
             (_, Some(cut), _) if link.shifts => part.shift(graph, id, cut.axis, range),
@@ -74,6 +77,8 @@ impl Part {
 
     fn keep(&mut self, axis: usize, range: Range<usize>) {
         self.excess = Some(Share { cut: Cut::along(axis), range });
+        // The op now has other positions than the part.
+        self.present = None;
     }
 
     /// For a reshape. Where the range ends inside one of the source's positions, it takes all of that and trims the rest.
@@ -167,14 +172,31 @@ impl Part {
     pub fn untrimmed<'t>(&self, operands: &[Tensor<'t>]) -> Tensor<'t> {
         let tracer = operands[0].tracer();
         match &self.positions {
-            Some(positions) => tracer.push(self.op.clone(), &with(operands, 1, tracer.constant(positions.clone()))),
-            None => tracer.push(self.op.clone(), operands),
+            Some(positions) => tracer.push_within(
+                self.op.clone(),
+                &with(operands, 1, tracer.constant(positions.clone())),
+                self.present.clone(),
+            ),
+            None => tracer.push_within(self.op.clone(), operands, self.present.clone()),
         }
     }
 
     /// `take` gives a share of a tensor.
     pub fn trimmed<'t>(&self, x: Tensor<'t>, take: impl FnOnce(Tensor<'t>, &Share) -> Tensor<'t>) -> Tensor<'t> {
         self.excess.as_ref().map_or(x, |share| take(x, share).reshape(&*self.shape))
+    }
+}
+
+/// The link's cut among the axes of the node's [`Present`], and the length of that axis.
+pub(super) fn loop_cut(graph: &Graph, id: NodeId, link: &Link) -> (Cut, usize) {
+    let node = &graph[id];
+    match (link.result, link.operands[0]) {
+        (Some(cut), _) => (cut, node.ty.shape[cut.axis]),
+        (None, Some(cut)) => {
+            let axis = if node.op.is_contraction() { node.ty.shape.len() } else { cut.axis };
+            (Cut { axis, ..cut }, graph[node.inputs[0]].ty.shape[cut.axis])
+        }
+        (None, None) => unreachable!("a sum is cut along its first operand"),
     }
 }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use tenure_core::limits::MAX_ELEMENTS;
 use tenure_core::{Bytes, Target};
 use tenure_graph::axes::{Cut, Link};
-use tenure_graph::ir::{Commit, Func, Graph, NodeId, Op};
+use tenure_graph::ir::{Commit, Func, Graph, Node, NodeId, Op};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError, Tracer};
 
@@ -32,7 +32,7 @@ pub(crate) fn cut_into_pieces(
         let (unbound, taken) = Default::default();
         let mut pieces = Pieces { tracer: rebuild.tracer, limit, largest_weight, carries: usize::MAX, unbound, taken };
         rebuild.map(rebuild.interface(), |id, operands| {
-            let (node, value) = (&graph[id], pieces.node(&graph[id].op, operands, ports.is_joined_on_host[id.0]));
+            let (node, value) = (&graph[id], pieces.node(&graph[id], operands, ports.is_joined_on_host[id.0]));
             let is_view = node.op.is_movement() && !node.is_known && !graph.is_window(id);
             Some(if is_view && too_large.binary_search(&id).is_ok() { pieces.settled(value) } else { value })
         });
@@ -75,8 +75,8 @@ struct Seam {
 
 impl<'t> Pieces<'t> {
     /// The new value of an old node.
-    fn node(&mut self, op: &Op, operands: &[Tensor<'t>], is_joined_on_host: bool) -> Tensor<'t> {
-        let tracer = self.tracer;
+    fn node(&mut self, old: &Node, operands: &[Tensor<'t>], is_joined_on_host: bool) -> Tensor<'t> {
+        let (tracer, op) = (self.tracer, &old.op);
         match (op, operands) {
             (&Op::State(index), []) => {
                 let state = tracer.push(op.clone(), &[]);
@@ -109,7 +109,7 @@ impl<'t> Pieces<'t> {
             (Op::Chunk { .. }, &[_, source]) if self.is_unbound(source) && !tracer.graph().is_window(source.id) => {
                 self.settled(tracer.push(op.clone(), operands))
             }
-            _ => self.computed(tracer.push(op.clone(), operands)),
+            _ => self.computed(tracer.push_within(op.clone(), operands, old.present.clone())),
         }
     }
 
@@ -175,7 +175,7 @@ impl<'t> Pieces<'t> {
             let node = &graph[id];
             let (bytes, inherits) = (node.ty.device_bytes(), node.inputs.iter().any(|input| self.unbound[input.0]));
             self.unbound.push(match node.op {
-                Op::Broadcast(_) | Op::Iota(_) => inherits,
+                Op::Broadcast(_) | Op::Iota(_) | Op::Below { .. } => inherits,
                 _ if node.ty.elements() > MAX_ELEMENTS => true,
                 _ if node.is_known && !graph.repeats_elements(id) => bytes > self.largest_weight,
                 _ if graph.is_window(id) => bytes > self.limit,

@@ -83,7 +83,7 @@ impl<'g> Split<'g> {
 
     /// The elements of the largest member that is no view.
     pub fn largest(&self) -> usize {
-        let computed = self.members().filter(|&id| !self.graph[id].op.is_movement());
+        let computed = self.members().filter(|&id| !self.graph[id].op.is_view());
         computed.map(|id| self.graph[id].ty.elements()).max().unwrap_or(0)
     }
 

@@ -87,7 +87,7 @@ fn split_of<'g>(graph: &'g Graph, stretch: &RangeInclusive<usize>) -> Option<Spl
 
 fn takes_memory(graph: &Graph, id: NodeId) -> bool {
     let node = &graph[id];
-    !node.is_known && !node.op.is_movement() && !matches!(node.op, Op::Input { .. } | Op::State(_))
+    !node.is_known && !node.op.is_view() && !matches!(node.op, Op::Input { .. } | Op::State(_))
 }
 
 /// Whether the next node that computes is an elementwise function of this one, and so part of its kernel.
@@ -100,7 +100,7 @@ fn has_epilogue(graph: &Graph, id: NodeId) -> bool {
 fn kept_bytes(graph: &Graph) -> Vec<f64> {
     let mut last_reader = Vec::from_iter(0..graph.nodes.len());
     for (id, node) in graph.nodes().rev() {
-        let reader = if node.op.is_movement() { last_reader[id.0] } else { id.0 };
+        let reader = if node.op.is_view() { last_reader[id.0] } else { id.0 };
         node.inputs.iter().for_each(|input| last_reader[input.0] = last_reader[input.0].max(reader));
     }
     let mut changes = vec![0.0; graph.nodes.len()];

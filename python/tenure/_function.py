@@ -1,0 +1,64 @@
+"""One function that a session runs, and the traces that together take its range of sizes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from . import _native
+from ._dims import Dim, Dims, Sizing, Types, at_values
+from ._trace import Source, Trace
+from .errors import InputError, TraceError
+
+# A model that branches on its sizes in more ways than this gets the further plans when a call needs them.
+FEW_BRANCHES = 8
+
+
+class Function:
+    def __init__(self, source: Source, dims: Dims) -> None:
+        self.source, self.dims = source, dims
+
+    def trace(self, types: Types) -> Trace:
+        """For as wide a range around these types as the source can be traced for."""
+        sizing = self.dims.sizing(types)
+        # Code may need a size as a plain number, to keep it or to look something up.
+        for attempt in (sizing, sizing._replace(batch=None))[: len(sizing.dims) - len(sizing.declared) + 1]:
+            with contextlib.suppress(TraceError, InputError):
+                if attempt.dims:
+                    return self.source.trace(attempt)
+        return self.source.trace(sizing if not sizing.dims else Sizing(types, []))
+
+    def other_branches(self, first: Trace, dims: Sequence[Dim], are_few: bool) -> list[Trace] | None:
+        """The traces that take what `first` does not of these ranges. None if they would be too many."""
+        cover, traces, widths = _native.Cover([it.ends for it in dims]), [first], {it.name: it for it in dims}
+
+        def add(trace: Trace) -> None:
+            cover.add(trace.graph, [(trace.sizing.batch.name, trace.least_batch)] if trace.sizing.batch else [])
+
+        def has_one_size(trace: Trace) -> bool:
+            return any(name in widths and 2 < least == greatest for name, least, greatest in trace.graph.ranges())
+
+        add(first)
+        while (gap := cover.gap()) is not None:
+            if cover.is_too_finely_split() or are_few and (len(traces) == FEW_BRANCHES or has_one_size(traces[-1])):
+                return None
+            try:
+                traces.append(self.trace(at_values(first.types, dims, gap)))
+                add(traces[-1])
+            except (TraceError, InputError):
+                # The source fails there, and says so again to a call of that size.
+                cover.refuse(gap)
+        return traces[1:]
+
+    def all_branches(self, first: Trace) -> list[Trace]:
+        """The other traces that an artifact needs, since it cannot trace when it is called."""
+        declared, batch = first.sizing.declared, self.dims.batch
+        with_batch = self.other_branches(first, [*declared, batch], are_few=True) if batch else None
+        traces = self.other_branches(first, declared, are_few=False) or [] if with_batch is None else with_batch
+        if batch and batch.greatest == 1 and not first.graph.has_independent_rows():
+            # One row does not show whether rows are independent.
+            with contextlib.suppress(TraceError, InputError):
+                for one in [first, *traces]:
+                    pair = self.trace(at_values(one.types, [batch], [2]))
+                    traces += [pair] if pair.graph.has_independent_rows() else []
+        return traces
