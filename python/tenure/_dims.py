@@ -111,6 +111,8 @@ class Dims:
     def sizing(self, types: Types) -> Sizing:
         """Axes of one name that differ in this call vary apart."""
         groups = [part for dim in self.declared if dim.least < dim.greatest for part in parts_of(dim, types)]
+        # An axis of 1 broadcasts, so what is traced for it holds for no other size.
+        groups = [it._replace(greatest=1) if it.size_in(types) == 1 else it for it in groups]
         batch = self.batch and parts_of(self.batch, types)[0]
         return Sizing(types, groups[: MOST_DIMS - 1], batch)
 

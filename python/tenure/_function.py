@@ -21,6 +21,11 @@ class Function:
     def trace(self, types: Types) -> Trace:
         """For as wide a range around these types as the source can be traced for."""
         sizing = self.dims.sizing(types)
+        if (batch := sizing.batch) and batch.size_in(types) == 1 < batch.greatest:
+            # A trace for one row holds for no other batch.
+            with contextlib.suppress(TraceError, InputError):
+                if (wider := self.trace(at_values(types, [batch], [batch.greatest]))).takes(types):
+                    return wider
         # Code may need a size as a plain number, to keep it or to look something up.
         for attempt in (sizing, sizing._replace(batch=None))[: len(sizing.dims) - len(sizing.declared) + 1]:
             with contextlib.suppress(TraceError, InputError):

@@ -46,7 +46,9 @@ class OnnxFile(Source):
     def trace(self, sizing: Sizing) -> Trace:
         def traced(types: Types, dims: list[Dim], for_any_batch: bool) -> _native.Graph | None:
             shapes, names = [(name, ty.shape) for name, ty in types.items()], {it: axes for it, _, axes in self._inputs}
-            ranges = [(names[name][axis] or it.name, it.least, it.greatest) for it in dims for name, axis in it.places[:1]]
+            ranges = [
+                (names[name][axis] or it.name, it.least, it.greatest) for it in dims for name, axis in it.places[:1]
+            ]
             return self._model.trace(shapes, ranges, self._outputs, for_any_batch)
 
         batch, delivery = sizing.batch, Delivery(plain_results(self._outputs))
@@ -54,4 +56,6 @@ class OnnxFile(Source):
             return Trace(sizing, graph, delivery)
         graph = traced(sizing.types, sizing.dims, False)
         assert graph
-        return Trace(sizing, graph.tied_to_its_batch("the model mixes its rows, or computes with their number"), delivery)
+        return Trace(
+            sizing, graph.tied_to_its_batch("the model mixes its rows, or computes with their number"), delivery
+        )

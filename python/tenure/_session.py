@@ -19,7 +19,7 @@ from ._function import Function
 from ._nesting import Outline, put_together, take_apart
 from ._signals import Deferral, signals_deferred
 from ._trace import HOST, Mirror, Source, Trace, Values
-from .errors import DeviceError, Error, InputError, TraceError
+from .errors import DeviceError, Error, TraceError
 
 # How many programs, and traces of one shape, are kept for a script that goes back and forth between settings.
 KEPT = 16
@@ -225,7 +225,9 @@ class Session:
         except Error:
             return None
 
-    def _compile(self, traces: Mapping[Entry, Trace], branches: Sequence[tuple[Entry, Trace]] = ()) -> dict[Entry, Route]:
+    def _compile(
+        self, traces: Mapping[Entry, Trace], branches: Sequence[tuple[Entry, Trace]] = ()
+    ) -> dict[Entry, Route]:
         self._unload()
         every = [*traces.values(), *(trace for _, trace in branches)]
         program = Program(self._runner(every, self._total_bytes), every)

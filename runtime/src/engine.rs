@@ -169,7 +169,13 @@ impl Engine {
         self.pipelines.extend(pipelines::build(device, shaders, planned, device.guarded(planned, send_all)).await?);
 
         let bind = |plan| Steps::new(device, plan, &self.memory.on_device, &self.pipelines);
-        let steps = device.guarded(planned, async { Ok(Vec::from_iter(plans.iter().map(bind))) }).await?;
+        let bind_all = async {
+            let steps = Vec::from_iter(plans.iter().map(bind));
+            let varying = steps.iter().zip(plans).filter(|(_, plan)| !plan.ranges.dims.is_empty());
+            varying.for_each(|(steps, _)| steps.warm_up(&self.memory.queue));
+            device.finish().await.map(|()| steps)
+        };
+        let steps = device.guarded(planned, bind_all).await?;
         self.steps.extend(steps);
         self.manifest = manifest.clone();
         Ok(())

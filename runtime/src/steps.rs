@@ -7,6 +7,7 @@ use tenure_core::{Bytes, Plan, Size};
 
 use crate::memory::{DIMS, Memory, OVERFLOW_FLAGS};
 use crate::pipelines::Pipelines;
+use crate::queue::Queue;
 use crate::staging::Buffers;
 use crate::{Device, Error};
 
@@ -91,6 +92,14 @@ impl Steps {
         Ok(())
     }
 
+    /// Launches each kernel with no workgroup. Some drivers compile a pipeline only when it is first used, which a run
+    /// that skips padding would leave to the first longer one.
+    pub fn warm_up(&self, queue: &Queue) {
+        queue.submit(|encoder| {
+            record(encoder, &Vec::from_iter(launches(&self.steps).into_iter().map(|it| (it, [0, 1]))), None)
+        });
+    }
+
     /// One run's steps in order, with the repeats written out.
     pub fn due<'a>(&'a self, dims: &'a [usize]) -> impl Iterator<Item = Due<'a>> {
         due(&self.steps, dims, 0).filter(|step| !matches!(step, Due::Launch(_, [0, _])))
@@ -127,6 +136,17 @@ fn bind_steps(steps: &[Step], bind: &mut impl FnMut(&Dispatch) -> Launch) -> Vec
         }
     };
     steps.iter().map(bound).collect()
+}
+
+fn launches(steps: &[Ready]) -> Vec<&Launch> {
+    steps
+        .iter()
+        .flat_map(|step| match step {
+            Ready::Launch(launch) => vec![launch],
+            Ready::Transfer(_) => Vec::new(),
+            Ready::Repeat(_, body) => launches(body),
+        })
+        .collect()
 }
 
 fn due<'a>(steps: &'a [Ready], dims: &'a [usize], iteration: usize) -> Box<dyn Iterator<Item = Due<'a>> + 'a> {

@@ -76,14 +76,21 @@ impl Benchmark {
             executor.run(&inputs).map(|_| start.elapsed())
         })?;
         let kernels = if self.profile { self.kernels(&mut executor, &inputs, monitor)? } else { Vec::new() };
-        let plans = executor.plans_for(&inputs)?;
+        let parts = executor.parts_for(&inputs)?;
         Ok(Times {
             device: session.device.to_string(),
             fastest: times.iter().copied().min().unwrap_or_default(),
             median: median(times),
-            estimated: plans.iter().map(|plan| plan.estimated_time()).fold(Duration::ZERO, Duration::saturating_add),
+            estimated: parts
+                .iter()
+                .map(|(plan, dims)| plan.estimated_time_at(dims))
+                .fold(Duration::ZERO, Duration::saturating_add),
             first_result,
-            flops: plans.iter().map(|plan| plan.flops()).sum(),
+            flops: parts
+                .iter()
+                .flat_map(|(plan, dims)| plan.work_at(dims))
+                .map(|work| work.0)
+                .fold(0, u64::saturating_add),
             planned: executor.plan().total_bytes(),
             kernels,
         })
@@ -123,14 +130,15 @@ impl Benchmark {
 
     fn kernels(&self, executor: &mut Executor, inputs: &Arrays, monitor: &dyn Monitor) -> Result<Vec<KernelTime>> {
         let samples = self.sampled(monitor, "timing kernels", || executor.profile(inputs))?;
-        let plan = executor.plans_for(inputs)?[0];
-        let timed = plan.dispatches().into_iter().enumerate().map(|(position, (dispatch, times))| KernelTime {
+        let (plan, dims) = executor.parts_for(inputs)?.remove(0);
+        let work = plan.work_at(&dims);
+        let timed = plan.dispatches().into_iter().enumerate().map(|(position, (dispatch, _))| KernelTime {
             layer: dispatch.layer.clone(),
             output: plan[dispatch.output].ty.clone(),
             product: dispatch.product,
             time: median(samples.iter().map(|sample| sample[position]).collect()),
-            flops: dispatch.flops * times,
-            bytes: plan.bytes_moved_by(dispatch).0 * times,
+            flops: work[position].0,
+            bytes: work[position].1.0,
         });
         let mut kernels = Vec::from_iter(timed);
         kernels.sort_by_key(|kernel| Reverse(kernel.time));

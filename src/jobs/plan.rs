@@ -7,8 +7,9 @@ use super::results::{ResultKind, check_replaceable, holds};
 use crate::data::write_atomically;
 use crate::failure::Result;
 use crate::limits::MAX_ELEMENTS;
+use crate::plan::Port;
 use crate::view::{page, text};
-use crate::{Choices, Gradients, Manifest, ModelSource, Plan, Sizes, WeightUse};
+use crate::{Choices, Gradients, Manifest, ModelSource, Plan, Sizes, Type, WeightUse};
 
 const PAGE: ResultKind =
     ResultKind { description: "page that `tenure plan` wrote", is_one: |_, start| holds(start, page::MARK) };
@@ -55,7 +56,10 @@ impl Planning {
         let compiled = Compiled::of(&model, &self.gradients, &variants, &planner)?;
 
         let (manifest, types) = (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default());
-        let is_asked = |plan: &Plan| plan.inputs.iter().map(|port| &plan[port.tensor].ty).eq(&types);
+        let is_asked = |plan: &Plan| {
+            let takes = |(port, ty): (&Port, &Type)| plan.spec_of(port).check(ty).is_ok();
+            plan.inputs.len() == types.len() && plan.inputs.iter().zip(&types).all(takes)
+        };
         let asked = manifest.plans.iter().position(is_asked).unwrap_or(0);
         let origin = match compiled {
             Compiled::Earlier(_) => "as compiled".into(),

@@ -63,6 +63,32 @@ fn compiling_needs_no_device_is_reproducible_and_outlives_the_model() {
 }
 
 #[test]
+fn a_range_takes_one_plan() {
+    let folder = tempfile::tempdir().unwrap();
+    let [artifact, x] = ["model.tenure", "x.npy"].map(|name| folder.path().join(name));
+    let bytes = compile(Path::new(MODEL), "--batch 3 --dim height=4..20 --dim width=5,6", &artifact);
+    assert_eq!(Artifact::from_bytes(bytes).unwrap().manifest().plans.len(), 2);
+    for (shape, model) in [([1, 3, 4, 6], &*artifact), ([7, 3, 20, 5], &artifact), ([2, 3, 11, 5], Path::new(MODEL))] {
+        let (input, expected) = reference(shape);
+        npy::write(&x, &input).unwrap();
+        json_of(command("run --dim height=4..20").args([model, &x]).arg("-o").arg(folder.path()));
+        assert_close(&npy::read(folder.path().join("output.npy")).unwrap(), &expected, 1e-5);
+    }
+    npy::write(&x, &reference([2, 3, 21, 6]).0).unwrap();
+    let refusal = "axis 2 of the input `input` is 21, outside the range of `height`, 4 to 20";
+    assert_fails(command("run").args([&artifact, &x]), 1, refusal);
+    assert_fails(command("run --dim height=4..20").args([Path::new(MODEL), &x]), 1, refusal);
+    assert_fails(&mut command("plan resnet18 --dim height=9..4"), 2, "the least comes first: 4..9");
+    let planned =
+        |options: &str| json_of(&mut command(&format!("plan {options}")))["lower_bound_bytes"].as_f64().unwrap();
+    for model in ["resnet18", "vgg16", "inception-regressor", "fpn-p3"] {
+        let (fixed, range) =
+            (planned(&format!("{model} --dim height=96")), planned(&format!("{model} --dim height=1..96")));
+        assert!(range <= 1.25 * fixed, "{model} takes {range}, and {fixed} for its greatest size");
+    }
+}
+
+#[test]
 fn an_artifact_keeps_its_photo_settings() {
     let folder = tempfile::tempdir().unwrap();
     let (artifact, settings) = (folder.path().join("model.tenure"), "--resize 12 --crop 8 --mean 0.5 --std 0.2");
@@ -93,7 +119,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[5], &VERSION_1[9..]].concat()).to_string().contains("format version 5"));
+    assert!(refusal([&VERSION_1[..8], &[6], &VERSION_1[9..]].concat()).to_string().contains("format version 6"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 
@@ -120,6 +146,11 @@ fn every_kernel_translates_to_spirv_msl_and_hlsl_and_nests_no_arrays() {
     }));
     assert!(graphs.len() >= 20);
     graphs.push(trace(|t| (t.uniform([8], 0).sin() % 0.3).cast(tenure::DType::F16).cast(tenure::DType::BF16)));
+    let varying = trace(|t| {
+        let x = t.input("x", vec![t.dim("batch", 1..=3), t.dim("seq", 1..=40), 8.into()]);
+        x.matmul(x.transpose(1, 2)).softmax(-1).mean(&[0, 1], false)
+    });
+    graphs.push(varying.backward(&Backward::default().wrt(["x"])).unwrap());
     let software =
         Target::portable().with(|it| (it.class, it.subgroup_size) = (tenure::DeviceClass::Software, Some(8)));
     for (graph, target) in graphs.iter().flat_map(|graph| [(graph, Target::portable()), (graph, software.clone())]) {

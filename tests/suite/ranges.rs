@@ -88,16 +88,15 @@ fn a_short_batch_runs_fewer_chunks() {
 }
 
 #[test]
-fn what_a_longer_call_left_behind_overflows_no_half() {
+fn padding_overflows_no_half() {
     let graph = trace(|t| {
-        let spread = tokens(t, 3, 7, 2).through("wide", Linear::new(6)) * 3e4;
-        (spread - spread.mean(&[1], true)).through("narrow", Linear::new(8)).tanh().through("last", Linear::new(8))
+        let inverse = 1.0 / (t.input("x", vec![8.into(), t.dim("seq", 1..=8)]).abs() + 1e-6);
+        inverse.transpose(0, 1).through("fc", Linear::new(8))
     });
     let mut executor = load(&graph, &Options::default().precision(Precision::F16), device().target());
-    assert!(executor.run(&[("x", floats(&[3, 7, 2], &Vec::from_iter((0..42).map(|it| (it * it) as f32))))]).is_err());
-    let short = inputs_at(&graph, &[2, 1]);
-    let got = executor.run(&[("x", &short[0])]).unwrap();
-    assert_close(&got["y"], &Interpreter::new(&graph, &WEIGHTS).run(&short).unwrap()[0], 1e-2);
+    assert!(executor.run(&[("x", floats(&[8, 5], &[0.0; 40]))]).unwrap_err().to_string().contains("f16"));
+    let ones = [floats(&[8, 5], &[1.0; 40])];
+    assert_close(&run(&mut executor, &ones)[0], &Interpreter::new(&graph, &WEIGHTS).run(&ones).unwrap()[0], 1e-2);
 }
 
 #[test]
@@ -181,7 +180,7 @@ fn the_checker_refuses_a_range_that_the_plan_has_no_room_for() {
     assert_eq!(fault(|plan| plan.inputs[0].present = None), "no input gives `batch`");
     let outgrown = fault(|plan| {
         let Step::Dispatch(dispatch) = &mut plan.steps[0] else { unreachable!() };
-        dispatch.present = Some(Size::dim(1) * 1000);
+        dispatch.present.as_mut().unwrap().workgroups = Size::dim(1) * 1000;
     });
     assert!(outgrown.ends_with("may outgrow its grid"));
 }

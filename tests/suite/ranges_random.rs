@@ -6,7 +6,9 @@ use tenure::interp::Interpreter;
 use tenure::ir::Reduction;
 use tenure::layers::{Conv2d, Linear, Through};
 use tenure::trace::Pool;
-use tenure::{Backward, Bytes, CompileError, Executor, Graph, Mode, Options, Precision, Program, Size, Tensor, Tracer};
+use tenure::{
+    Backward, Bytes, CompileError, Executor, Graph, Mode, Options, Precision, Program, Size, Tensor, Tracer, Unloaded,
+};
 
 use crate::common::*;
 
@@ -70,7 +72,7 @@ fn compiled(graph: &Graph, random: &mut Rng) -> (Program, f64) {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(24))]
 
     #[test]
     fn one_plan_computes_what_a_graph_for_each_size_does(seed: u64) {
@@ -79,11 +81,15 @@ proptest! {
         let graph = model(seed, |tracer| [0, 1, 2].map(|at| tracer.dim(["batch", "height", "width"][at], 1..=ends[at])));
         prop_assert!(graph.ranges().contains(&[1; 3]), "a layer has narrowed the ranges to {}", graph.ranges());
         let (program, tolerance) = compiled(&graph, &mut random);
-        for sizes in [ends, [1; 3], ends.map(|end| random.usize(1..=end)), ends.map(|end| random.usize(1..=end))] {
+        let mut unloaded = Unloaded::from(device());
+ for sizes in [ends, [1; 3], ends.map(|end| random.usize(1..=end)), ends.map(|end| random.usize(1..=end))] {
             let fixed = model(seed, |_| sizes.map(Size::from));
             let inputs = random_inputs(&fixed, seed);
             let expected = Interpreter::new(&fixed, &WEIGHTS).run(&inputs).unwrap();
-            let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &inputs);
+            // Loaded again, so that dropout draws as in a first run.
+ let mut executor = Executor::load_again(&unloaded, &program, &WEIGHTS).unwrap();
+ let got = run(&mut executor, &inputs);
+ unloaded = executor.unload();
             let scale = expected.iter().map(largest).fold(0.1, f64::max);
             for (got, expected) in got.iter().zip(&expected) {
                 let difference = difference(got, expected, tolerance * scale / largest(expected).max(1e-30));

@@ -31,14 +31,16 @@ fn attention_inputs(batch: usize) -> Vec<Array> {
 }
 
 #[test]
-fn any_batch_runs_in_parts_without_padding() {
+fn any_batch_runs_in_parts_of_one_plan() {
     let mut executor = load(&attention(6), &Options::default().any_batch(), device().target());
     for batch in [1, 3, 6, 7, 17] {
         let inputs = attention_inputs(batch);
         let expected = Interpreter::new(&attention(batch), &WEIGHTS).run(&inputs).unwrap();
         assert_close(&run(&mut executor, &inputs)[0], &expected[0], 5e-5);
-        let plans = executor.plans_for(&[("ids", &inputs[0]), ("gain", &inputs[1])]).unwrap();
-        assert_eq!(plans.iter().map(|plan| plan[plan.inputs[0].tensor].ty.shape[0]).sum::<usize>(), batch);
+        let parts = executor.parts_for(&[("ids", &inputs[0]), ("gain", &inputs[1])]).unwrap();
+        assert_eq!((parts.len(), parts.iter().map(|(_, dims)| dims[0]).sum::<usize>()), (batch.div_ceil(6), batch));
+        let flops: u64 = parts.iter().flat_map(|(plan, dims)| plan.work_at(dims)).map(|(flops, _)| flops).sum();
+        assert_eq!(flops, attention(batch).flops());
     }
     let uneven = executor.run(&[("ids", attention_inputs(3).remove(0)), ("gain", attention_inputs(2).remove(1))]);
     assert!(uneven.unwrap_err().to_string().starts_with("the input `gain` must be f32[3x1x1], but it is f32[2x1x1]"));

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, Step, Transfer};
+use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, PresentWork, Step, Transfer};
 use tenure_core::{Ranges, Size, Target};
 use tenure_graph::ir::Region;
 
@@ -109,9 +109,10 @@ impl Assembly<'_> {
         let (layer, output, slab, flops) = (kernel.layer.to_string(), kernel.output, kernel.slab, kernel.flops);
         let product = if let Anchor::Product { shape, .. } = kernel.anchor { Some(shape) } else { None };
         let may_overflow = self.kernels.may_overflow(kernel);
-        let present = kernel
-            .reads_dims()
-            .then(|| self.ranges.least_of(&present, &(Size::from(workgroups[0] as usize) * workgroups[1] as usize)));
+        let present = kernel.reads_dims().then(|| PresentWork {
+            workgroups: self.ranges.least_of(&present, &(Size::from(workgroups[0] as usize) * workgroups[1] as usize)),
+            flops: kernel.present_flops.clone(),
+        });
         Ok(Dispatch {
             layer,
             shader,

@@ -73,5 +73,16 @@ fn copy(source: &Kernel, output: TensorId, registry: &Registry<'_>) -> Kernel {
         vec![Store { value, index, condition: None, presence: None }],
     );
     let (layer, region) = (source.layer.clone(), source.region);
-    Kernel { layer, region, is_backward: false, exprs, anchor, stores, output, slab: None, flops: 0 }
+    Kernel {
+        layer,
+        region,
+        is_backward: false,
+        exprs,
+        anchor,
+        stores,
+        output,
+        slab: None,
+        flops: 0,
+        present_flops: 0.into(),
+    }
 }

@@ -37,6 +37,15 @@ impl<'g> Lowering<'_, 'g> {
         Extent::nested(axes.map(|axis| self.extent(digits, axis, shape[axis])))
     }
 
+    pub fn present_flops(&self, id: NodeId) -> Size {
+        let loops = [&self.graph[id].ty.shape[..], &[self.graph.terms_per_element(id)]].concat();
+        if self.graph[id].op.is_contraction() {
+            self.extent_over(&self.digits(id), &loops, 0..loops.len()).count() * 2
+        } else {
+            0.into()
+        }
+    }
+
     /// Whether the element of the node is real, and not computed from padding. None if that is not known.
     pub fn presence(&mut self, id: NodeId, at: &[Index]) -> Option<Vec<ExprId>> {
         let node = &self.graph[id];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenure_core::plan::{Port, Role, Slab, TensorId, Window};
-use tenure_core::{Bytes, Encoding, Product, Tile, Type, Work};
+use tenure_core::{Bytes, Encoding, Product, Size, Tile, Type, Work};
 use tenure_graph::ir::{Reduction, Region, RegionId};
 use tenure_shaders::{Extent, ProductLoops, Team, Transposed};
 
@@ -104,6 +104,8 @@ pub(crate) struct Kernel {
     /// The share of the output that this kernel writes, if not all.
     pub slab: Option<Slab>,
     pub flops: u64,
+    /// Those of the present positions.
+    pub present_flops: Size,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,7 +163,18 @@ impl Kernel {
     pub fn transfer(source: TensorId, output: TensorId, window: Window, region: Option<RegionId>) -> Self {
         let (layer, exprs, stores) = Default::default();
         let anchor = Anchor::Transfer { source, window };
-        Self { layer, region, is_backward: false, exprs, anchor, stores, output, slab: None, flops: 0 }
+        Self {
+            layer,
+            region,
+            is_backward: false,
+            exprs,
+            anchor,
+            stores,
+            output,
+            slab: None,
+            flops: 0,
+            present_flops: 0.into(),
+        }
     }
 
     pub fn is_transfer(&self) -> bool {

@@ -48,7 +48,9 @@ impl Lowering<'_, '_> {
         if let Some(refusal) = self.refusal {
             return Err(refusal);
         }
+        let present_flops = anchor.map_or(0.into(), |anchor| self.present_flops(anchor));
         let kernel = Kernel {
+            present_flops,
             layer: graph[anchor.unwrap_or(job.like)].layer.clone(),
             region: job.region,
             is_backward: graph[job.value].is_backward,

@@ -142,7 +142,7 @@ stored_struct!(Dispatch for plan::Dispatch {
     layer = layer: String,
     shader = shader: usize,
     workgroups = workgroups: [u32; 2],
-    present = present: Option<Size>,
+    present = present: Option<plan::PresentWork>,
     output = output: TensorId,
     part = slab: Option<plan::Slab>,
     overwrites = overwrites: Option<TensorId>,
@@ -151,6 +151,7 @@ stored_struct!(Dispatch for plan::Dispatch {
     product = product: Option<crate::Product>,
     may_overflow = may_overflow: bool,
 });
+stored_struct!(PresentWork for plan::PresentWork { workgroups = workgroups: Size, flops = flops: Size });
 stored_struct!(Slab for plan::Slab {
     start = start: usize,
     length = length: usize,
@@ -180,7 +181,7 @@ mod tests {
     /// If this fails, the format has changed, and needs a new version.
     #[test]
     fn a_header_of_the_present_version_is_written_back_byte_for_byte() {
-        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v4.tenure")).unwrap();
+        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v5.tenure")).unwrap();
         assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
     }
 }

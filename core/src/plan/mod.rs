@@ -194,8 +194,8 @@ pub struct Dispatch {
     pub layer: String,
     pub shader: usize,
     pub workgroups: [u32; 2],
-    /// Where the shader reads the dimensions, from a binding after all others: how many of its workgroups have work.
-    pub present: Option<Size>,
+    /// Where the shader reads the dimensions, from a binding after all others: its work for their values.
+    pub present: Option<PresentWork>,
     /// Binding 0.
     pub output: TensorId,
     /// The share of the output that is written, if not all.
@@ -209,6 +209,13 @@ pub struct Dispatch {
     pub product: Option<Product>,
     /// Whether the binding after the reads is one of the [`Staging::overflow_flags`].
     pub may_overflow: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct PresentWork {
+    /// The first so many of the grid have some.
+    pub workgroups: Size,
+    pub flops: Size,
 }
 
 /// The share of a tensor that one dispatch writes: `length` positions from `start`, of the `total` along one axis.

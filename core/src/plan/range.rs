@@ -1,7 +1,9 @@
 //! A plan at one value of each of its dimensions, and the proof that it has room for all.
 
+use std::time::Duration;
+
 use super::{Dispatch, Plan, Port, Staging, Step};
-use crate::{Condition, Dim, InputSpec, Size, Type};
+use crate::{Bytes, Condition, Dim, InputSpec, Size, Type, Work};
 
 impl Plan {
     /// The type of the port's array where the dimensions have these values.
@@ -33,6 +35,40 @@ impl Plan {
         self.inputs.iter().enumerate().find_map(|(position, port)| Some((position, axis(port)?)))
     }
 
+    /// For each of the [`dispatches`](Self::dispatches), its FLOPs and about the bytes that it moves in one run.
+    pub fn work_at(&self, dims: &[usize]) -> Vec<(u64, Bytes)> {
+        fn collect(plan: &Plan, steps: &[Step], dims: &[usize], times: u64) -> Vec<(u64, Bytes)> {
+            let of_step = |step: &Step| match step {
+                Step::Dispatch(it) => {
+                    let flops = it.present.as_ref().map_or(it.flops, |present| present.flops.length_at(dims) as u64);
+                    let [present, all] = [it.workgroups_at(dims), it.workgroups]
+                        .map(|[width, height]| f64::from(width) * f64::from(height));
+                    let bytes = plan.bytes_moved_by(it).0 as f64 * present / all.max(1.0);
+                    vec![(flops.saturating_mul(times), Bytes((bytes as u64).saturating_mul(times)))]
+                }
+                Step::Repeat { count, present, body, .. } => {
+                    let count = present.as_ref().map_or(*count, |present| present.length_at(dims));
+                    collect(plan, body, dims, times.saturating_mul(count as u64))
+                }
+                Step::Transfer(_) => Vec::new(),
+            };
+            steps.iter().flat_map(of_step).collect()
+        }
+        collect(self, &self.steps, dims, 1)
+    }
+
+    /// The [estimate](Self::estimated_time) for the greatest sizes, in proportion to the work at these.
+    pub fn estimated_time_at(&self, dims: &[usize]) -> Duration {
+        let seconds = |dims: &[usize]| -> f64 {
+            self.work_at(dims)
+                .into_iter()
+                .map(|(flops, bytes)| self.target.speed.seconds(Work::Dispatch { flops, bytes }))
+                .sum()
+        };
+        let share = seconds(dims) / seconds(&Vec::from_iter(self.ranges.dims.iter().map(|range| range.greatest)));
+        Duration::try_from_secs_f64(self.estimated_time().as_secs_f64() * share).unwrap_or(self.estimated_time())
+    }
+
     /// For all values within the ranges, each array fits its tensor, each grid its workgroups, and each repeat its count.
     pub(super) fn check_range(&self) -> Result<(), String> {
         if !self.ranges.is_well_formed() || ![0, Staging::DIMS.0].contains(&self.staging.dims.0) {
@@ -56,7 +92,8 @@ impl Plan {
         steps.iter().try_for_each(|step| match step {
             Step::Dispatch(Dispatch { present: Some(present), workgroups: [width, height], layer, .. }) => {
                 let fits = self.staging.dims.0 > 0
-                    && self.stays_within(present, (*width as usize).saturating_mul(*height as usize));
+                    && self.ranges.defines(&present.flops)
+                    && self.stays_within(&present.workgroups, (*width as usize).saturating_mul(*height as usize));
                 fits.then_some(()).ok_or_else(|| format!("the kernel of `{layer}` may outgrow its grid"))
             }
             Step::Repeat { count, present: Some(present), .. }
@@ -78,7 +115,7 @@ impl Dispatch {
     /// The first rows of its grid, as many as have work where the dimensions have these values.
     pub fn workgroups_at(&self, dims: &[usize]) -> [u32; 2] {
         let Some(present) = &self.present else { return self.workgroups };
-        let (count, width) = (present.length_at(dims) as u64, u64::from(self.workgroups[0].max(1)));
+        let (count, width) = (present.workgroups.length_at(dims) as u64, u64::from(self.workgroups[0].max(1)));
         [count.min(width) as u32, count.div_ceil(width) as u32]
     }
 }

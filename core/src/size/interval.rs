@@ -1,6 +1,7 @@
 //! Proofs about sizes: interval arithmetic, on ever smaller parts of the ranges until it decides.
 
 use super::{Condition, Factor, Size, Test};
+use crate::shape::gcd;
 
 /// The least and the greatest value, both included.
 pub(super) type Interval = (i64, i64);
@@ -22,7 +23,10 @@ impl Size {
     pub(super) fn without_common_factors(&self, dims: &[Interval]) -> Self {
         let factors = self.terms.first().map_or(&[][..], |term| &term.0);
         let positive = factors.iter().filter(|factor| factor.interval(dims).0 > 0);
-        positive.fold(self.clone(), |size, factor| size.div_exact(&Self::of(factor.clone())).unwrap_or(size))
+        let number =
+            self.terms.iter().fold(self.constant.saturating_abs(), |common, term| gcd(common, term.1.saturating_abs()));
+        let reduced = self.div_exact(&number.into()).unwrap_or_else(|| self.clone());
+        positive.fold(reduced, |size, factor| size.div_exact(&Self::of(factor.clone())).unwrap_or(size))
     }
 }
 

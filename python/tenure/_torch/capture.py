@@ -135,7 +135,7 @@ class Source(_trace.Source):
             self._constants,
             self._arguments,
             capture.examples(sizing.types),
-            [place for dim in sizing.dims for place in dim.places],
+            [place for dim in sizing.dims if dim.size_in(sizing.types) > 1 for place in dim.places],
             [it for it in tensors.values() if can_stand_in(it)],
             layers,
             loose,
@@ -154,7 +154,12 @@ class Source(_trace.Source):
         varying = capture.loose | capture.changed | {name for name, node in places.items() if node in assigned}
         stored = [Stored(names.get(id(it), ""), it, names.get(id(it)) in varying) for it in job.tensors]
         try:
-            with recording.symbolic(), torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            with (
+                recording.symbolic(),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                torch.autocast("cpu", enabled=False),
+            ):
                 if self.is_training:
                     gradients.mark_stops(exported)
                 exported = exported.run_decompositions(decompositions())

@@ -106,7 +106,9 @@ def lower(
     return Lowered(graph, parameters, constants, list(builder.numbers), least_batch)
 
 
-def declare_inputs(builder: Builder, sizing: Sizing, recording: Recording, given: list[Node]) -> tuple[dict[Node, Any], Symbols]:
+def declare_inputs(
+    builder: Builder, sizing: Sizing, recording: Recording, given: list[Node]
+) -> tuple[dict[Node, Any], Symbols]:
     sizes = {}
     for dim in sizing.dims:
         # With no end to its range, whatever the code asks about the batch shows.
@@ -116,7 +118,9 @@ def declare_inputs(builder: Builder, sizing: Sizing, recording: Recording, given
     symbols, values = Symbols(builder, {symbol: sizes[place] for place, symbol in recording.symbols.items()}), {}
     for node, (name, ty) in zip(given, sizing.types.items()):
         shape = [sizes.get((name, axis), size) for axis, size in enumerate(ty.shape)]
-        values[node] = builder.value(builder.tracer.input(name, short_name(node.meta["val"].dtype), [*map(native, shape)]))
+        values[node] = builder.value(
+            builder.tracer.input(name, short_name(node.meta["val"].dtype), [*map(native, shape)])
+        )
         if symbols.shape_of(node.meta["val"]) != tuple(shape):
             raise TraceError(f"torch has traced `{name}` with other sizes than it was given")
     if recording.shape_env:

@@ -90,7 +90,12 @@ class Recording:
         dynamic = ((*sizes, *[None] * len(stored)),) if job.varying else None
         function = Flat(functools.partial(self._run, is_rehearsal))
         try:
-            with self.symbolic(), patched_torch(job.is_training), torch.inference_mode(False), torch.set_grad_enabled(job.is_training):
+            with (
+                self.symbolic(),
+                patched_torch(job.is_training),
+                torch.inference_mode(False),
+                torch.set_grad_enabled(job.is_training),
+            ):
                 return torch.export.export(
                     function, (*job.examples.values(), *stored), None, dynamic_shapes=dynamic, strict=False
                 )
@@ -121,7 +126,13 @@ class Recording:
             reach.add_root("", job.roots)
             reach.add_root("(argument)", job.constants)
             reach.add_root("F", {"": nn.functional})
-            with torch.fx.traceback.preserve_node_meta(), source.NoteOrigins(job.layers), guarding, showing, self.stand_ins:
+            with (
+                torch.fx.traceback.preserve_node_meta(),
+                source.NoteOrigins(job.layers),
+                guarding,
+                showing,
+                self.stand_ins,
+            ):
                 arguments = Arguments(with_constants(job.arguments, job.constants), self.inputs)
                 with self._guarding.turn(is_scripts=True), self.observer.observing():
                     job.set_up()

@@ -53,7 +53,11 @@ class Size:
         return int(self) ** other
 
     def __eq__(self, other: object) -> bool:
-        return self.tracer.is_zero(native(self - other)) if is_size(other) else isinstance(other, float) and int(self) == other
+        return (
+            self.tracer.is_zero(native(self - other))
+            if is_size(other)
+            else isinstance(other, float) and int(self) == other
+        )
 
     def __lt__(self, other: Any) -> bool:
         return self.tracer.is_negative(native(self - other)) if is_size(other) else bool(int(self) < other)

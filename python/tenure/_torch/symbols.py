@@ -28,7 +28,14 @@ WHOLE = {
     "Min": least,
     "Max": most,
 }
-RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+RELATIONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 # Each takes a numerator and a denominator above 0.
 ROUNDINGS = {
     "FloorToInt": operator.floordiv,
@@ -92,7 +99,12 @@ class Symbols:
         kind, parts = type(expression).__name__, expression.args
         if kind == "ToFloat" or expression.is_integer:
             return self._whole(parts[0] if kind == "ToFloat" else expression), 1
-        if kind in ("IntTrueDiv", "FloatTrueDiv") and parts[1].is_number and float(parts[1]).is_integer() and parts[1] > 0:
+        if (
+            kind in ("IntTrueDiv", "FloatTrueDiv")
+            and parts[1].is_number
+            and float(parts[1]).is_integer()
+            and parts[1] > 0
+        ):
             ratio = self._ratio(parts[0])
             return ratio and (ratio[0], int(parts[1])) if ratio and ratio[1] == 1 else None
         if kind == "Mul" and len(parts) == 2 and parts[0].is_number:

@@ -171,7 +171,9 @@ class Value:
 class Call:
     """One use of an operator, with the type that torch found for its result, or its first."""
 
-    def __init__(self, builder: Builder, node: torch.fx.Node, shape_of: Callable[[torch.Tensor], tuple[int, ...]]) -> None:
+    def __init__(
+        self, builder: Builder, node: torch.fx.Node, shape_of: Callable[[torch.Tensor], tuple[int, ...]]
+    ) -> None:
         result = node.meta["val"]
         result = result[0] if isinstance(result, tuple | list) else result
         self.builder, self.dtype, self.shape, self._node = builder, short_name(result.dtype), shape_of(result), node

@@ -79,8 +79,16 @@ impl Executor {
 
     /// The plans that a run on these inputs takes in turn.
     pub fn plans_for(&self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<&Plan>, Error> {
+        Ok(self.parts_for(inputs)?.into_iter().map(|(plan, _)| plan).collect())
+    }
+
+    /// As [`plans_for`](Self::plans_for), each with the values of its dimensions.
+    pub fn parts_for(
+        &self,
+        inputs: &[(impl AsRef<str>, impl Borrow<Array>)],
+    ) -> Result<Vec<(&Plan, Vec<usize>)>, Error> {
         let portions = route(self.manifest(), |_| true, &borrowed(inputs))?;
-        Ok(portions.into_iter().map(|portion| &self.manifest().plans[portion.plan]).collect())
+        Ok(portions.into_iter().map(|portion| (&self.manifest().plans[portion.plan], portion.dims)).collect())
     }
 
     /// Runs the plan that takes inputs of these names and shapes. Where there is none and rows are independent, the
