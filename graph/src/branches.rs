@@ -19,15 +19,20 @@ pub fn branches<E: From<TraceError> + From<InputError>>(
             return Err(too_many_branches(range, &graphs[graphs.len() - 1]).into());
         }
         match trace(&shapes.at(specs, &gap)?) {
-            Ok(graph) => {
+            Ok(graph) if has_the_weights_of(&graph, &graphs[0]) => {
                 cover.add(graph.ranges());
                 graphs.push(graph);
             }
-            // An image may be too small for the model's windows, say. A call of that size is refused.
-            Err(_) => cover.refuse(&gap),
+            // An image may be too small for the model's windows, or not suit its last layer. Such a call is refused.
+ _ => cover.refuse(&gap),
         }
     }
     Ok(graphs)
+}
+
+fn has_the_weights_of(graph: &Graph, first: &Graph) -> bool {
+    let types = std::collections::HashMap::<_, _>::from_iter(first.parameters.iter().map(|it| (&it.name, &it.ty)));
+    graph.parameters.iter().all(|it| types.get(&it.name).is_none_or(|&ty| *ty == it.ty))
 }
 
 /// `graph` is one of the branches.

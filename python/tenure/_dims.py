@@ -84,11 +84,13 @@ class Dims:
             if not 1 <= bounds(size)[0] <= bounds(size)[1]:
                 raise InputError(f"dims gives `{name}` {size}; give its least and its greatest size, from 1 up")
         owners = {place: name for name in ranges if name in axes for place in places[name]}
-        owners |= {places[name][0]: name for name in ranges if name not in axes}
-        # Like a usual name, `input.axis` also stands for that axis of the inputs that have the same size there.
-        for name in (it for it in ranges if it not in axes):
-            for place in alike(example, places[name][0]):
-                owners.setdefault(place, name)
+        # `input.axis` also stands for that axis of the inputs that have the same size there. An axis that suits two names
+        # follows the nearest input before it, as a mask follows its tokens.
+        order = {key: position for position, key in enumerate(example)}
+        for name in sorted((it for it in ranges if it not in axes), key=lambda it: order[places[it][0][0]]):
+            for place in alike(example, own := places[name][0]):
+                if order[place[0]] >= order[own[0]] or place not in owners:
+                    owners[place] = name
         self.largest = resized(example, {place: bounds(ranges[name])[1] for place, name in owners.items()})
         first = (next(iter(example)), 0)
         batched = alike(example, first) if example[first[0]].shape else []
@@ -111,8 +113,6 @@ class Dims:
     def sizing(self, types: Types) -> Sizing:
         """Axes of one name that differ in this call vary apart."""
         groups = [part for dim in self.declared if dim.least < dim.greatest for part in parts_of(dim, types)]
-        # An axis of 1 broadcasts, so what is traced for it holds for no other size.
-        groups = [it._replace(greatest=1) if it.size_in(types) == 1 else it for it in groups]
         batch = self.batch and parts_of(self.batch, types)[0]
         return Sizing(types, groups[: MOST_DIMS - 1], batch)
 

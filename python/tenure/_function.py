@@ -27,11 +27,11 @@ class Function:
                 if (wider := self.trace(at_values(types, [batch], [batch.greatest]))).takes(types):
                     return wider
         # Code may need a size as a plain number, to keep it or to look something up.
-        for attempt in (sizing, sizing._replace(batch=None))[: len(sizing.dims) - len(sizing.declared) + 1]:
+        while sizing.dims:
             with contextlib.suppress(TraceError, InputError):
-                if attempt.dims:
-                    return self.source.trace(attempt)
-        return self.source.trace(sizing if not sizing.dims else Sizing(types, []))
+                return self.source.trace(sizing)
+            sizing = sizing._replace(batch=None) if sizing.dims != sizing.declared else Sizing(types, [])
+        return self.source.trace(sizing)
 
     def other_branches(self, first: Trace, dims: Sequence[Dim], are_few: bool) -> list[Trace] | None:
         """The traces that take what `first` does not of these ranges. None if they would be too many."""
@@ -45,7 +45,11 @@ class Function:
 
         add(first)
         while (gap := cover.gap()) is not None:
-            if cover.is_too_finely_split() or are_few and (len(traces) == FEW_BRANCHES or has_one_size(traces[-1])):
+            if (
+                cover.is_too_finely_split()
+                or are_few
+                and (len(traces) == FEW_BRANCHES or sum(map(has_one_size, traces)) > 1)
+            ):
                 return None
             try:
                 traces.append(self.trace(at_values(first.types, dims, gap)))

@@ -171,7 +171,9 @@ impl Engine {
         let bind = |plan| Steps::new(device, plan, &self.memory.on_device, &self.pipelines);
         let bind_all = async {
             let steps = Vec::from_iter(plans.iter().map(bind));
-            let varying = steps.iter().zip(plans).filter(|(_, plan)| !plan.ranges.dims.is_empty());
+            // Where only the batch varies, the first run uses every kernel, as that of a fixed plan does.
+            let varies = |plan: &Plan| (0..plan.ranges.dims.len()).any(|dim| plan.source_of(dim) != Some((0, 0)));
+            let varying = steps.iter().zip(plans).filter(|(_, plan)| varies(plan));
             varying.for_each(|(steps, _)| steps.warm_up(&self.memory.queue));
             device.finish().await.map(|()| steps)
         };

@@ -29,6 +29,7 @@ print(json.dumps(resident))
 """
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_1000_steps_of_random_lengths():
     def after(steps):
         result = execute(ROOT / "reference" / "gpu-meter", sys.executable, "-c", RANDOM_LENGTHS, steps)

@@ -49,5 +49,5 @@ def test_bert_with_keywords_at_several_lengths():
         print(f"error {max(errors):.1e}")
         assert max(errors) < 1e-4
     assert model.plan.total_bytes == planned
-    with pytest.raises(tenure.InputError, match="`seq` of `input_ids` is 102, and dims allows 1 to 96"):
+    with pytest.raises(tenure.InputError, match="axis 1 of the input `input_ids` is 102, .* `seq`, 1 to 96"):
         model(**tokenizer("word " * 100, return_tensors="pt"))

@@ -5,13 +5,14 @@ import copy
 import math
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
 import tenure
 import torch
 import transformers
-from small_jobs import close, eager_step, mlp, same_weights, script, sgd
+from small_jobs import close, eager_step, mlp, same_weights, sgd
 from tenure._native import Runner
 from tenure._torch.capture import Source
 from tenure.errors import BudgetError, InputError
@@ -70,7 +71,7 @@ def t5():
         labels = torch.randint(50, (rows, answer))
         return tokens(rows, length) | {"decoder_input_ids": labels.roll(1, 1)}, labels
 
-    return transformers.T5ForConditionalGeneration(config), batch, {"seq": (2, 70), "decoder_input_ids.1": (1, 12)}
+    return transformers.T5ForConditionalGeneration(config), batch, {"seq": (1, 70), "decoder_input_ids.1": (1, 12)}
 
 
 class Convolutional(nn.Sequential):
@@ -96,7 +97,7 @@ def loss(output, labels):
     return F.cross_entropy(scores(output).flatten(0, -2), labels.flatten())
 
 
-@pytest.mark.parametrize("network", [bert, t5, convolutional])
+@pytest.mark.parametrize("network", [bert, pytest.param(t5, marks=pytest.mark.slow), convolutional])
 def test_a_size_never_seen_matches_pytorch_in_training_and_inference(network):
     torch.manual_seed(0)
     module, batch, dims = network()
@@ -205,6 +206,7 @@ def test_each_branch_on_a_size_gets_a_plan_and_a_saved_model_has_all():
     [
         lambda x: sum(x[:, at] * at for at in range(x.shape[1])),
         lambda x: x * {"3": 2.0}.get(f"{x.shape[1]}", 1.0),
+        lambda x: x * {"torch.Size([2, 3])": 2.0}.get(str(x.shape), 1.0),
         lambda x: x * {3: 2.0}.get(x.shape[1], 1.0),
         lambda x: x * math.log(x.shape[1]) + int(x.shape[1] * 0.7),
         lambda x: x[:, : x.shape[1] - 2].sum(1) + torch.linspace(1, 2, x.shape[1]).sum(),
@@ -279,12 +281,9 @@ def test_an_example_of_one_row_serves_any_batch():
 
 
 def test_threads_meet_new_sizes_at_once():
-    script("""
-import torch, tenure
-from concurrent.futures import ThreadPoolExecutor
-modules, x = [torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh()) for _ in range(2)], torch.randn(9, 4)
-models = [tenure.compile(module, x[None], dims={"seq": (1, 9)}) for module in modules]
-for rows in range(1, 10):
-    for got, module in zip(ThreadPoolExecutor(2).map(lambda model: model(x[None, :rows]), models), modules):
-        torch.testing.assert_close(got[0], module(x[:rows]))
-""")
+    modules, x = [mlp(), mlp(nn.ReLU())], torch.randn(1, 9, 4)
+    models = [tenure.compile(module, x, dims={"seq": (1, 9)}) for module in modules]
+    with nothing_new(), ThreadPoolExecutor(2) as threads:
+        for part in (x[:, :length] for length in range(1, 10)):
+            for got, module in zip(threads.map(tenure.Model.__call__, models, [part, part]), modules):
+                close(got, module(part))

@@ -49,6 +49,7 @@ def test_every_kind_of_kernel_is_valid_and_uniform(browser, tmp_path):
         [TINY / "model.onnx", "--shape", "2x3x4x4", "--budget", "2200B"],
         ["resnet18", "--weights", "random", "--precision", "f16"],
         ["inception-regressor", "--batch", 2],
+        ["resnet18", "--weights", "random", "--batch", 2, "--dim", "height=8..64", "--dim", "width=8..64"],
     ]
     for number, job in enumerate(jobs):
         tenure("compile", *job, "-o", tmp_path / "m.tenure", "--emit-wgsl", tmp_path / str(number))

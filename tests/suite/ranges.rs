@@ -100,6 +100,25 @@ fn padding_overflows_no_half() {
 }
 
 #[test]
+fn rows_that_are_padded_to_a_fixed_count_keep_their_values_in_chunks_of_halves() {
+    let graph = trace(|t| {
+        let x = t.input("x", vec![t.dim("batch", 1..=16), 64.into()]);
+        let all = x.pad_axis(0, 0, Size::from(16) - x.size(0)) + t.input("table", [16, 64]);
+        all.through("wide", Linear::new(2048)).tanh().sum(&[1], false)
+    });
+    let options = Options::default().precision(Precision::F16);
+    let Err(tenure::CompileError::OverBudget(over)) =
+        tenure::compile(&graph, &options.clone().budget(Bytes(1)), device().target())
+    else {
+        panic!()
+    };
+    let mut executor = load(&graph, &options.budget(over.smallest.total_bytes()), device().target());
+    assert!(executor.plan().measures.iter().any(|measure| matches!(measure, Measure::Chunks { .. })));
+    let inputs = inputs_at(&graph, &[3]);
+    assert_close(&run(&mut executor, &inputs)[0], &Interpreter::new(&graph, &WEIGHTS).run(&inputs).unwrap()[0], 1e-2);
+}
+
+#[test]
 fn a_size_outside_the_range_is_refused_by_name() {
     let graph = trace(|t| {
         let x = tokens(t, 4, 16, 2);

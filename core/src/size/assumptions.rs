@@ -38,8 +38,14 @@ impl Assumptions {
         value
     }
 
-    /// The quotient rounded down, by a divisor that is above 0. One that leaves a remainder is pinned.
+    /// The quotient rounded down, by a divisor that is above 0. Where no formula has it, the divisor is pinned.
     pub fn divide(&mut self, size: &Size, divisor: &Size) -> Size {
-        size.div_exact(divisor).unwrap_or_else(|| size.div_floor(self.pin(divisor)))
+        if let Some(quotient) = size.div_exact(divisor) {
+            return quotient;
+        }
+        let quotient = size.at(&self.example).div_euclid(divisor.at(&self.example));
+        let ends =
+            [Condition::at_most(divisor * quotient, size), Condition::at_most(size + 1, divisor * (quotient + 1))];
+        if ends.iter().all(|end| self.ranges.proves(end)) { quotient.into() } else { size.div_floor(self.pin(divisor)) }
     }
 }

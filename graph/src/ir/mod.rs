@@ -106,7 +106,7 @@ pub struct Graph {
     pub layers: Vec<Named>,
     pub batching: Batching,
     pub doubts: Vec<Doubt>,
-    /// The values of the dimensions for which it holds. While it is traced, its [`Tracer`](crate::Tracer) has them.
+    /// The values of the dimensions for which it holds. While it is traced, its tracer has them.
     pub assumptions: Assumptions,
     /// The first layer that made a dimension keep one value.
     pub pinned_in: Option<String>,

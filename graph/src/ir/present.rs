@@ -5,8 +5,6 @@ use std::ops::Range;
 use tenure_core::Size;
 use tenure_core::shape::strides;
 
-use crate::axes::Cut;
-
 /// A bound on one digit of a position: along `axis`, position `p` is present if `p / stride % length < size`. An axis
 /// has several digits where a reshape has merged several that vary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -74,13 +72,13 @@ impl Present {
         Self { digits: self.digits.iter().filter_map(&mut regrouped).collect(), is_exact }
     }
 
-    /// For the positions in `range` of those that `cut` names, on an axis of `length`.
-    pub fn narrowed(&self, cut: Cut, length: usize, range: &Range<usize>) -> Self {
-        let (whole, part) = (length / cut.outer, range.len());
+    /// For the positions in `range` of every `whole` positions along `axis`.
+    pub fn narrowed(&self, axis: usize, whole: usize, range: &Range<usize>) -> Self {
+        let part = range.len();
         let is_aligned = |step: usize| range.start.is_multiple_of(step) && part.is_multiple_of(step);
         let (mut digits, mut is_exact) = (Vec::<Digit>::new(), self.is_exact);
         // Outer digits come first, since one that is cut anywhere leaves no room for those inside it.
-        let mut own = Vec::from_iter(self.digits.iter().filter(|digit| digit.axis == cut.axis));
+        let mut own = Vec::from_iter(self.digits.iter().filter(|digit| digit.axis == axis));
         own.sort_by_key(|digit| std::cmp::Reverse(digit.stride));
         for digit in own {
             let (period, start) = (digit.period(), range.start % digit.period());
@@ -93,14 +91,14 @@ impl Present {
                 Some(digit.clone())
             } else {
                 let size = &digit.size * (digit.stride / stride) - start / stride;
-                (start + part <= period).then(|| Digit { axis: cut.axis, stride, length: part / stride, size })
+                (start + part <= period).then(|| Digit { axis, stride, length: part / stride, size })
             };
             let fits = |new: &Digit| digits.last().is_none_or(|outer| new.period() <= outer.stride);
             let narrowed = narrowed.filter(fits);
             is_exact &= narrowed.is_some();
             digits.extend(narrowed);
         }
-        digits.extend(self.digits.iter().filter(|digit| digit.axis != cut.axis).cloned());
+        digits.extend(self.digits.iter().filter(|digit| digit.axis != axis).cloned());
         Self { digits, is_exact }
     }
 }

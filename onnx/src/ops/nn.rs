@@ -41,7 +41,7 @@ fn batch_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
     }
     let (y, statistics) = x.batch_norm_training([converted[0], converted[1]], epsilon);
     let running = |(old, new): (&Tensor<'t>, Tensor<'t>)| {
-        *old * momentum + new.cast(old.dtype()).reshape(old.shape()) * (1.0 - momentum)
+        *old * momentum + new.cast(old.dtype()).reshape(old.sizes()) * (1.0 - momentum)
     };
     node.also_give(stored[2..].iter().zip(statistics).map(running));
     Ok(y.reshape(shape))

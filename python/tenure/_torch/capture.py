@@ -135,6 +135,7 @@ class Source(_trace.Source):
             self._constants,
             self._arguments,
             capture.examples(sizing.types),
+            # An axis of 1 broadcasts, so what is traced for it holds for no other size.
             [place for dim in sizing.dims if dim.size_in(sizing.types) > 1 for place in dim.places],
             [it for it in tensors.values() if can_stand_in(it)],
             layers,

@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from .. import _native
 from .._arrays import Type, short_name, type_of
-from .._dims import Sizing
+from .._dims import Place, Sizing
 from ..errors import Error, TraceError
 from . import elementwise, layers, movement, reductions, source
 from .recording import Recording
@@ -109,7 +109,7 @@ def lower(
 def declare_inputs(
     builder: Builder, sizing: Sizing, recording: Recording, given: list[Node]
 ) -> tuple[dict[Node, Any], Symbols]:
-    sizes = {}
+    sizes: dict[Place, Any] = {}
     for dim in sizing.dims:
         # With no end to its range, whatever the code asks about the batch shows.
         is_open = dim not in sizing.declared and not builder.is_training

@@ -99,6 +99,8 @@ def diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Valu
     width = x.shape[second]
     flat = x.permute([*others, first, second]).reshape([*call.shape[:-1], -1])
     start = offset if offset >= 0 else -offset * width
+    if isinstance(width, Size):
+        return flat.op("Gather", call.builder.positions(call.shape[-1]) * (width + 1) + start, axis=-1)
     return flat.slice(-1, start, start + (call.shape[-1] - 1) * (width + 1) + 1, width + 1)
 
 

@@ -113,7 +113,7 @@ class Recording:
     def _run(self, is_rehearsal: bool, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         job, reach = self._job, self.reach
         self.inputs = dict(zip(job.examples, tensors))
-        sizes = {place: self.inputs[place[0]].shape[place[1]] for place in job.varying}
+        sizes: dict[Place, Any] = {place: self.inputs[place[0]].shape[place[1]] for place in job.varying}
         # Before torch replaces one by another, or by a number.
         self.symbols = {place: it.node._expr for place, it in sizes.items() if isinstance(it, torch.SymInt)}
         self.shape_env = next((it.node.shape_env for it in sizes.values() if isinstance(it, torch.SymInt)), None)

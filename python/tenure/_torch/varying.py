@@ -44,7 +44,7 @@ class Guarding(torch.overrides.TorchFunctionMode):
         with (
             _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
             patch.object(ShapeEnv, "evaluate_expr", evaluate_expr),
-            patch.object(torch.SymInt, "__str__", formatted, create=True),
+            patch.object(torch.SymInt, "__repr__", formatted),
             patch.object(torch.SymInt, "__format__", formatted, create=True),
         ):
             yield
@@ -59,8 +59,8 @@ class Guarding(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        for size in minded_sizes(name, args, kwargs):
-            bool(size == 1)
+        for size, special in special_sizes(name, args, kwargs):
+            bool(size == special)
         # What torch calls back is the script's code, and what compares sizes gives the script its answer.
         is_scripts = name in ("is_same_size", "is_contiguous") or any(map(callable, kwargs.values()))
         with self.turn(is_scripts):
@@ -80,8 +80,14 @@ def is_general(fact: Any, examples: Any) -> bool:
     return isinstance(fact, sympy.Ne) or isinstance(fact, sympy.GreaterThan | sympy.LessThan) and fact.lts == 2
 
 
-def minded_sizes(name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    """The sizes at which the operator does something else if they are 1."""
+def special_sizes(name: str, args: Any, kwargs: dict[str, Any]) -> list[tuple[Any, int]]:
+    """The sizes, each with the value at which the operator does something else."""
+    if name == "cross":
+        return [(size, 3) for size in (args[0] if args else kwargs["input"]).shape]
+    return [(size, 1) for size in special_at_one(name, args, kwargs)]
+
+
+def special_at_one(name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     if name in ("squeeze", "squeeze_"):
         axes = [*torch.utils._pytree.tree_leaves((args[1:], kwargs.get("dim", ())))]
         shape = (args[0] if args else kwargs["input"]).shape
@@ -97,7 +103,7 @@ def minded_sizes(name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
 
 def formatted(size: torch.SymInt, form: str = "") -> str:
     """The script gets the number, since it may make a name or a key of it."""
-    return format(int(size) if source.is_users(sys._getframe(1).f_code.co_filename) else repr(size), form)
+    return format(int(size) if source.is_users(sys._getframe(1).f_code.co_filename) else repr(size.node), form)
 
 
 def length(value: Any) -> Any:

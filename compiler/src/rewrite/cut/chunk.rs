@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenure_core::Size;
 use tenure_core::plan::Measure;
 use tenure_graph::axes::Cut;
-use tenure_graph::ir::{Func, Graph, NodeId, Op, Reduction};
+use tenure_graph::ir::{Digit, Func, Graph, NodeId, Op, Reduction};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
@@ -25,8 +25,6 @@ pub(crate) struct Chunking<'g> {
     pub coupling: Option<Arc<str>>,
     /// The rows that are present, where they vary.
     present: Option<Size>,
-    /// The graph, without the bounds on the rows: each chunk has its own share of those.
-    unbounded: Graph,
 }
 
 impl<'g> Chunking<'g> {
@@ -41,33 +39,43 @@ impl<'g> Chunking<'g> {
         let coupling = split.clone().separate_passes(true).filter(|coupling| coupling.flops > graph.flops() / 2);
         let coupling = coupling.map(|coupling| graph[coupling.first].layer.clone());
         let present = graph.inputs[0].present.as_ref().map(|sizes| graph.ranges().simplify(&sizes[0]));
-        let mut unbounded = graph.clone();
-        for id in split.members() {
-            let (cut, length) = loop_cut(graph, id, split.link(id));
-            let per_row = length / cut.outer / batch;
-            if let Some(own) = &mut unbounded.nodes[id.0].present {
-                own.digits.retain(|digit| {
-                    digit.axis != cut.axis || digit.period() <= per_row || digit.stride >= length / cut.outer
-                });
+        Some(Self { split, batch, coupling, present: present.filter(|rows| !rows.is_fixed()) })
+    }
+
+    /// Whether the member needs nothing of the rows that are not present.
+    fn skips_absent_rows(&self, id: NodeId) -> bool {
+        let (cut, length) = loop_cut(self.split.graph, id, self.split.link(id));
+        let bounds_rows = |digit: &Digit| {
+            let rows = self.present.as_ref().map(|rows| rows * digit.period());
+            (digit.axis, digit.period()) == (cut.axis, length / cut.outer)
+                && Some(&digit.size * (digit.stride * self.batch)) == rows
+        };
+        self.split.graph[id].present.iter().flat_map(|present| &present.digits).any(bounds_rows)
+    }
+
+    /// The graph without the bounds on the rows, of which each chunk would need its own share.
+    fn unbounded(&self, is_padding_cleared: bool) -> Graph {
+        let mut graph = self.split.graph.clone();
+        for id in self.split.members() {
+            let (cut, length) = loop_cut(self.split.graph, id, self.split.link(id));
+            let (whole, per_row) = (length / cut.outer, length / cut.outer / self.batch);
+            let bounds_rows =
+                |digit: &Digit| digit.axis == cut.axis && digit.period() > per_row && digit.stride < whole;
+            if let Some(present) = &mut graph.nodes[id.0].present {
+                present.is_exact &= is_padding_cleared || !present.digits.iter().any(bounds_rows);
+                present.digits.retain(|digit| !bounds_rows(digit));
             }
         }
-        Some(Self { split, batch, coupling, present: present.filter(|rows| !rows.is_fixed()), unbounded })
+        graph
     }
 
-    /// Whether the sink needs nothing of the rows that are not present.
-    fn skips_absent_rows(&self, sink: NodeId, rows: &Size) -> bool {
-        let (cut, length) = loop_cut(self.split.graph, sink, self.split.link(sink));
-        let mut digits = self.split.graph[sink].present.iter().flat_map(|present| &present.digits);
-        digits.any(|digit| {
-            (digit.axis, digit.period()) == (cut.axis, length / cut.outer)
-                && &digit.size * (digit.stride * self.batch) == rows * digit.period()
-        })
-    }
-
-    /// With `clears_padding`, rows that are not present enter a chunk as zeros.
+    /// With `clears_padding`, rows that are not present enter a chunk as zeros, if no member needs them.
     pub fn apply(&self, rows: usize, clears_padding: bool) -> Result<(Graph, Vec<Measure>), TraceError> {
         let (mut split, graph) = (self.split.clone(), self.split.graph);
-        split.graph = &self.unbounded;
+        let clears_padding =
+            clears_padding && split.members().all(|id| graph[id].op.is_view() || self.skips_absent_rows(id));
+        let unbounded = self.unbounded(clears_padding);
+        split.graph = &unbounded;
         split.leave_whole_below(split.largest() / self.batch * rows / NEGLIGIBLE);
         let coupling = split.separate_passes(true);
         let passes = split.passes();
@@ -132,8 +140,7 @@ impl<'g> Chunking<'g> {
                 body.update(total, combine(&node.op, total, part));
             }
         });
-        if let Some(present) =
-            self.present.as_ref().filter(|it| sinks.iter().all(|&sink| self.skips_absent_rows(sink, it)))
+        if let Some(present) = self.present.as_ref().filter(|_| sinks.iter().all(|&sink| self.skips_absent_rows(sink)))
         {
             let needed = tracer.least(tracer.most((present - start).div_ceil(rows as i64), 1), count);
             tracer.edit(|graph| graph.regions[region].present = Some(needed).filter(|needed| !needed.is_fixed()));

@@ -61,7 +61,7 @@ impl Part {
         let same = |cut: &Option<Cut>| cut.map(|cut| Share { cut, range: range.clone() });
         let (needs, op) = (link.operands.iter().map(same).collect(), resized(&node.op, shape.clone()));
         let (cut, length) = loop_cut(graph, id, link);
-        let present = node.present.as_ref().map(|present| present.narrowed(cut, length, &range));
+        let present = node.present.as_ref().map(|present| present.narrowed(cut.axis, length / cut.outer, &range));
         let mut part = Self { needs, op, positions: None, excess: None, shape, present };
         match (&node.op, link.result, link.operands[0]) {
             (Op::Reshape(_), Some(to), Some(from)) => part.regroup(graph, id, [from, to], range),
