@@ -92,14 +92,16 @@ def report(name: str, trains: bool) -> None:
     varying(eighth)
     least = max(least for least, _ in workload.dims.values())
     lengths = [least, *random.Random(0).sample(range(least + 1, workload.greatest // 2), ROUNDS - 1)]
-    firsts = [milliseconds(varying, it) - milliseconds(varying, it) for it in map(workload.arguments, lengths)]
+    thrice = [[milliseconds(varying, it) for _ in range(3)] for it in map(workload.arguments, lengths)]
+    firsts, noise = [first - second for first, second, _ in thrice], max(abs(it[1] - it[2]) for it in thrice)
     calls = [(fixed, whole), (varying, whole), (varying, eighth)]
     rounds = [[milliseconds(*call) for call in calls] for _ in range(ROUNDS)]
     plain, greatest, short = map(statistics.median, zip(*rounds))
     print(
         f"{name}, {'training' if trains else 'inference'}: a fixed plan takes {plain:.0f} ms; the greatest length "
         f"{greatest / plain:.2f} of that, and an eighth {short / greatest:.2f} of the greatest; a new length takes "
-        f"{statistics.median(firsts):.0f} ms more than its second call, and at most {max(firsts):.0f}",
+        f"{statistics.median(firsts):.0f} ms more than its second call, and at most {max(firsts):.0f}, "
+        f"where a second and a third differ by up to {noise:.0f}",
         flush=True,
     )
 

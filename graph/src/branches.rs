@@ -24,7 +24,7 @@ pub fn branches<E: From<TraceError> + From<InputError>>(
                 graphs.push(graph);
             }
             // An image may be too small for the model's windows, or not suit its last layer. Such a call is refused.
- _ => cover.refuse(&gap),
+            _ => cover.refuse(&gap),
         }
     }
     Ok(graphs)

@@ -108,6 +108,9 @@ class Session:
                 for it in entry.other_branches(first, first.sizing.declared, are_few=True) or []
             ]
             self._load(self._compile(traces, branches)[entries[0]])
+            # The first check of a trace prepares the later ones, and would slow the first call of its sizes.
+            for route in (it for entry in entries if entry.dims.declared for it in entry.routes):
+                route.trace.objection()
 
     def plan(self) -> _native.Plan:
         return self._entries[0].routes[0].program.runner.plan()

@@ -81,6 +81,10 @@ impl Partition {
                 let inner: usize = inlined().map(|id| sizes[id.0]).sum();
                 let size = match fold_terms(graph, node) {
                     Some(terms) => terms * (inner + 2),
+                    // Its flags come down to one comparison.
+                    None if node.op == Op::Map(Func::Mask) => {
+                        inlined().find(|&id| id == node.inputs[1]).map_or(0, |id| sizes[id.0]) + 2
+                    }
                     None if regroups_axes(graph, node) => 2 * inner + 8,
                     None => inner + 1,
                 };
