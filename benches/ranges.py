@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a plan for a range of lengths against one for the greatest length alone. It needs the package.
 
-Each figure is a ratio of medians over calls that take turns, so that a busy machine slows them alike.
+Each ratio is the median over rounds of calls that take turns, so that a busy machine slows them alike.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ import torchvision
 import transformers
 from tenure._dims import Dims
 
-ROUNDS = 9
+ROUNDS = 15
+NEW_LENGTHS = 9
 BATCH = 2
 VOCABULARY = 1000
 Arguments = dict[str, torch.Tensor]
@@ -91,15 +92,16 @@ def report(name: str, trains: bool) -> None:
         fixed(whole)
     varying(eighth)
     least = max(least for least, _ in workload.dims.values())
-    lengths = [least, *random.Random(0).sample(range(least + 1, workload.greatest // 2), ROUNDS - 1)]
+    lengths = [least, *random.Random(0).sample(range(least + 1, workload.greatest // 2), NEW_LENGTHS - 1)]
     thrice = [[milliseconds(varying, it) for _ in range(3)] for it in map(workload.arguments, lengths)]
     firsts, noise = [first - second for first, second, _ in thrice], max(abs(it[1] - it[2]) for it in thrice)
     calls = [(fixed, whole), (varying, whole), (varying, eighth)]
     rounds = [[milliseconds(*call) for call in calls] for _ in range(ROUNDS)]
-    plain, greatest, short = map(statistics.median, zip(*rounds))
+    ratios = [(plain, greatest / plain, short / greatest) for plain, greatest, short in rounds]
+    plain, greatest, short = map(statistics.median, zip(*ratios))
     print(
         f"{name}, {'training' if trains else 'inference'}: a fixed plan takes {plain:.0f} ms; the greatest length "
-        f"{greatest / plain:.2f} of that, and an eighth {short / greatest:.2f} of the greatest; a new length takes "
+        f"{greatest:.2f} of that, and an eighth {short:.2f} of the greatest; a new length takes "
         f"{statistics.median(firsts):.0f} ms more than its second call, and at most {max(firsts):.0f}, "
         f"where a second and a third differ by up to {noise:.0f}",
         flush=True,

@@ -40,7 +40,8 @@ pub fn too_many_branches(Range { name, least, greatest }: &Range, graph: &Graph)
     let place = graph.pinned_in.as_ref().filter(|layer| !layer.is_empty());
     let place = place.map_or(String::new(), |layer| format!(", first in `{layer}`"));
     let problem = format!(
-        "the model takes other steps for other sizes of `{name}`{place}, so {least} to {greatest} needs more than {MAX_BRANCHES} plans"
+        "the model takes other steps for other sizes of `{name}`{place}, \
+         so {least} to {greatest} needs more than {MAX_BRANCHES} plans"
     );
     let fewer = format!("{}..{greatest}", greatest.saturating_sub(MAX_BRANCHES / 8).max(*least));
     let remedies = [

@@ -88,8 +88,8 @@ class Dims:
         # follows the nearest input before it, as a mask follows its tokens.
         order = {key: position for position, key in enumerate(example)}
         for name in sorted((it for it in ranges if it not in axes), key=lambda it: order[places[it][0][0]]):
-            for place in alike(example, own := places[name][0]):
-                if order[place[0]] >= order[own[0]] or place not in owners:
+            for place in alike(example, named := places[name][0]):
+                if order[place[0]] >= order[named[0]] or place not in owners:
                     owners[place] = name
         self.largest = resized(example, {place: bounds(ranges[name])[1] for place, name in owners.items()})
         first = (next(iter(example)), 0)

@@ -39,7 +39,7 @@ pub(crate) struct Launch {
     pub position: usize,
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
-    dispatch: Dispatch,
+    dispatch: Box<Dispatch>,
 }
 
 impl Steps {
@@ -49,7 +49,7 @@ impl Steps {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
             let bindings = bind_group(device, plan, buffers, dispatch, flags[count], &pipeline);
             count += 1;
-            Launch { position: count - 1, pipeline, bindings, dispatch: dispatch.clone() }
+            Launch { position: count - 1, pipeline, bindings, dispatch: dispatch.clone().into() }
         });
         Self { steps }
     }

@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub enum Compiled<'a> {
-    Now { program: Program, weights: &'a dyn Weights },
+    Now { program: Box<Program>, weights: &'a dyn Weights },
     Earlier(&'a Artifact),
 }
 
@@ -44,7 +44,7 @@ impl<'a> Compiled<'a> {
     }
 
     pub fn of_graphs(graphs: &[Graph], weights: &'a dyn Weights, planner: &Planner) -> Result<Self> {
-        Ok(Self::Now { program: planner.compile(graphs, weights)?, weights })
+        Ok(Self::Now { program: planner.compile(graphs, weights)?.into(), weights })
     }
 
     pub fn manifest(&self) -> &Manifest {

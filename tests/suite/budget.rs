@@ -133,7 +133,7 @@ fn one_large_image_is_tiled_through_resizes_and_moves_in_bands() {
         let fine = t.input("x", [1, 3, 96, 20]).through("in", Conv2d::new(16, 5).padding(2)).relu();
         let coarse =
             fine.max_pool(&Pool::new([3, 3]).stride(2).padding(1)).through("mid", Conv2d::new(16, 3).padding(1));
-        (fine + coarse.resize_nearest(&[96, 20])).through("out", Conv2d::new(8, 3).dilation(2).padding(2))
+        (fine + coarse.resize_nearest([96, 20])).through("out", Conv2d::new(8, 3).dilation(2).padding(2))
     });
     let plan = agreeing_plan(&graph, 0.4);
     assert!(

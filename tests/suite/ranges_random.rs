@@ -93,7 +93,8 @@ proptest! {
             let scale = expected.iter().map(largest).fold(0.1, f64::max);
             for (got, expected) in got.iter().zip(&expected) {
                 let difference = difference(got, expected, tolerance * scale / largest(expected).max(1e-30));
-                prop_assert!(difference.is_none() || largest(got).max(largest(expected)) < 1e-6, "{difference:?} at {sizes:?}\n{graph}");
+                let is_noise = largest(got).max(largest(expected)) < 1e-6;
+                prop_assert!(difference.is_none() || is_noise, "{difference:?} at {sizes:?}\n{graph}");
             }
         }
     }

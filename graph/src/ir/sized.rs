@@ -82,4 +82,5 @@ macro_rules! shapes {
         }
     )*};
 }
-shapes!([const N: usize] [usize; N], [const N: usize] &[usize; N], [] &[usize], [] Vec<usize>, [] &Vec<usize>, [] &[Size], [] Vec<Size>);
+shapes!([const N: usize] [usize; N], [const N: usize] &[usize; N]);
+shapes!([] &[usize], [] Vec<usize>, [] &Vec<usize>, [] &[Size], [] Vec<Size>);
