@@ -84,8 +84,8 @@ class Dims:
             if not 1 <= bounds(size)[0] <= bounds(size)[1]:
                 raise InputError(f"dims gives `{name}` {size}; give its least and its greatest size, from 1 up")
         owners = {place: name for name in ranges if name in axes for place in places[name]}
-        # `input.axis` also stands for that axis of the inputs that have the same size there. An axis that suits two names
-        # follows the nearest input before it, as a mask follows its tokens.
+        # `input.axis` also stands for that axis of the inputs that have the same size there. An axis that suits two
+        # names follows the nearest input before it, as a mask follows its tokens.
         order = {key: position for position, key in enumerate(example)}
         for name in sorted((it for it in ranges if it not in axes), key=lambda it: order[places[it][0][0]]):
             for place in alike(example, named := places[name][0]):

@@ -35,21 +35,18 @@ class Function:
 
     def other_branches(self, first: Trace, dims: Sequence[Dim], are_few: bool) -> list[Trace] | None:
         """The traces that take what `first` does not of these ranges. None if they would be too many."""
-        cover, traces, widths = _native.Cover([it.ends for it in dims]), [first], {it.name: it for it in dims}
+        cover, traces, names = _native.Cover([it.ends for it in dims]), [first], {it.name for it in dims}
 
         def add(trace: Trace) -> None:
             cover.add(trace.graph, [(trace.sizing.batch.name, trace.least_batch)] if trace.sizing.batch else [])
 
         def has_one_size(trace: Trace) -> bool:
-            return any(name in widths and 2 < least == greatest for name, least, greatest in trace.graph.ranges())
+            return any(name in names and 2 < least == greatest for name, least, greatest in trace.graph.ranges())
 
         add(first)
         while (gap := cover.gap()) is not None:
-            if (
-                cover.is_too_finely_split()
-                or are_few
-                and (len(traces) == FEW_BRANCHES or sum(map(has_one_size, traces)) > 1)
-            ):
+            are_many = len(traces) == FEW_BRANCHES or sum(map(has_one_size, traces)) > 1
+            if cover.is_too_finely_split() or are_few and are_many:
                 return None
             try:
                 traces.append(self.trace(at_values(first.types, dims, gap)))
@@ -62,8 +59,9 @@ class Function:
     def all_branches(self, first: Trace) -> list[Trace]:
         """The other traces that an artifact needs, since it cannot trace when it is called."""
         declared, batch = first.sizing.declared, self.dims.batch
-        with_batch = self.other_branches(first, [*declared, batch], are_few=True) if batch else None
-        traces = self.other_branches(first, declared, are_few=False) or [] if with_batch is None else with_batch
+        traces = self.other_branches(first, [*declared, batch], are_few=True) if batch else None
+        if traces is None:
+            traces = self.other_branches(first, declared, are_few=False) or []
         if batch and batch.greatest == 1 and not first.graph.has_independent_rows():
             # One row does not show whether rows are independent.
             with contextlib.suppress(TraceError, InputError):

@@ -158,8 +158,10 @@ class Session:
             shapes: dict[str, Any] = {}
             if any(shapes.setdefault(name, ty) != ty for it in traces for name, ty in it.parameters.items()):
                 raise TraceError("the model has other weights for other shapes; save one model for each")
-            single = at_values(first.types, [first.sizing.batch], [1]) if first.sizing.batch else first.types
-            least_batch = 1 if any(it.takes(single) for it in traces) else first.least_batch
+            singles = [
+                at_values(it.types, [it.sizing.batch], [1]) for it in traces if it.sizing.batch and it.least_batch > 1
+            ]
+            least_batch = 1 if all(any(it.takes(single) for it in traces) for single in singles) else 2
             weights, minds_order = self._mirror.values(traces), entry.source.minds_order(first)
             return Snapshot(self._runner(traces), weights, first.delivery, least_batch, minds_order)
 

@@ -37,12 +37,8 @@ pub(crate) fn route(
     given: &Given<'_>,
 ) -> Result<Vec<Portion>, InputError> {
     let mut plans = Vec::from_iter(manifest.plans.iter().enumerate().filter(|(position, _)| is_allowed(*position)));
-    // The tightest fit is the fastest.
-    plans.sort_by_key(|(_, plan)| {
-        let elements: usize =
-            plan.inputs.iter().map(|port| plan[port.tensor].ty.elements()).fold(0, usize::saturating_add);
-        (elements, plan.ranges.dims.iter().any(|range| range.least < range.greatest))
-    });
+    // A plan for fewer rows is faster, and is the right one where a model treats a single row apart.
+    plans.sort_by_key(|(_, plan)| plan.inputs.first().and_then(|port| plan[port.tensor].ty.shape.first()));
     let call = Call { manifest, given, rows: None };
     if let Some((plan, dims)) = plans.iter().find_map(|&(position, plan)| Some((position, call.dims_for(plan).ok()?))) {
         return Ok(vec![Portion { plan, dims, rows: None }]);
