@@ -67,6 +67,17 @@ fn training_steps_of_any_size_update_the_same_weights() {
 }
 
 #[test]
+fn random_numbers_take_no_more_kernels_than_for_a_fixed_size() {
+    fn noisy(x: Tensor<'_>) -> Tensor<'_> {
+        (x * x.tracer().uniform(x.sizes(), 1)).mean(&[2], true) + x.tracer().uniform(x.sizes(), 1)
+    }
+    let graphs = [trace(|t| noisy(tokens(t, 3, 20, 8))), trace(|t| noisy(t.input("x", [3, 20, 8])))];
+    assert_agrees_at(&graphs[0], &Options::default(), &[&[3, 20], &[1, 1], &[2, 7]]);
+    let [varying, fixed] = graphs.map(|it| load(&it, &Options::default(), device().target()).plan().dispatches().len());
+    assert_eq!(varying, fixed);
+}
+
+#[test]
 fn a_short_batch_runs_fewer_chunks() {
     let graph = trace(|t| {
         let x = t.input("x", vec![t.dim("batch", 1..=16), 3.into(), t.dim("height", 4..=24), 24.into()]);

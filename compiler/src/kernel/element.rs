@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenure_core::shape::{inverse, permuted, with};
-use tenure_core::{DType, Scalar, Target, device_int};
+use tenure_core::{DType, Scalar, Size, Target, device_int};
 use tenure_graph::ir::{FoldTerms, Func, Graph, NodeId, Op};
 
 use super::expr::{Expr, ExprId, Exprs};
@@ -24,6 +24,8 @@ pub(super) struct Lowering<'a, 'g> {
     pub has_strayed: bool,
     /// The reductions of a row that the kernel has in hand.
     pub totals: FxHashMap<NodeId, ExprId>,
+    /// Positions that the kernel's loops keep below these sizes, so that they need no mask.
+    pub bounded: Vec<(Index, Size)>,
     pub refusal: Option<CompileError>,
     elements: FxHashMap<(NodeId, Vec<Index>), ExprId>,
 }
@@ -40,6 +42,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
             absorbed: None,
             has_strayed: false,
             totals,
+            bounded: Vec::new(),
             refusal: None,
             elements,
         }
@@ -80,7 +83,10 @@ impl<'a, 'g> Lowering<'a, 'g> {
         let from = &self.graph[source].ty.shape;
         let moved = match &node.op {
             Op::Map(func) => {
-                let operands = node.inputs.iter().map(|&input| self.element(input, at)).collect();
+                let operands = Vec::from_iter(node.inputs.iter().map(|&input| self.element(input, at)));
+                if *func == Func::Mask && self.exprs[operands[0]] == Expr::Literal(Scalar::Int(1)) {
+                    return operands[1];
+                }
                 return self.apply(id, *func, operands);
             }
             Op::Pad { before, .. } => {

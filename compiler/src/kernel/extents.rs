@@ -1,6 +1,6 @@
 //! The loops of a kernel over the present positions of a node.
 
-use tenure_core::{DType, Size};
+use tenure_core::{DType, Scalar, Size};
 use tenure_graph::ir::{Digit, Func, NodeId, Op};
 use tenure_shaders::Extent;
 
@@ -19,8 +19,7 @@ impl<'g> Lowering<'_, 'g> {
         own.sort_by_key(|digit| std::cmp::Reverse(digit.stride));
         let (mut loops, mut inside, ranges) = (Vec::new(), length, self.graph.ranges());
         for digit in own {
-            let within = ranges.least_of(&digit.size, &digit.length.into());
-            let present = -ranges.least_of(&-within, &Size::from(0));
+            let present = ranges.most_of(&ranges.least_of(&digit.size, &digit.length.into()), &0.into());
             loops.extend([Extent::all(inside / digit.period()), Extent::first(present, digit.length)]);
             inside = digit.stride;
         }
@@ -55,15 +54,24 @@ impl<'g> Lowering<'_, 'g> {
         let is_summed =
             |axis: usize| axis >= at.len() || matches!(&node.op, Op::Reduce { axes, .. } if axes.contains(&axis));
         let digits = self.digits(id).into_iter().filter(|digit| !is_summed(digit.axis));
-        Some(
-            digits
-                .map(|digit| self.below(at[digit.axis].div_rem(digit.stride).0.div_rem(digit.length).1, &digit.size))
-                .collect(),
-        )
+        Some(digits.map(|digit| self.below(value_of(digit, at), &digit.size)).collect())
+    }
+
+    /// Notes that the loops visit only present positions along the first axes of the node, which have these coordinates.
+    pub fn visit_only_present(&mut self, id: NodeId, leading: &[Index]) {
+        let digits = self.digits(id).into_iter().filter(|digit| digit.axis < leading.len());
+        self.bounded.extend(digits.map(|digit| (value_of(digit, leading), digit.size.clone())));
     }
 
     pub fn below(&mut self, position: Index, size: &Size) -> ExprId {
+        if self.bounded.iter().any(|(known, bound)| *known == position && bound == size) {
+            return self.exprs.push(Expr::Literal(Scalar::Int(1)), DType::Bool);
+        }
         let sides = [Expr::Position(position), Expr::Size(size.clone())].map(|side| self.exprs.push(side, DType::I32));
         self.exprs.push(Expr::Apply(Func::Less, sides.to_vec()), DType::Bool)
     }
+}
+
+fn value_of(digit: &Digit, at: &[Index]) -> Index {
+    at[digit.axis].div_rem(digit.stride).0.div_rem(digit.length).1
 }

@@ -145,7 +145,7 @@ impl Demand {
 fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
     let uses = graph.use_counts();
     let repeats = Vec::from_iter(graph.nodes().map(|(id, _)| graph.repeats_elements(id)));
-    let trails = trailing_products(graph, &uses);
+    let (trails, is_position) = (trailing_products(graph, &uses), positions(graph));
     // A product that is stored anyway, less its mean say, is cheaper to compute again than to store too.
     let is_shifted_anchor = |node: &Node| match (&node.op, &node.inputs[..]) {
         (Op::Map(Func::Sub), &[x, shift]) => graph[x].op.is_contraction() && uses[x.0] > 1 && repeats[shift.0],
@@ -162,7 +162,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
         }
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
-            _ if node.op.is_view() => false,
+            _ if node.op.is_view() || is_position[id.0] => false,
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => true,
@@ -190,4 +190,19 @@ fn trailing_products(graph: &Graph, uses: &[usize]) -> Vec<bool> {
         trails.push(node.op.is_contraction() || follows);
     }
     trails
+}
+
+/// For each node, whether it is a sum of products of coordinates and sizes, which costs less to compute than to load.
+fn positions(graph: &Graph) -> Vec<bool> {
+    let mut is_position = Vec::<bool>::new();
+    for (_, node) in graph.nodes() {
+        let is_cheap = match node.op {
+            Op::Iota(_) | Op::Size(_) | Op::Map(Func::Add | Func::Sub | Func::Mul | Func::Cast(_) | Func::Detach) => {
+                true
+            }
+            _ => node.op.is_movement() || literal(node).is_some(),
+        };
+        is_position.push(is_cheap && !node.ty.dtype.is_float() && node.inputs.iter().all(|id| is_position[id.0]));
+    }
+    is_position
 }

@@ -51,6 +51,11 @@ impl Lowering<'_, '_> {
         let in_quad = |length: usize, lane: usize| variable("quad", length.div_ceil(4)) * 4 + lane as i64;
         let zero = self.literal(id, Scalar::Float(0.0));
 
+        if let (Op::MatMul, [leading @ .., _, _]) =
+            (&node.op, &self.coordinates(id, &batch, &row, Index::default())[..])
+        {
+            self.visit_only_present(id, leading);
+        }
         let left = |this: &mut Self, row: &Index, k: &Index| {
             let at = this.coordinates(id, &batch, row, Index::default());
             this.guarded(&[(k.clone(), shape.depth)], zero, |this| this.left(id, &at, &batch, &tap, k.clone()))

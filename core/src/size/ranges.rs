@@ -78,14 +78,6 @@ impl Ranges {
         self.dims.iter().position(|range| range.name == name)
     }
 
-    /// The largest values that it contains, as far as there is an order.
-    pub fn largest(&self) -> Option<Vec<usize>> {
-        match search(self.intervals(), PROOF_PARTS, |part| self.verdict(part)) {
-            Search::At(dims) => Some(dims),
-            Search::Nowhere | Search::GaveUp => None,
-        }
-    }
-
     pub(super) fn intervals(&self) -> Vec<Interval> {
         self.dims.iter().map(|range| (range.least as i64, range.greatest as i64)).collect()
     }
@@ -181,6 +173,11 @@ impl Ranges {
         } else {
             left.least(right)
         }
+    }
+
+    /// The larger of two sizes.
+    pub fn most_of(&self, left: &Size, right: &Size) -> Size {
+        -self.least_of(&-left.clone(), &-right.clone())
     }
 
     /// Keeps the values that meet the condition, of which there are some.
