@@ -33,8 +33,8 @@ pub use tenure_core::{
 };
 pub use tenure_data as data;
 pub use tenure_graph::{
-    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, branches, interp, ir,
-    too_many_branches, trace, training,
+    Backward, Graph, Loss, Mode, Optimizer, RowsInteract, Tensor, TraceError, Tracer, branches, interp, ir, trace,
+    training,
 };
 pub use tenure_models::{BUILTINS, Builtin, Checkpoint, RandomWeights, imagenet_labels, layers};
 pub use tenure_onnx as onnx;

@@ -36,7 +36,7 @@ fn has_the_weights_of(graph: &Graph, first: &Graph) -> bool {
 }
 
 /// `graph` is one of the branches.
-pub fn too_many_branches(Range { name, least, greatest }: &Range, graph: &Graph) -> TraceError {
+fn too_many_branches(Range { name, least, greatest }: &Range, graph: &Graph) -> TraceError {
     let place = graph.pinned_in.as_ref().filter(|layer| !layer.is_empty());
     let place = place.map_or(String::new(), |layer| format!(", first in `{layer}`"));
     let problem = format!(

@@ -10,7 +10,7 @@ pub mod trace;
 pub mod training;
 
 pub use axes::RowsInteract;
-pub use branches::{branches, too_many_branches};
+pub use branches::branches;
 pub use ir::Graph;
 pub use trace::{Mode, Tensor, TraceError, Tracer};
 pub use training::{Backward, Loss, Optimizer};

@@ -47,4 +47,6 @@ mod _native {
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const GREATEST_BATCH: usize = *tenure::Graph::ANY_BATCH.end();
 }

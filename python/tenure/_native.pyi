@@ -14,6 +14,7 @@ _Traced: TypeAlias = tuple[int, str, list[_Size]]
 _Path: TypeAlias = str | PathLike[str]
 
 __version__: str
+GREATEST_BATCH: int
 
 def main(arguments: Sequence[str]) -> int: ...
 def refuse_fork() -> None: ...

@@ -11,6 +11,17 @@ from torch import nn
 from torch.nn import functional as F
 
 
+class Function(nn.Module):
+    """A module that calls a function of its input."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def close(got, expected, tolerance=1e-4):
     torch.testing.assert_close(torch.as_tensor(got), torch.as_tensor(expected), rtol=tolerance, atol=tolerance / 10)
 

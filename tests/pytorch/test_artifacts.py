@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from harness import TENURE, execute, exported, relative_error, tenure
+from small_jobs import Function
 from torch import nn
 
 
@@ -20,15 +21,6 @@ def test_an_artifact_made_without_a_driver_runs_without_its_model(tmp_path):
         os.remove(copy)
     tenure("run", tmp_path / "a.tenure", source.with_suffix(".input.npy"), "-o", tmp_path)
     assert relative_error(np.load(tmp_path / "output.npy"), np.load(source.with_suffix(".output.npy"))) < 1e-4
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def export(model, x, path, **options):

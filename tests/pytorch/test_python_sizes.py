@@ -12,7 +12,7 @@ import pytest
 import tenure
 import torch
 import transformers
-from small_jobs import close, eager_step, mlp, same_weights, sgd
+from small_jobs import Function, close, eager_step, mlp, same_weights, sgd
 from tenure._native import Runner
 from tenure._torch.capture import Source
 from tenure.errors import BudgetError, InputError
@@ -28,15 +28,6 @@ def nothing_new():
         patch.object(Runner, "extend", side_effect=AssertionError("a new plan")),
     ):
         yield
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def drawn(*ranges, count=4):
@@ -168,7 +159,7 @@ def test_operators_and_their_gradients_take_any_size(function, shape, dims):
 
     torch.manual_seed(0)
     example = torch.ones(3, *shape(*(greatest for _, greatest in dims.values())))
-    module = nn.Sequential(nn.PReLU(), Calls(function))
+    module = nn.Sequential(nn.PReLU(), Function(function))
     eager = copy.deepcopy(module)
     trainer, optimizer = (
         tenure.Trainer(module, (example, None), loss=total, optimizer=sgd(module), dims=dims),
@@ -193,7 +184,7 @@ def branches(x):
 
 
 def test_each_branch_on_a_size_gets_a_plan_and_a_saved_model_has_all():
-    model = tenure.compile(Calls(branches), torch.ones(2, 4), dims={"seq": (1, 10)})
+    model = tenure.compile(Function(branches), torch.ones(2, 4), dims={"seq": (1, 10)})
     loaded = pickle.loads(pickle.dumps(model))
     with nothing_new():
         for x in (torch.randn(rows, length) for rows in (1, 2, 5) for length in range(1, 11)):
@@ -215,21 +206,21 @@ def test_each_branch_on_a_size_gets_a_plan_and_a_saved_model_has_all():
     ],
 )
 def test_code_that_needs_a_size_as_a_number_gets_the_present_one(function):
-    model = tenure.compile(Calls(function), torch.ones(3, 4), dims={"seq": (1, 100)})
+    model = tenure.compile(Function(function), torch.ones(3, 4), dims={"seq": (1, 100)})
     for x in (torch.randn(shape) for shape in [(3, 100), (2, 3), (1, 2), (4, 1)]):
         torch.testing.assert_close(dict(got) if isinstance(got := model(x), dict) else got, function(x))
 
 
 def test_a_size_outside_its_range_is_refused_by_name():
-    model = tenure.compile(Calls(lambda x: x.mean(1)), torch.ones(2, 4), dims={"seq": (2, 8)})
+    model = tenure.compile(Function(lambda x: x.mean(1)), torch.ones(2, 4), dims={"seq": (2, 8)})
     for refusing in (model, pickle.loads(pickle.dumps(model))):
         for length in (1, 9):
             with pytest.raises(InputError, match=f"axis 1 of the input `x` is {length}, outside .* `seq`, 2 to 8"):
                 refusing(torch.ones(2, length))
     with pytest.raises(InputError, match="no dimension named `y.1`; it has batch, seq, width, x.AXIS"):
-        tenure.compile(Calls(torch.sin), torch.ones(2, 4), dims={"y.1": 8})
+        tenure.compile(Function(torch.sin), torch.ones(2, 4), dims={"y.1": 8})
     with pytest.raises(InputError, match="the input `x` has 2 axes"):
-        tenure.compile(Calls(torch.sin), torch.ones(2, 4), dims={"x.2": 8})
+        tenure.compile(Function(torch.sin), torch.ones(2, 4), dims={"x.2": 8})
 
 
 class Pairs(nn.Module):

@@ -68,21 +68,7 @@ fn copy(source: &Kernel, output: TensorId, registry: &Registry<'_>) -> Kernel {
     let ty = &registry.tensors[output.0].ty;
     let (mut exprs, index) = (Exprs::default(), Index::variable("item", ty.elements()));
     let value = exprs.push(Expr::Load(source.output, index.clone()), ty.dtype);
-    let (anchor, stores) = (
-        Anchor::Map { items: Extent::all(ty.elements()) },
-        vec![Store { value, index, condition: None, presence: None }],
-    );
-    let (layer, region) = (source.layer.clone(), source.region);
-    Kernel {
-        layer,
-        region,
-        is_backward: false,
-        exprs,
-        anchor,
-        stores,
-        output,
-        slab: None,
-        flops: 0,
-        present_flops: 0.into(),
-    }
+    let anchor = Anchor::Map { items: Extent::all(ty.elements()) };
+    let stores = vec![Store { value, index, condition: None, presence: None }];
+    Kernel { layer: source.layer.clone(), exprs, stores, ..Kernel::empty(anchor, output, source.region) }
 }

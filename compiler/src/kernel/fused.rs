@@ -161,20 +161,14 @@ impl Store {
 
 impl Kernel {
     pub fn transfer(source: TensorId, output: TensorId, window: Window, region: Option<RegionId>) -> Self {
-        let (layer, exprs, stores) = Default::default();
-        let anchor = Anchor::Transfer { source, window };
-        Self {
-            layer,
-            region,
-            is_backward: false,
-            exprs,
-            anchor,
-            stores,
-            output,
-            slab: None,
-            flops: 0,
-            present_flops: 0.into(),
-        }
+        Self::empty(Anchor::Transfer { source, window }, output, region)
+    }
+
+    /// One that belongs to no layer, and computes and stores nothing yet.
+    pub fn empty(anchor: Anchor, output: TensorId, region: Option<RegionId>) -> Self {
+        let (layer, exprs, stores, flops) = Default::default();
+        let present_flops = 0.into();
+        Self { layer, region, is_backward: false, exprs, anchor, stores, output, slab: None, flops, present_flops }
     }
 
     pub fn is_transfer(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Serves every batch of a graph whose rows are independent: a smaller one by its own plan, a larger one in parts.
 
+use std::collections::BTreeSet;
+
 use tenure_core::Rows;
 use tenure_graph::{Graph, RowsInteract};
 
@@ -11,7 +13,7 @@ pub(crate) fn for_any_batch(graph: &Graph, position: usize, options: &Options, r
     let refusal = || Err(RowsInteract("no other batch was asked for".into()));
     match (if options.any_batch { graph.with_any_batch() } else { refusal() }, &mut *rows) {
         (Ok((graph, names)), Rows::Independent { inputs, .. }) => {
-            *inputs = Vec::from_iter(std::collections::BTreeSet::from_iter(inputs.drain(..).chain(names)));
+            *inputs = Vec::from_iter(BTreeSet::from_iter(inputs.drain(..).chain(names)));
             return graph;
         }
         (Ok((graph, inputs)), Rows::Fixed { .. }) => {
@@ -19,7 +21,7 @@ pub(crate) fn for_any_batch(graph: &Graph, position: usize, options: &Options, r
             return graph;
         }
         (Err(_), Rows::Independent { whole_only, .. }) => whole_only.push(position),
-        (Err(RowsInteract(cause)), Rows::Fixed { reason }) if reason.is_empty() => *reason = cause,
+        (Err(RowsInteract(cause)), Rows::Fixed { reason }) if position == 0 => *reason = cause,
         (Err(_), Rows::Fixed { .. }) => {}
     }
     graph.clone()

@@ -9,7 +9,7 @@ use tenure_graph::ir::{Conv, Digit, FoldTerms, Graph, Op, Present, Reduction};
 use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{Tensor, TraceError};
 
-use super::pad::{identity, masked};
+use super::pad::masked;
 
 const LONGEST_REDUCTION: usize = 4096;
 const LONGEST_MATMUL: usize = 32_768;
@@ -48,7 +48,7 @@ fn reduce<'t>(x: Tensor<'t>, kind: Reduction, axes: &[usize], present: Option<Pr
     let blocks = Blocks::new(length, LONGEST_REDUCTION / 4, present.as_ref(), last);
     let present = present.map(|present| blocks.present(&present, last, [last, last + 1]));
     let in_blocks = Op::Reduce { kind, axes: vec![last + 1] };
-    let partials = tracer.push_within(in_blocks, &[blocks.of(rows, last, identity(x, kind))], present.clone());
+    let partials = tracer.push_within(in_blocks, &[blocks.of(rows, last, x.identity(kind))], present.clone());
     let partials = partials.reshape([permuted(&shape, &kept), vec![blocks.count]].concat());
     let present = present.map(|present| present.on_axes(|axis| (axis <= last).then_some(axis)));
     combined(partials, kind, last, present).reshape(axes.iter().fold(shape, |shape, &axis| with(&shape, axis, 1)))
@@ -57,7 +57,7 @@ fn reduce<'t>(x: Tensor<'t>, kind: Reduction, axes: &[usize], present: Option<Pr
 /// Reduces the results of the blocks, of which those that are not present were never computed.
 fn combined(partials: Tensor<'_>, kind: Reduction, axis: usize, present: Option<Present>) -> Tensor<'_> {
     let partials =
-        present.as_ref().map_or(partials, |present| masked(partials, present, &[axis], identity(partials, kind)));
+        present.as_ref().map_or(partials, |present| masked(partials, present, &[axis], partials.identity(kind)));
     reduce(partials, kind, &[axis], present)
 }
 
@@ -126,7 +126,7 @@ fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, present: Option<Present>, target: &T
     if depth <= longest {
         return a.tracer().push_within(Op::MatMul, &[a, b], present);
     }
-    let (shape, zero) = (with(&a.shape(), rank - 1, b.dim(-1)), identity(a, Reduction::Sum));
+    let (shape, zero) = (with(&a.shape(), rank - 1, b.dim(-1)), a.identity(Reduction::Sum));
     // The blocks are one more leading axis, before the rows, the columns and the depth.
     let present = present.map(|present| present.on_axes(|axis| Some(axis + usize::from(axis + 2 >= rank))));
     let blocks = Blocks::new(depth, longest, present.as_ref(), rank + 1);

@@ -50,7 +50,7 @@ fn simplify(graph: &Graph) -> Result<Graph, TraceError> {
     let graph = drop_markers(graph)?;
     let graph = wide::check_wide_integers(&graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
-    copy_returned_slots(pad::pad_to_greatest(&prune(&graph)?)?)
+    copy_returned_slots(pad::pad_to_greatest(prune(&graph)?)?)
 }
 
 /// A slot has a layout of its own and changes during the run, so the host gets a copy.

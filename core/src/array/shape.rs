@@ -53,18 +53,6 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }
 
-/// The shape that NumPy's broadcasting gives two operands.
-pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
-    let rank = a.len().max(b.len());
-    let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
-    (0..rank)
-        .map(|axis| match (size(a, axis), size(b, axis)) {
-            (1, size) | (size, 1) => Some(size),
-            (a, b) => (a == b).then_some(a),
-        })
-        .collect()
-}
-
 /// `items[order[0]], items[order[1]], ...`
 pub fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
     order.iter().map(|&axis| items[axis].clone()).collect()

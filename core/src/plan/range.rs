@@ -37,24 +37,15 @@ impl Plan {
 
     /// For each of the [`dispatches`](Self::dispatches), its FLOPs and about the bytes that it moves in one run.
     pub fn work_at(&self, dims: &[usize]) -> Vec<(u64, Bytes)> {
-        fn collect(plan: &Plan, steps: &[Step], dims: &[usize], times: u64) -> Vec<(u64, Bytes)> {
-            let of_step = |step: &Step| match step {
-                Step::Dispatch(it) => {
-                    let flops = it.present.as_ref().map_or(it.flops, |present| present.flops.length_at(dims) as u64);
-                    let [present, all] = [it.workgroups_at(dims), it.workgroups]
-                        .map(|[width, height]| f64::from(width) * f64::from(height));
-                    let bytes = plan.bytes_moved_by(it).0 as f64 * present / all.max(1.0);
-                    vec![(flops.saturating_mul(times), Bytes((bytes as u64).saturating_mul(times)))]
-                }
-                Step::Repeat { count, present, body, .. } => {
-                    let count = present.as_ref().map_or(*count, |present| present.length_at(dims));
-                    collect(plan, body, dims, times.saturating_mul(count as u64))
-                }
-                Step::Transfer(_) => Vec::new(),
-            };
-            steps.iter().flat_map(of_step).collect()
-        }
-        collect(self, &self.steps, dims, 1)
+        let work = |(step, times): (&Step, u64)| {
+            let Step::Dispatch(it) = step else { return None };
+            let flops = it.present.as_ref().map_or(it.flops, |present| present.flops.length_at(dims) as u64);
+            let [present, all] =
+                [it.workgroups_at(dims), it.workgroups].map(|[width, height]| f64::from(width) * f64::from(height));
+            let bytes = self.bytes_moved_by(it).0 as f64 * present / all.max(1.0);
+            Some((flops.saturating_mul(times), Bytes((bytes as u64).saturating_mul(times))))
+        };
+        self.flat_steps_at(Some(dims)).into_iter().filter_map(work).collect()
     }
 
     /// The [estimate](Self::estimated_time) for the greatest sizes, in proportion to the work at these.

@@ -49,16 +49,24 @@ impl Plan {
 
     /// Each dispatch and transfer once, in order, with the number of times that one run executes it.
     pub fn flat_steps(&self) -> Vec<(&Step, u64)> {
-        fn collect<'a>(steps: &'a [Step], times: u64, found: &mut Vec<(&'a Step, u64)>) {
+        self.flat_steps_at(None)
+    }
+
+    /// Where the dimensions have these values, if any are given.
+    pub(super) fn flat_steps_at(&self, dims: Option<&[usize]>) -> Vec<(&Step, u64)> {
+        fn collect<'a>(steps: &'a [Step], dims: Option<&[usize]>, times: u64, found: &mut Vec<(&'a Step, u64)>) {
             for step in steps {
                 match step {
-                    Step::Repeat { count, body, .. } => collect(body, times.saturating_mul(*count as u64), found),
+                    Step::Repeat { count, present, body, .. } => {
+                        let count = present.as_ref().zip(dims).map_or(*count, |(count, dims)| count.length_at(dims));
+                        collect(body, dims, times.saturating_mul(count as u64), found)
+                    }
                     _ => found.push((step, times)),
                 }
             }
         }
         let mut found = Vec::new();
-        collect(&self.steps, 1, &mut found);
+        collect(&self.steps, dims, 1, &mut found);
         found
     }
 

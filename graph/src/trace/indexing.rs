@@ -62,10 +62,14 @@ impl Tensor<'_> {
         })
     }
 
+    /// The scalar of its element type that changes no result of the reduction.
+    pub fn identity(self, kind: Reduction) -> Self {
+        self.tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]))
+    }
+
     /// Moved on by `distance`, behind the identity of `kind`.
     pub fn shifted(self, axis: isize, distance: usize, kind: Reduction) -> Self {
-        let fill =
-            self.tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
+        let fill = self.identity(kind);
         let padded = self.along(axis, |axis| self.pad(&with(&vec![(0, 0); self.rank()], axis, (distance, 0)), fill));
         padded.narrow(axis, 0, self.size(axis))
     }
@@ -104,8 +108,7 @@ impl Tensor<'_> {
         // [row, place, update, 1]
         let is_hit = || self.coordinates(1).unsqueeze(-1).equal(positions.detach().unsqueeze(1));
         if let Some(kind) = reduction {
-            let identity =
-                tracer.constant(Array::from_scalars(Type::new(self.dtype(), []), [kind.identity(self.dtype())]));
+            let identity = self.identity(kind);
             return self.map(kind.func(), &[is_hit().select(updates.unsqueeze(1), identity).reduce(kind, &[2], false)]);
         }
         let has_table = |_: &Array| places.is_fixed() && tracer.reserve_table(&[self.dim(0), self.dim(1)]).is_ok();

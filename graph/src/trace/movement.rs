@@ -4,7 +4,7 @@ use tenure_core::Size;
 use tenure_core::shape::{gcd, with};
 
 use super::{Operand, Tensor, Tracer};
-use crate::ir::{Func, Op, Shape, Sized};
+use crate::ir::{Op, Shape, Sized};
 
 impl Tracer {
     pub fn concat<'t>(&'t self, parts: &[Tensor<'t>], axis: isize) -> Tensor<'t> {
@@ -110,10 +110,7 @@ impl<'t> Tensor<'t> {
             if !(length.is_fixed() && size.is_fixed())
                 && tracer.ranges().all(&[&length, size], |it| rounds_exactly(it[0], it[1]))
             {
-                let positions = tracer.push(
-                    Op::Map(Func::Div),
-                    &[tracer.iota(size) * tracer.size(length), tracer.size(size).broadcast_to(vec![size.clone()])],
-                );
+                let [positions, _] = (tracer.iota(size) * tracer.size(length)).div_rem(size);
                 return x.along(axis, |axis| x.pick(axis, positions));
             }
             let (length, size) = (x.dim(axis), tracer.pin(size));

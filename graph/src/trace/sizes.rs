@@ -4,7 +4,7 @@ use tenure_core::limits::{MAX_DIMS, MAX_ELEMENTS};
 use tenure_core::{Assumptions, Condition, DType, Dim, InputError, InputSpec, Range, Ranges, Scalar, Shapes, Size};
 
 use super::{Tensor, Tracer};
-use crate::ir::{Op, Shape};
+use crate::ir::{Func, Op, Shape};
 
 impl Tracer {
     /// Declares a *dimension*: a size that is known only when the plan runs. It must be the size of an input's axis.
@@ -64,10 +64,6 @@ impl Tracer {
         self.assumptions.borrow().ranges.greatest(size).max(0) as usize
     }
 
-    pub fn proves(&self, claim: Condition) -> bool {
-        self.assumptions.borrow().ranges.proves(&claim)
-    }
-
     /// Answers a question about sizes. From then on the graph holds only where the answer is the same.
     pub fn ask(&self, question: Condition) -> bool {
         self.assuming(|known| known.ask(question))
@@ -98,7 +94,7 @@ impl Tracer {
 
     /// The larger of two sizes.
     pub fn most(&self, left: impl Into<Size>, right: impl Into<Size>) -> Size {
-        -self.least(-left.into(), -right.into())
+        self.assumptions.borrow().ranges.most_of(&left.into(), &right.into())
     }
 
     /// Whether two shapes are alike. If they are, the graph holds only where they stay so.
@@ -155,9 +151,14 @@ impl Tracer {
         if sizes.iter().all(Size::is_fixed) {
             return self.iota(sizes.iter().product::<Size>()).reshape(sizes);
         }
+        self.raveled(sizes.iter().map(|size| (size.clone(), size)))
+    }
+
+    /// The row-major position in a tensor of some sizes, for each coordinate below the length that is paired with a size.
+    pub fn raveled<'s>(&self, axes: impl Iterator<Item = (Size, &'s Size)>) -> Tensor<'_> {
         // Detached, or their sums would be computed ahead of time and stored.
-        let coordinate = |size: &Size| self.iota(size).detach();
-        sizes.iter().fold(self.int(0), |outer, size| (outer * self.size(size)).unsqueeze(-1) + coordinate(size))
+        let coordinate = |length: Size| self.iota(length).detach();
+        axes.fold(self.int(0), |outer, (length, size)| (outer * self.size(size)).unsqueeze(-1) + coordinate(length))
     }
 
     pub(super) fn assuming<T>(&self, step: impl FnOnce(&mut Assumptions) -> T) -> T {
@@ -189,6 +190,13 @@ impl Tensor<'_> {
     /// Whether it has no elements, which is so for all values of the dimensions or for none.
     pub fn is_empty(self) -> bool {
         self.tracer.graph()[self.id].ty.elements() == 0
+    }
+
+    /// The quotient, rounded towards zero, and the remainder. Unlike the operators, it adds no check for a division by
+    /// zero, so the divisor must be above 0.
+    pub fn div_rem(self, divisor: &Size) -> [Self; 2] {
+        let divisor = self.tracer.size(divisor).broadcast_to(self.sizes());
+        [Func::Div, Func::Rem].map(|func| self.tracer.push(Op::Map(func), &[self, divisor]))
     }
 
     /// Divided by the count of elements in a tensor of these sizes.

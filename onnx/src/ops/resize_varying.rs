@@ -3,7 +3,6 @@
 use tenure_core::limits::MAX_ELEMENTS;
 use tenure_core::{Condition, DType, Size};
 use tenure_graph::Tensor;
-use tenure_graph::ir::{Func, Op};
 
 use super::resize::{Filter, cubic};
 use crate::node::{Node, Result, checked, positions};
@@ -72,8 +71,8 @@ fn stretches(node: &Node<'_>, x: Tensor<'_>, axes: &[usize]) -> Result<Option<Ve
 /// `x` at the positions `numerators / divisor` of an axis, which are above -1.
 fn sampled<'t>(x: Tensor<'t>, axis: usize, numerators: Tensor<'t>, divisor: &Size, filter: &Filter) -> Tensor<'t> {
     let (tracer, last) = (x.tracer(), x.tracer().size(x.size(axis as isize) - 1));
-    let divisor = tracer.size(divisor).broadcast_to(numerators.sizes());
-    let below = tracer.push(Op::Map(Func::Div), &[numerators + divisor, divisor]) - 1.0;
+    let [above, _] = (numerators + tracer.size(divisor)).div_rem(divisor);
+    let (below, divisor) = (above - 1.0, tracer.size(divisor));
     let rest = numerators - below * divisor;
     let picked = |positions: Tensor<'t>| x.pick(axis, positions.clamp(0.0, last));
     if filter.mode == "nearest" {

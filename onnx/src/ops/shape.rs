@@ -3,7 +3,6 @@
 use tenure_core::shape::with;
 use tenure_core::{Condition, Size};
 use tenure_graph::Tensor;
-use tenure_graph::ir::{Func, Op};
 use tenure_graph::trace::Operand;
 
 use super::Operator;
@@ -79,11 +78,9 @@ fn repeated_positions<'t>(node: &Node<'t>, mode: &str, [before, length, after]: 
         tracer.reserve_table(&[tracer.pin(&total)])?;
     }
     let (at, last) = (tracer.iota(&total) - tracer.size(before), tracer.size(length - 1));
-    // The divisor is above 0, which needs no check.
     let wrapped = |period: Size| {
-        let period = tracer.size(period).broadcast_to(at.sizes());
-        let rest = tracer.push(Op::Map(Func::Rem), &[at, period]);
-        rest.less(0.0).select(rest + period, rest)
+        let [_, rest] = at.div_rem(&period);
+        rest.less(0.0).select(rest + tracer.size(period), rest)
     };
     Ok(match mode {
         "edge" => at.clamp(0.0, last),

@@ -23,8 +23,6 @@ from .value import Builder, Call
 from .watch import plain_torch, present
 
 OPERATORS = elementwise.TABLE | layers.TABLE | movement.TABLE | reductions.TABLE
-# No size is larger.
-UNBOUNDED = 2**31 - 1
 
 
 def name_of(target: object) -> str:
@@ -113,7 +111,9 @@ def declare_inputs(
     for dim in sizing.dims:
         # With no end to its range, whatever the code asks about the batch shows.
         is_open = dim not in sizing.declared and not builder.is_training
-        size = builder.tracer.dim((dim.name, 1, UNBOUNDED) if is_open else dim.ends, dim.size_in(sizing.types))
+        size = builder.tracer.dim(
+            (dim.name, 1, _native.GREATEST_BATCH) if is_open else dim.ends, dim.size_in(sizing.types)
+        )
         sizes |= dict.fromkeys(dim.places, wrapped(builder.tracer, size))
     symbols, values = Symbols(builder, {symbol: sizes[place] for place, symbol in recording.symbols.items()}), {}
     for node, (name, ty) in zip(given, sizing.types.items()):

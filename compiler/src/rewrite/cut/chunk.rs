@@ -11,7 +11,6 @@ use tenure_graph::{Tensor, TraceError};
 
 use super::part::{Share, combination, combine, loop_cut};
 use super::split::Split;
-use crate::rewrite::pad::identity;
 
 /// A tensor stays whole if a chunk's largest is this many times as large. The weights that only such tensors meet, as
 /// a classifier's do, are then read once for the batch.
@@ -124,7 +123,7 @@ impl<'g> Chunking<'g> {
                 let flags = body.chunk(flags, 0).broadcast_to([cut.outer, range.len()]);
                 let flags =
                     flags.reshape(tenure_core::shape::with(&vec![1; chunk.rank()], cut.axis, cut.outer * range.len()));
-                flags.map(Func::Mask, &[chunk, identity(chunk, Reduction::Sum)])
+                flags.map(Func::Mask, &[chunk, chunk.identity(Reduction::Sum)])
             };
             let parts = split.build(rebuild, sinks, |length| 0..length / self.batch * rows, take);
             for (position, (&sink, part)) in sinks.iter().zip(parts.into_iter().flatten()).enumerate() {
@@ -136,7 +135,7 @@ impl<'g> Chunking<'g> {
                 }
                 let first = earlier.get(position).copied();
                 let total =
-                    body.carry(first.unwrap_or_else(|| identity(part, combination(&node.op)).broadcast_to(&*ty.shape)));
+                    body.carry(first.unwrap_or_else(|| part.identity(combination(&node.op)).broadcast_to(&*ty.shape)));
                 body.update(total, combine(&node.op, total, part));
             }
         });

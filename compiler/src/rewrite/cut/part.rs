@@ -49,7 +49,7 @@ pub(super) struct Part {
     /// Where the op gives more than was asked for: what to keep.
     excess: Option<Share>,
     shape: Vec<usize>,
-    pub present: Option<Present>,
+    present: Option<Present>,
 }
 
 impl Part {

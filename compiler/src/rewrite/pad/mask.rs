@@ -1,9 +1,8 @@
 //! Hides the padding of a tensor.
 
 use tenure_core::shape::with;
-use tenure_core::{Array, Type};
 use tenure_graph::Tensor;
-use tenure_graph::ir::{Digit, Func, Op, Present, Reduction};
+use tenure_graph::ir::{Digit, Func, Op, Present};
 
 /// `x` with `fill` at every position of `axes` that is not present.
 pub(in crate::rewrite) fn masked<'t>(x: Tensor<'t>, present: &Present, axes: &[usize], fill: Tensor<'t>) -> Tensor<'t> {
@@ -16,9 +15,4 @@ pub(in crate::rewrite) fn masked<'t>(x: Tensor<'t>, present: &Present, axes: &[u
         let flags = flags.reshape(with(&vec![1; shape.len()], axis, shape[axis])).broadcast_to(&*shape);
         tracer.push_within(Op::Map(Func::Mask), &[flags, x, fill.broadcast_to(&*shape)], Some(others.clone()))
     })
-}
-
-/// The scalar of the type of `like` that changes no result of the reduction.
-pub(in crate::rewrite) fn identity(like: Tensor<'_>, kind: Reduction) -> Tensor<'_> {
-    like.tracer().constant(Array::from_scalars(Type::new(like.dtype(), []), [kind.identity(like.dtype())]))
 }

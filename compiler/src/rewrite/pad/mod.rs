@@ -14,19 +14,20 @@ use tenure_graph::ir::{Digit, Func, Graph, Named, NodeId, Op, Present, Reduction
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
-pub(super) use self::mask::{identity, masked};
+pub(super) use self::mask::masked;
 use self::padded::{Axis, Padded, aligned};
 
-pub(super) fn pad_to_greatest(graph: &Graph) -> Result<Graph, TraceError> {
-    let ranges = graph.ranges();
-    if ranges.dims.is_empty() {
-        return Ok(graph.clone());
+pub(super) fn pad_to_greatest(graph: Graph) -> Result<Graph, TraceError> {
+    if graph.ranges().dims.is_empty() {
+        return Ok(graph);
     }
+    let (graph, ranges) = (&graph, graph.ranges());
     let is_given = |dim: usize| graph.inputs.iter().any(|input| graph[input.node].sizes().contains(&Size::dim(dim)));
     if let Some(unread) = (0..ranges.dims.len()).find(|&dim| !is_given(dim)) {
         let name = &ranges.dims[unread].name;
         return Err(TraceError::of_graph(format!("a run cannot tell `{name}`; make it the size of an input's axis")));
     }
+    let is_beyond_32_bits = |size: &Size| ranges.greatest(&size.most(-size.clone())) > i32::MAX.into();
     let mut results = Vec::new();
     let mut padded = Rebuild::run(graph, |rebuild| {
         let (tracer, mut layouts) = (rebuild.tracer, vec![Vec::new(); graph.nodes.len()]);
@@ -41,13 +42,7 @@ pub(super) fn pad_to_greatest(graph: &Graph) -> Result<Graph, TraceError> {
                 },
                 (Some(Sized::Iota(_)), _) => Padded { x: tracer.iota(axes[0].length()), axes },
                 (Some(op), _) => movement::sized(op, operands, axes),
-                (None, [])
-                    if graph[id]
-                        .op
-                        .sizes()
-                        .iter()
-                        .any(|size| ranges.greatest(&size.most(-(*size).clone())) > i32::MAX.into()) =>
-                {
+                (None, []) if graph[id].op.sizes().into_iter().any(is_beyond_32_bits) => {
                     return Some(
                         tracer.fail("a size that the model computes with is beyond 32 bits; give a smaller range"),
                     );
@@ -111,7 +106,7 @@ fn computed<'t>(op: &Op, mut operands: Vec<Padded<'t>>, dense: Vec<Axis>) -> Pad
             // Without padding after it, no window of a present result reaches beyond the image.
             let overhung = Vec::from_iter((2..dense.len()).filter(|axis| conv.padding[axis - 2].1 > 0));
             let axes = tenure_core::shape::with(&dense, 0, x.axes[0].clone());
-            Padded::apply(op.clone(), &[x.masked(&overhung, identity(x.x, Reduction::Sum)), filters], axes)
+            Padded::apply(op.clone(), &[x.masked(&overhung, x.x.identity(Reduction::Sum)), filters], axes)
         }
         Op::Concat { axis } => movement::concat(operands, axis, dense),
         Op::Gather { axis } => operands.remove(0).gather(axis, &operands[0]),
@@ -128,7 +123,7 @@ fn computed<'t>(op: &Op, mut operands: Vec<Padded<'t>>, dense: Vec<Axis>) -> Pad
 
 fn reduce<'t>(x: Padded<'t>, kind: Reduction, reduced: &[usize]) -> Padded<'t> {
     let x = reduced.iter().fold(x, |x, &axis| x.repeated(axis));
-    let (tracer, fill) = (x.x.tracer(), identity(x.x, kind));
+    let (tracer, fill) = (x.x.tracer(), x.x.identity(kind));
     let axes = reduced.iter().fold(x.axes.clone(), |axes, &axis| tenure_core::shape::with(&axes, axis, Axis::fixed(1)));
     // A check that holds for the greatest sizes holds for all.
     let is_settled = |flags: Tensor<'_>| flags.value().and_then(|flags| flags.uniform()) == fill.only_number();
@@ -147,7 +142,7 @@ fn matmul<'t>(mut operands: Vec<Padded<'t>>, dense: &[Axis]) -> Padded<'t> {
     let (left, right) = (left.laid_out(columns, &depth), right.laid_out(rows, &depth));
     axes.extend([left.axes[rows].clone(), right.axes[columns].clone()]);
     // Both, since zero times what memory held may be NaN.
-    let zero = identity(left.x, Reduction::Sum);
+    let zero = left.x.identity(Reduction::Sum);
     let factors = [left.masked(&[columns], zero).x, right.masked(&[rows], zero).x];
     let digits: Vec<Digit> = axes.iter().chain([&depth]).enumerate().flat_map(|(at, axis)| axis.digits(at)).collect();
     Padded { x: left.x.tracer().push_within(Op::MatMul, &factors, Some(Present::exactly(digits))), axes }

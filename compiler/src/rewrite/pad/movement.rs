@@ -5,7 +5,6 @@ use tenure_core::shape::with;
 use tenure_graph::Tensor;
 use tenure_graph::ir::{Op, Reduction, Sized};
 
-use super::mask::identity;
 use super::padded::{Axis, Padded, aligned, fitted};
 use super::reshape::reshape;
 
@@ -23,7 +22,7 @@ pub(super) fn sized<'t>(op: Sized, mut operands: Vec<Padded<'t>>, dense: Vec<Axi
             let x = x.dense(axis).dense(dense.len());
             let axes = with(&x.axes[..dense.len()], axis, dense[axis].clone());
             let fold = Op::Fold { axis, length: dense[axis].length(), stride, dilation };
-            Padded::apply(fold, &[x.masked(&[axis], identity(x.x, Reduction::Sum))], axes)
+            Padded::apply(fold, &[x.masked(&[axis], x.x.identity(Reduction::Sum))], axes)
         }
         Sized::Input { .. } | Sized::Iota(_) => unreachable!("a source has no operand"),
     }

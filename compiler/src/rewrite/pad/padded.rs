@@ -147,12 +147,8 @@ impl<'t> Padded<'t> {
             ([], _) => Self::apply(Op::Broadcast(Axis::shape(&axes)), &[self], axes),
             ([_], [run]) => Self { x: fitted(self.x, axis, run.length), axes },
             (_, runs) => {
-                let tracer = self.x.tracer();
-                // Detached, or the coordinates would be computed ahead of time and stored.
-                let inwards = |outer: Tensor<'t>, run: &Run| {
-                    (outer * tracer.size(&run.size)).unsqueeze(-1) + tracer.iota(run.length).detach()
-                };
-                self.picked(axis, runs.iter().fold(tracer.int(0), inwards).flatten(0), layout)
+                let positions = self.x.tracer().raveled(runs.iter().map(|run| (run.length.into(), &run.size)));
+                self.picked(axis, positions.flatten(0), layout)
             }
         }
     }
