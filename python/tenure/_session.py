@@ -102,12 +102,7 @@ class Session:
         weakref.finalize(self, close, mirror).atexit = False
         with HOST:
             traces = {entry: entry.trace(entry.dims.largest) for entry in entries}
-            branches = [
-                (entry, it)
-                for entry, first in traces.items()
-                for it in entry.other_branches(first, first.sizing.declared, are_few=True) or []
-            ]
-            self._load(self._compile(traces, branches)[entries[0]])
+            self._load(self._compile(traces)[entries[0]])
             # The first check of a trace prepares the later ones, and would slow the first call of its sizes.
             for route in (it for entry in entries if entry.dims.declared for it in entry.routes):
                 route.trace.objection()
@@ -155,9 +150,11 @@ class Session:
                     traces.append(entry.source.frozen(self._present_trace(entry, types)))
             # An artifact has one way to deliver results, and refuses the shapes that need another.
             traces = [it for it in traces if it.delivery == first.delivery]
-            shapes: dict[str, Any] = {}
-            if any(shapes.setdefault(name, ty) != ty for it in traces for name, ty in it.parameters.items()):
-                raise TraceError("the model has other weights for other shapes; save one model for each")
+            for name in filter(None, (it.name_in_dispute(traces) for it in traces)):
+                raise TraceError(
+                    f"`{name}` is another tensor for other sizes, and an artifact has one for each name\n"
+                    "  make each a buffer of the module"
+                )
             singles = [
                 at_values(it.types, [it.sizing.batch], [1]) for it in traces if it.sizing.batch and it.least_batch > 1
             ]
@@ -230,11 +227,15 @@ class Session:
         except Error:
             return None
 
-    def _compile(
-        self, traces: Mapping[Entry, Trace], branches: Sequence[tuple[Entry, Trace]] = ()
-    ) -> dict[Entry, Route]:
+    def _compile(self, traces: Mapping[Entry, Trace]) -> dict[Entry, Route]:
+        # A branch may need more memory than the greatest sizes do, and would find none later.
+        every, branches = list(traces.values()), list[tuple[Entry, Trace]]()
+        for entry in (it for it, first in traces.items() if first.types == it.dims.largest):
+            for trace in entry.few_branches(traces[entry]) or []:
+                if not trace.name_in_dispute(every):
+                    every.append(trace)
+                    branches.append((entry, trace))
         self._unload()
-        every = [*traces.values(), *(trace for _, trace in branches)]
         program = Program(self._runner(every, self._total_bytes), every)
         self._total_bytes = program.runner.plan().total_bytes
         self._programs.insert(0, program)

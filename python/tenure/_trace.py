@@ -38,6 +38,14 @@ class Trace:
             return False
         return types == self.types or self.graph.takes({name: ty.shape for name, ty in types.items()})
 
+    def name_in_dispute(self, others: Sequence[Any]) -> str | None:
+        """A name that stands for one tensor here and for another there. A program has one value for each name."""
+        names = ((name, it) for it in others for name in self.parameters if name in it.parameters)
+        return next((name for name, it in names if not self._means_the_same(name, it)), None)
+
+    def _means_the_same(self, name: str, other: Any) -> bool:
+        return bool(self.parameters[name] == other.parameters[name])
+
     def objection(self) -> str | None:
         """What has changed so that tracing now could give another graph, if anything has."""
         return None

@@ -15,7 +15,7 @@ import transformers
 from small_jobs import Function, close, eager_step, mlp, same_weights, sgd
 from tenure._native import Runner
 from tenure._torch.capture import Source
-from tenure.errors import BudgetError, InputError
+from tenure.errors import BudgetError, InputError, TraceError
 from torch import nn
 from torch.nn import functional as F
 
@@ -65,6 +65,17 @@ def t5():
     return transformers.T5ForConditionalGeneration(config), batch, {"seq": (1, 70), "decoder_input_ids.1": (1, 12)}
 
 
+def gpt2():
+    """Its masks ask whether the batch is 1."""
+    rates = {"attn_pdrop": 0, "resid_pdrop": 0, "embd_pdrop": 0}
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, use_cache=False, **rates)
+
+    def batch(rows, length):
+        return {"input_ids": torch.randint(50, (rows, length))}, torch.randint(50, (rows, length))
+
+    return transformers.GPT2LMHeadModel(config), batch, {"seq": (2, 70)}
+
+
 class Convolutional(nn.Sequential):
     def forward(self, x):
         return super().forward(x)
@@ -88,7 +99,7 @@ def loss(output, labels):
     return F.cross_entropy(scores(output).flatten(0, -2), labels.flatten())
 
 
-@pytest.mark.parametrize("network", [bert, pytest.param(t5, marks=pytest.mark.slow), convolutional])
+@pytest.mark.parametrize("network", [bert, gpt2, pytest.param(t5, marks=pytest.mark.slow), convolutional])
 def test_a_size_never_seen_matches_pytorch_in_training_and_inference(network):
     torch.manual_seed(0)
     module, batch, dims = network()
@@ -249,6 +260,64 @@ def test_a_short_last_batch_needs_nothing_new_under_the_least_budget():
         for rows in (2, 6, 1, 5):
             close(trainer.step(x[:rows], y[:rows]), eager_step(eager, optimizer, x[:rows], y[:rows], F.cross_entropy))
     same_weights(module.state_dict(), eager)
+
+
+class NormsUnlessAlone(nn.Module):
+    """One row takes other steps, which train other weights and need more memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.alone = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 512)
+        self.activation = nn.Tanh()
+
+    def forward(self, x):
+        x = self.activation(self.first(x))
+        return self.norm(x) if len(x) > 1 else self.alone(x).softmax(1).view(1, 8, 64).square().sum(2)
+
+
+@pytest.mark.parametrize("is_tight", [False, True])
+def test_a_branch_on_the_batch_is_planned_with_the_rest_and_again_after_a_change(is_tight):
+    torch.manual_seed(0)
+    module = NormsUnlessAlone()
+    eager, x, y = copy.deepcopy(module), torch.randn(4, 4), torch.randint(8, (4,))
+    options = {"loss": F.cross_entropy, "optimizer": sgd(module)}
+    with pytest.raises(BudgetError) as refusal:
+        tenure.Trainer(module, (x, y), budget=1, **options)
+    trainer = tenure.Trainer(module, (x, y), budget=refusal.value.min_budget_bytes if is_tight else None, **options)
+    optimizer = sgd(eager)
+
+    def step(rows):
+        close(trainer.step(x[:rows], y[:rows]), eager_step(eager, optimizer, x[:rows], y[:rows], F.cross_entropy))
+
+    for activation in (module.activation, nn.Sigmoid()):
+        module.activation = eager.activation = activation
+        step(4)
+        with nothing_new():
+            for rows in (1, 3, 1):
+                step(rows)
+    same_weights(module.state_dict(), eager)
+
+
+def test_a_weight_that_a_branch_leaves_out_keeps_its_own_count_of_steps():
+    torch.manual_seed(0)
+    module = NormsUnlessAlone()
+    eager, x, y = copy.deepcopy(module), torch.randn(4, 4), torch.randint(8, (4,))
+    own, optimizer = (torch.optim.Adam(it.parameters(), 0.01, eps=1e-4) for it in (module, eager))
+    trainer = tenure.Trainer(module, (x, y), loss=F.cross_entropy, optimizer=own)
+    for rows in (1, 4, 3, 1, 1, 4):
+        close(trainer.step(x[:rows], y[:rows]), eager_step(eager, optimizer, x[:rows], y[:rows], F.cross_entropy))
+    same_weights(module.state_dict(), eager)
+
+
+@pytest.mark.parametrize("width", [3, 5])
+def test_branches_that_use_two_tensors_of_one_name_run_and_are_not_saved(width):
+    tables = {("rows", "many"): torch.randn(4, 3), ("rows", "one"): torch.randn(4, width)}
+    module = Function(lambda x: x @ tables["rows", "many" if len(x) > 1 else "one"])
+    model = tenure.compile(module, torch.ones(3, 4))
+    for x in (torch.randn(rows, 4) for rows in (3, 1, 2, 1)):
+        close(model(x), module(x))
+    with pytest.raises(TraceError, match="tables.tuple` is another tensor for other sizes"):
+        pickle.dumps(model)
 
 
 def test_an_onnx_file_takes_a_range(tmp_path):

@@ -151,6 +151,9 @@ class Trace(_trace.Trace):
         is_wanted = self.composed and self._objects.tensors.keys() <= outputs.keys()
         return self._objects.filled(self.composed, outputs) if is_wanted else {}
 
+    def _means_the_same(self, name: str, other: Trace) -> bool:
+        return super()._means_the_same(name, other) and self._own.get(name) is other._own.get(name)
+
     def _append_updates(self, updates: Updates) -> None:
         if not updates.cohorts:
             raise TraceError(
