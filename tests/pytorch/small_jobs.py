@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 import tenure
 import torch
 from torch import nn
@@ -42,6 +43,12 @@ def sgd(module, lr=0.1, **options):
 
 def trainer_of(module, optimizer=None, loss=F.mse_loss, **options):
     return tenure.Trainer(module, batch(), loss=loss, optimizer=optimizer or sgd(module), **options)
+
+
+def least_budget(make):
+    with pytest.raises(tenure.errors.BudgetError) as refusal:
+        make(1)
+    return refusal.value.min_budget_bytes
 
 
 def eager_step(module, optimizer, x, y, loss=F.mse_loss):

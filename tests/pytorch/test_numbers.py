@@ -10,6 +10,7 @@ import tenure
 import torch
 from harness import TENURE, execute
 from onnx import helper
+from small_jobs import least_budget
 from torch import nn, tensor
 from torch.nn import functional as F
 
@@ -52,12 +53,6 @@ def assert_trains_as_eager(module, x, target, loss, reference=None, tightest=Fal
 
 def assert_gradient_as_eager(function, at, **options):
     assert_trains_as_eager(Function(function, at), torch.ones_like(at), None, lambda y, _: y.sum(), **options)
-
-
-def least_budget(make):
-    with pytest.raises(tenure.errors.BudgetError) as refusal:
-        make(1)
-    return refusal.value.min_budget_bytes
 
 
 def run(folder, *arguments):

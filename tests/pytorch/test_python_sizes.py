@@ -12,10 +12,10 @@ import pytest
 import tenure
 import torch
 import transformers
-from small_jobs import Function, close, eager_step, mlp, same_weights, sgd
+from small_jobs import Function, close, eager_step, least_budget, mlp, same_weights, sgd
 from tenure._native import Runner
 from tenure._torch.capture import Source
-from tenure.errors import BudgetError, InputError, TraceError
+from tenure.errors import InputError, TraceError
 from torch import nn
 from torch.nn import functional as F
 
@@ -252,9 +252,8 @@ def test_a_short_last_batch_needs_nothing_new_under_the_least_budget():
     module = nn.Sequential(nn.TransformerEncoderLayer(12, 2, 6, 0.0, batch_first=True), nn.Flatten(), nn.Linear(744, 5))
     eager, x, y = copy.deepcopy(module), torch.randn(6, 62, 12), torch.randint(5, (6,))
     options = {"loss": F.cross_entropy, "optimizer": sgd(module, 0.01, momentum=0.9)}
-    with pytest.raises(BudgetError) as refusal:
-        tenure.Trainer(module, (x, y), budget=1, **options)
-    trainer = tenure.Trainer(module, (x, y), budget=refusal.value.min_budget_bytes, **options)
+    make = lambda budget: tenure.Trainer(module, (x, y), budget=budget, **options)
+    trainer = make(least_budget(make))
     optimizer = sgd(eager, 0.01, momentum=0.9)
     with nothing_new():
         for rows in (2, 6, 1, 5):
@@ -281,9 +280,8 @@ def test_a_branch_on_the_batch_is_planned_with_the_rest_and_again_after_a_change
     module = NormsUnlessAlone()
     eager, x, y = copy.deepcopy(module), torch.randn(4, 4), torch.randint(8, (4,))
     options = {"loss": F.cross_entropy, "optimizer": sgd(module)}
-    with pytest.raises(BudgetError) as refusal:
-        tenure.Trainer(module, (x, y), budget=1, **options)
-    trainer = tenure.Trainer(module, (x, y), budget=refusal.value.min_budget_bytes if is_tight else None, **options)
+    make = lambda budget: tenure.Trainer(module, (x, y), budget=budget, **options)
+    trainer = make(least_budget(make) if is_tight else None)
     optimizer = sgd(eager)
 
     def step(rows):
