@@ -8,8 +8,8 @@ use tenure_core::{Bytes, Plan};
 use tenure_graph::Graph;
 use tenure_graph::ir::ValueNumbers;
 
-use crate::budget::Shrinker;
-use crate::kernel::{Home, Stored};
+use crate::budget::{Goal, Shrinker};
+use crate::kernel::{Home, Speedups, Stored};
 use crate::memory::{Placement, Resident, Schedule, stream};
 use crate::rewrite::{self, Ceilings, Cuts};
 use crate::{CompileError, Program, emit, pipeline};
@@ -39,7 +39,12 @@ impl Program {
         let mut rows = self.manifest.rows.clone();
         let graph = rewrite::for_any_batch(graph, earlier.len(), &self.options, &mut rows);
         let graph = rewrite::prepare_later(&graph, &earlier)?;
-        let (schedule, placement) = self.fitted_into_arena(&graph)?;
+        let (schedule, placement) = match self.fitted_into_arena(&graph, &self.speedups) {
+            Err(CompileError::NoRoom { .. }) if self.speedups.is_any() => {
+                self.fitted_into_arena(&graph, Speedups::NONE)
+            }
+            fitted => fitted,
+        }?;
         let plans = emit::plans(slice::from_ref(&schedule), &placement, &self.plan().target)?;
         plans.iter().try_for_each(Plan::check)?;
         self.manifest.plans.iter_mut().for_each(|plan| plan.buffers.clone_from(&placement.buffers));
@@ -51,8 +56,9 @@ impl Program {
     }
 
     /// Uncut if that fits, and else shrunk to less and less room until its packing does.
-    fn fitted_into_arena(&self, graph: &Graph) -> Result<(Schedule, Placement), CompileError> {
-        let (goal, arena) = (pipeline::goal(&self.options, &self.plan().target)?, self.plan().bytes_in(Space::Arena));
+    fn fitted_into_arena(&self, graph: &Graph, speedups: &Speedups) -> Result<(Schedule, Placement), CompileError> {
+        let goal = Goal { speedups, ..pipeline::goal(&self.options, &self.plan().target)? };
+        let arena = self.plan().bytes_in(Space::Arena);
         let mut shrinker = Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, goal)?;
         let mut draft = match goal.schedule(graph, Cuts { ceilings: self.ceilings, ..Cuts::default() }) {
             Err(CompileError::TooLarge { .. }) => shrinker.within(arena)?,

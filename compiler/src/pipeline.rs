@@ -4,7 +4,8 @@ use tenure_core::{Plan, Rows, Target};
 use tenure_graph::Graph;
 
 use crate::budget::{self, Goal};
-use crate::memory::{self, Schedule};
+use crate::kernel::Speedups;
+use crate::memory::{self, Lifetimes, Schedule};
 use crate::rewrite::{self, Cuts};
 use crate::{CompileError, Options, Program, emit, kernel};
 
@@ -21,31 +22,39 @@ pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Resu
         Vec::from_iter((0..).zip(graphs).map(|(at, graph)| rewrite::for_any_batch(graph, at, options, &mut rows)));
     let graphs = rewrite::prepare(&graphs)?;
     // This calls `schedule` for each graph, and packs the tensors into buffers. Under a budget it tries several cuts.
-    let fitted = budget::fit(&graphs, goal)?;
+    let speedups = Speedups::all(&graphs, options, target);
+    let fitted = budget::fit(&graphs, Goal { speedups: &speedups, ..goal })?;
     let plans = emit::plans(&fitted.schedules, &fitted.placement, target)?;
     plans.iter().try_for_each(Plan::check)?;
     Ok(Program::new(plans, rows, fitted, options))
 }
 
 /// From one simplified graph to its kernels in order, for one choice of cuts.
-fn schedule(whole: &Graph, cuts: Cuts, options: &Options, target: &Target) -> Result<Schedule, CompileError> {
+fn schedule(
+    whole: &Graph,
+    cuts: Cuts,
+    Goal { options, target, speedups, .. }: Goal<'_>,
+) -> Result<Schedule, CompileError> {
     let mut measures = Vec::new();
     let graph = rewrite::in_chunks(whole, cuts.chunk_rows, options.precision, &mut measures)?;
     let graph = rewrite::in_tiles(graph, cuts.tile_bytes, &mut measures)?;
     let recomputed_flops = graph.flops().saturating_sub(whole.flops());
-    let graph = rewrite::attend_in_blocks(&graph)?;
+    let graph = rewrite::attend_in_blocks(&graph, target)?;
     // Pieces come first, since the blocks of a long sum would straddle them. Its partial sums may need more.
     let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
+    let graph = rewrite::sum_in_blocks(graph, target)?;
     let graph = rewrite::split_long_sums(&graph, target)?;
     let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
 
     let ports = kernel::Ports::new(&graph, cuts.ceilings.for_ports(target));
     let layouts = kernel::choose_layouts(&graph, &ports);
-    let mut kernels = kernel::fuse(&graph, &layouts, &ports, target)?;
+    let mut kernels = kernel::fuse(&graph, &layouts, &ports, speedups, target)?;
     kernels.choose_encodings(&graph, options.precision, target);
     kernels.verify(target)?;
 
-    let (kernels, lifetimes) = memory::order(kernels, options);
+    let (mut kernels, peak) = memory::order(kernels, options);
+    kernels.join(peak, target);
+    let lifetimes = Lifetimes::new(&kernels, options);
     Ok(Schedule { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops })
 }
 
@@ -54,7 +63,7 @@ pub(crate) fn goal<'a>(options: &'a Options, target: &'a Target) -> Result<Goal<
         let cause = format!("its limits allow no kernel ({need}); open the device with WebGPU's defaults or higher");
         return Err(CompileError::Unsupported { layer: "the target".into(), cause });
     }
-    Ok(Goal { options, target, stages: schedule })
+    Ok(Goal { options, target, speedups: Speedups::NONE, stages: schedule })
 }
 
 #[cfg(test)]
@@ -67,7 +76,7 @@ mod tests {
 
     fn scheduled(graph: &Graph) -> Schedule {
         let graphs = rewrite::prepare(std::slice::from_ref(graph)).unwrap();
-        schedule(&graphs[0], Cuts::default(), &Options::default(), &Target::portable()).unwrap()
+        schedule(&graphs[0], Cuts::default(), goal(&Options::default(), &Target::portable()).unwrap()).unwrap()
     }
 
     #[test]

@@ -12,7 +12,7 @@ use tenure_graph::ir::Op;
 
 use crate::Options;
 use crate::budget::Fitted;
-use crate::kernel::Arrangement;
+use crate::kernel::{Arrangement, Speedups};
 use crate::memory::Resident;
 use crate::rewrite::Ceilings;
 
@@ -23,6 +23,7 @@ pub struct Program {
     pub(crate) residents: Vec<Resident>,
     pub(crate) options: Options,
     pub(crate) ceilings: Ceilings,
+    pub(crate) speedups: Speedups,
 }
 
 impl Program {
@@ -33,6 +34,7 @@ impl Program {
             residents: fitted.placement.residents,
             options: options.clone(),
             ceilings: fitted.ceilings,
+            speedups: fitted.speedups,
         };
         program.manifest.slots = program.slots();
         program

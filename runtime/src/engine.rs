@@ -117,7 +117,7 @@ impl Engine {
                 let plan = &self.manifest.plans[portion.plan];
                 upload(&mut self.memory, plan, &portion.dims, &portion.inputs(&self.manifest, inputs)).await?;
                 self.steps[portion.plan].run(&self.device, plan, &portion.dims, &mut self.memory, &mut goes_on).await?;
-                results.push(download(&self.memory, plan, &portion.dims, &is_wanted).await?);
+                results.push(download(&mut self.memory, plan, &portion.dims, &is_wanted).await?);
             }
             Ok(results)
         };
@@ -128,7 +128,9 @@ impl Engine {
         let slot = self.manifest.slots.iter().find(|slot| slot.name == name);
         let slot =
             slot.ok_or_else(|| Error::Value(format!("no run changes `{name}`, so the device has no slot for it")))?;
-        let words = self.device.guarded(self.plan().total_bytes(), self.memory.read(&slot.stretches())).await?;
+        self.memory.forget_downloads();
+        let words =
+            self.device.guarded(self.manifest.plans[0].total_bytes(), self.memory.read(&slot.stretches())).await?;
         slot.decode(words).map_err(|error| Error::Driver(error.to_string()))
     }
 

@@ -1,10 +1,10 @@
 //! A plan's buffers, on the device and on the host.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use tenure_core::plan::{Location, PlacedTensor, Transfer};
+use tenure_core::plan::{Location, PlacedTensor, Transfer, Window};
 use tenure_core::{Bytes, Plan};
 use wgpu::BufferUsages;
 
@@ -22,6 +22,16 @@ pub(crate) struct Memory {
     pub on_device: Buffers,
     on_host: BTreeMap<usize, Vec<u32>>,
     ring: Ring,
+    /// The downloads of a run that have not reached their tensors on the host yet.
+    deliveries: VecDeque<Delivery>,
+}
+
+/// Where on the host the words of a download go.
+struct Delivery {
+    whole: PlacedTensor,
+    part: Vec<usize>,
+    window: Window,
+    iteration: usize,
 }
 
 impl Memory {
@@ -36,7 +46,7 @@ impl Memory {
         let dims = dims
             .map(|bytes| (DIMS, device.buffer("dimensions", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)));
         let (on_device, ring) = (on_device.chain(flags).chain(dims).collect(), Ring::new(device, plan.staging));
-        Self { queue: Queue::new(device), on_device, on_host: BTreeMap::new(), ring }
+        Self { queue: Queue::new(device), on_device, on_host: BTreeMap::new(), ring, deliveries: VecDeque::new() }
     }
 
     /// Takes those of the plan's host buffers that it lacks.
@@ -63,22 +73,24 @@ impl Memory {
         self.ring.upload(&self.queue, &self.on_device, &uploads).await
     }
 
-    pub async fn read(&self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
+    /// It ends all earlier transfers too.
+    pub async fn read(&mut self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
         let downloads =
             Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
-        let mut downloaded = self.ring.download(&self.queue, &self.on_device, &downloads).await?.into_iter();
+        self.ring.download(&self.queue, &self.on_device, &downloads).await?;
+        self.ring.finish(&self.queue).await?;
+        self.deliver();
         let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {
             Some(words) => words[word_range(location, bytes)].to_vec(),
-            None => downloaded.next().unwrap_or_default(),
+            None => self.ring.take_arrived().unwrap_or_default(),
         };
         Ok(stretches.iter().map(words).collect())
     }
 
     pub async fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
         let (from, to, window) = (&plan[transfer.from], &plan[transfer.to], &transfer.window);
-        let range = |tensor: &PlacedTensor| word_range(tensor.location, tensor.filled_bytes());
         if let Some(words) = self.on_host.get(&from.location.buffer) {
-            let whole = &words[range(from)];
+            let whole = &words[word_range(from.location, from.filled_bytes())];
             let part = if from.ty == to.ty {
                 whole.into()
             } else {
@@ -86,10 +98,28 @@ impl Memory {
             };
             return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]).await;
         }
-        let part = self.read(&[(from.location, from.filled_bytes())]).await?.remove(0);
-        let words = self.on_host.get_mut(&to.location.buffer).expect("the checker found one end on the host");
-        window.write(&mut words[range(to)], &to.ty.shape, &part, &from.ty.shape, iteration);
+        let (whole, part, window) = (to.clone(), from.ty.shape.clone(), window.clone());
+        self.deliveries.push_back(Delivery { whole, part, window, iteration });
+        self.ring.download(&self.queue, &self.on_device, &[(from.location, from.filled_bytes())]).await?;
+        self.deliver();
         Ok(())
+    }
+
+    /// Drops the downloads of a run or a read that ended early.
+    pub fn forget_downloads(&mut self) {
+        self.deliveries.clear();
+        self.ring.forget_downloads();
+    }
+
+    fn deliver(&mut self) {
+        while let Some(Delivery { whole, part, window, iteration }) = self.deliveries.front()
+            && let Some(values) = self.ring.take_arrived()
+        {
+            let words = self.on_host.get_mut(&whole.location.buffer).expect("the checker found one end on the host");
+            let words = &mut words[word_range(whole.location, whole.filled_bytes())];
+            window.write(words, &whole.ty.shape, &values, part, *iteration);
+            self.deliveries.pop_front();
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{Error, Outputs};
 
 /// `arrays` are in the order of the plan's inputs, and of their types.
 pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, dims: &[usize], arrays: &[Array]) -> Result<(), Error> {
+    memory.forget_downloads();
     let mut encoded = Vec::new();
     for (port, array) in plan.inputs.iter().zip(arrays) {
         let (tensor, corner) = (&plan[port.tensor], Corner::new(&plan[port.tensor], array.shape()));
@@ -37,7 +38,7 @@ pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, dims: &[usize], arr
 
 /// The wanted outputs, unless a half has overflowed or a requirement is not met.
 pub(crate) async fn download(
-    memory: &Memory,
+    memory: &mut Memory,
     plan: &Plan,
     dims: &[usize],
     is_wanted: impl Fn(&str) -> bool,

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tenure_core::Bytes;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
+use crate::device::Submission;
 use crate::{Device, Error, pipelines};
 
 pub(crate) struct Queue {
@@ -34,21 +35,24 @@ impl Queue {
         Self { device: device.clone(), submitted: AtomicU32::new(0), count, receipt, pipeline, bindings }
     }
 
-    pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
-        self.device.queue.submit([self.counted(record).finish()]);
+    pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Submission {
+        self.device.submit(self.counted(record).finish())
     }
 
     /// Submits, waits, and fails unless this submission and all before it have run.
-    pub async fn submit_and_confirm(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Error> {
+    pub async fn submit_and_confirm(
+        &self,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<Submission, Error> {
         let mut encoder = self.counted(record);
         encoder.copy_buffer_to_buffer(&self.count, 0, &self.receipt, 0, Self::BYTES.0);
-        self.device.queue.submit([encoder.finish()]);
-        self.device.map(std::slice::from_ref(&self.receipt), MapMode::Read).await?;
+        let submission = self.device.submit(encoder.finish());
+        self.device.map(&self.receipt, MapMode::Read, submission).await?;
         let view = self.receipt.get_mapped_range(..).map_err(|_| self.device.lost())?;
         let count: u32 = bytemuck::pod_read_unaligned(&view);
         drop(view);
         self.receipt.unmap();
-        if count == self.submitted.load(Ordering::Relaxed) { Ok(()) } else { Err(self.device.lost()) }
+        if count == self.submitted.load(Ordering::Relaxed) { Ok(submission) } else { Err(self.device.lost()) }
     }
 
     fn counted(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> wgpu::CommandEncoder {

@@ -1,20 +1,38 @@
 //! The mapped buffers that every transfer goes through. `Queue::write_buffer` would allocate memory that no plan counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use tenure_core::Bytes;
 use tenure_core::plan::{Location, Staging};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
+use crate::device::Submission;
 use crate::queue::Queue;
 use crate::{Device, Error};
 
 /// The device's buffers, by their numbers in the plan.
 pub(crate) type Buffers = BTreeMap<usize, Buffer>;
 
+/// Slots are taken in turn. The host waits only for the last use of the one that it needs, so the device meanwhile has
+/// the other one's copy to do, and whatever was submitted between the two.
 pub(crate) struct Ring {
-    uploads: Vec<Buffer>,
-    downloads: Vec<Buffer>,
+    uploads: Vec<Slot>,
+    downloads: Vec<Slot>,
+    /// In the order in which they were asked for.
+    arriving: VecDeque<Arriving>,
+}
+
+/// One download, as far as it has come.
+struct Arriving {
+    words: Vec<u32>,
+    length: usize,
+}
+
+struct Slot {
+    buffer: Buffer,
+    last_use: Submission,
+    /// The bytes that are on their way down through it.
+    awaited: usize,
 }
 
 /// A part of one transfer that lies in one slot.
@@ -28,15 +46,19 @@ struct Stretch {
 
 impl Ring {
     pub fn new(device: &Device, staging: Staging) -> Self {
-        let slots = |bytes, usage| (0..Staging::SLOTS).map(|_| device.buffer("staging", bytes, usage)).collect();
+        let last_use = Submission::default();
+        let slots = |bytes, usage| {
+            let slot = |_| Slot { buffer: device.buffer("staging", bytes, usage), last_use, awaited: 0 };
+            (0..Staging::SLOTS).map(slot).collect()
+        };
         Self {
             uploads: slots(staging.upload_slot, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
             // The queue's two buffers come out of these, so that the plan counts them.
             downloads: slots(staging.download_slot - Queue::BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            arriving: VecDeque::new(),
         }
     }
 
-    /// Slots are taken in turn, so one is filled while the device empties the other and works on.
     pub async fn upload(
         &mut self,
         queue: &Queue,
@@ -44,11 +66,10 @@ impl Ring {
         transfers: &[(Location, &[u8])],
     ) -> Result<(), Error> {
         let device = &queue.device;
-        let loads = slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].size());
-        for stretches in loads {
+        for stretches in slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].buffer.size()) {
             self.uploads.rotate_left(1);
-            let slot = &self.uploads[0];
-            device.map(&self.uploads[..1], MapMode::Write).await?;
+            let Slot { buffer: slot, last_use, .. } = &mut self.uploads[0];
+            device.map(slot, MapMode::Write, *last_use).await?;
             let mut view = slot.get_mapped_range_mut(..).map_err(|_| device.lost())?;
             for stretch in &stretches {
                 let bytes = &transfers[stretch.transfer].1[stretch.start..][..stretch.length];
@@ -56,7 +77,7 @@ impl Ring {
             }
             drop(view);
             slot.unmap();
-            queue.submit(|encoder| {
+            *last_use = queue.submit(|encoder| {
                 for stretch in &stretches {
                     let (target, offset) = stretch.place(buffers, transfers[stretch.transfer].0);
                     encoder.copy_buffer_to_buffer(slot, stretch.in_slot as u64, target, offset, stretch.length as u64);
@@ -66,47 +87,65 @@ impl Ring {
         Ok(())
     }
 
-    /// It returns when the device has done all earlier work, so that a fault in that is never missed.
+    /// Starts these downloads. The last of their words arrive during later ones, or at the [finish](Self::finish).
     pub async fn download(
-        &self,
+        &mut self,
         queue: &Queue,
         buffers: &Buffers,
         transfers: &[(Location, Bytes)],
-    ) -> Result<Vec<Vec<u32>>, Error> {
+    ) -> Result<(), Error> {
         let lengths = || transfers.iter().map(|(_, bytes)| bytes.0 as usize);
-        let mut results: Vec<Vec<u32>> = lengths().map(|bytes| Vec::with_capacity(bytes / 4)).collect();
-        let (device, loads) = (&queue.device, slot_loads(lengths(), self.downloads[0].size()));
-        if loads.is_empty() {
-            queue.submit_and_confirm(|_| {}).await?;
-        }
-        for round in loads.chunks(Staging::SLOTS) {
-            queue
-                .submit_and_confirm(|encoder| {
-                    for (slot, stretches) in self.downloads.iter().zip(round) {
-                        for stretch in stretches {
-                            let (source, offset) = stretch.place(buffers, transfers[stretch.transfer].0);
-                            encoder.copy_buffer_to_buffer(
-                                source,
-                                offset,
-                                slot,
-                                stretch.in_slot as u64,
-                                stretch.length as u64,
-                            );
-                        }
-                    }
-                })
-                .await?;
-            device.map(&self.downloads[..round.len()], MapMode::Read).await?;
-            for (slot, stretches) in self.downloads.iter().zip(round) {
-                let view = slot.get_mapped_range(..).map_err(|_| device.lost())?;
-                for stretch in stretches {
-                    results[stretch.transfer].extend(bytemuck::cast_slice(&view[stretch.in_slot..][..stretch.length]));
+        self.arriving
+            .extend(lengths().map(|bytes| Arriving { words: Vec::with_capacity(bytes / 4), length: bytes / 4 }));
+        for stretches in slot_loads(lengths(), self.downloads[0].buffer.size()) {
+            self.empty_next_slot(queue).await?;
+            let Slot { buffer: slot, last_use, awaited } = &mut self.downloads[0];
+            *awaited = stretches.iter().map(|stretch| stretch.length).sum();
+            *last_use = queue.submit(|encoder| {
+                for stretch in &stretches {
+                    let (source, offset) = stretch.place(buffers, transfers[stretch.transfer].0);
+                    encoder.copy_buffer_to_buffer(source, offset, slot, stretch.in_slot as u64, stretch.length as u64);
                 }
-                drop(view);
-                slot.unmap();
-            }
+            });
         }
-        Ok(results)
+        Ok(())
+    }
+
+    /// Lets all words arrive. It returns when the device has done all earlier work, so that a fault is never missed.
+    pub async fn finish(&mut self, queue: &Queue) -> Result<(), Error> {
+        queue.submit_and_confirm(|_| {}).await?;
+        for _ in 0..Staging::SLOTS {
+            self.empty_next_slot(queue).await?;
+        }
+        Ok(())
+    }
+
+    /// The earliest download, if all of it is there.
+    pub fn take_arrived(&mut self) -> Option<Vec<u32>> {
+        self.arriving.front().filter(|it| it.words.len() == it.length)?;
+        self.arriving.pop_front().map(|it| it.words)
+    }
+
+    /// Drops the words of a run that ended early.
+    pub fn forget_downloads(&mut self) {
+        self.downloads.iter_mut().for_each(|slot| slot.awaited = 0);
+        self.arriving.clear();
+    }
+
+    async fn empty_next_slot(&mut self, queue: &Queue) -> Result<(), Error> {
+        self.downloads.rotate_left(1);
+        let Slot { buffer, last_use, awaited } = &mut self.downloads[0];
+        if *awaited > 0 {
+            queue.device.map(buffer, MapMode::Read, *last_use).await?;
+            let view = buffer.get_mapped_range(..).map_err(|_| queue.device.lost())?;
+            let mut rest: &[u32] = bytemuck::cast_slice(&view[..std::mem::take(awaited)]);
+            for Arriving { words, length } in &mut self.arriving {
+                words.extend(rest.split_off(..rest.len().min(*length - words.len())).unwrap_or_default());
+            }
+            drop(view);
+            buffer.unmap();
+        }
+        Ok(())
     }
 }
 

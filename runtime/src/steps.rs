@@ -13,6 +13,8 @@ use crate::{Device, Error};
 
 /// A submission stays short, since desktop systems reset a GPU that works on one for seconds.
 const FLOPS_PER_SUBMISSION: u64 = 50_000_000_000;
+/// A GPU does about this many operations in the time that it takes to move a byte.
+const FLOPS_PER_BYTE: u64 = 30;
 const DISPATCHES_PER_SUBMISSION: usize = 512;
 
 pub(crate) struct Steps {
@@ -40,6 +42,8 @@ pub(crate) struct Launch {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     dispatch: Box<Dispatch>,
+    /// The FLOPs that take as long as one launch.
+    effort: u64,
 }
 
 impl Steps {
@@ -49,7 +53,9 @@ impl Steps {
             let pipeline = pipelines[plan.shaders[dispatch.shader].as_str()].clone();
             let bindings = bind_group(device, plan, buffers, dispatch, flags[count], &pipeline);
             count += 1;
-            Launch { position: count - 1, pipeline, bindings, dispatch: dispatch.clone().into() }
+            let effort = dispatch.performed_flops.saturating_add(FLOPS_PER_BYTE * plan.bytes_moved_by(dispatch).0);
+            let (effort, dispatch) = (effort / dispatch.launch_count(), dispatch.clone().into());
+            Launch { position: count - 1, pipeline, bindings, dispatch, effort }
         });
         Self { steps }
     }
@@ -66,25 +72,30 @@ impl Steps {
         if let Some(flags) = memory.on_device.get(&OVERFLOW_FLAGS) {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
-        let (mut pending, mut flops) = (Vec::new(), 0);
+        let (mut pending, mut effort, mut in_flight) = (Vec::new(), 0u64, None);
         for step in self.due(dims) {
-            let is_full = flops >= FLOPS_PER_SUBMISSION || pending.len() == DISPATCHES_PER_SUBMISSION;
-            if is_full || matches!(step, Due::Transfer(..)) && !pending.is_empty() {
-                memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
-                flops = 0;
+            let must_submit = match step {
+                Due::Transfer(..) => true,
+                Due::Launch(launch, _) => {
+                    effort.saturating_add(launch.effort) > FLOPS_PER_SUBMISSION
+                        || pending.len() == DISPATCHES_PER_SUBMISSION
+                }
+            };
+            if must_submit && !pending.is_empty() {
+                let newest = memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
+                effort = 0;
+                // The host stays one submission ahead, so the device never idles and a run can still be stopped.
+                in_flight.replace(newest).map_or(Ok(()), |earlier| device.wait_for(earlier))?;
                 // A step that changes state must not stop halfway.
                 if plan.handovers.is_empty() && !goes_on() {
                     return Err(Error::Stopped);
                 }
             }
-            if is_full {
-                device.finish().await?;
-            }
             match step {
                 Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration).await?,
                 Due::Launch(launch, grid) => {
                     pending.push((launch, grid));
-                    flops = launch.dispatch.flops.saturating_add(flops);
+                    effort = effort.saturating_add(launch.effort);
                 }
             }
         }
@@ -114,7 +125,7 @@ fn bind_group(
     overflow_flag: Option<Bytes>,
     pipeline: &wgpu::ComputePipeline,
 ) -> wgpu::BindGroup {
-    let tensors = [&dispatch.output].into_iter().chain(&dispatch.reads).map(|&id| &plan[id]);
+    let tensors = dispatch.bound().map(|id| &plan[id]);
     let ranges = tensors.map(|tensor| (tensor.location.buffer, tensor.location.offset, tensor.bytes));
     let ranges = ranges.chain(overflow_flag.map(|offset| (OVERFLOW_FLAGS, offset, Bytes(4))));
     let ranges = ranges.chain(dispatch.present.as_ref().map(|_| (DIMS, Bytes(0), plan.staging.dims)));
@@ -150,12 +161,13 @@ fn launches(steps: &[Ready]) -> Vec<&Launch> {
 }
 
 fn due<'a>(steps: &'a [Ready], dims: &'a [usize], iteration: usize) -> Box<dyn Iterator<Item = Due<'a>> + 'a> {
-    Box::new(steps.iter().flat_map(move |step| match step {
-        Ready::Launch(launch) => Box::new(once(Due::Launch(launch, launch.dispatch.workgroups_at(dims)))),
-        Ready::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
-        Ready::Repeat(count, body) => {
-            Box::new((0..count.length_at(dims)).flat_map(|iteration| due(body, dims, iteration)))
-                as Box<dyn Iterator<Item = _>>
+    Box::new(steps.iter().flat_map(move |step| -> Box<dyn Iterator<Item = _>> {
+        match step {
+            Ready::Launch(launch) => Box::new(launch.dispatch.launches_at(dims).map(|grid| Due::Launch(launch, grid))),
+            Ready::Transfer(transfer) => Box::new(once(Due::Transfer(transfer, iteration))),
+            Ready::Repeat(count, body) => {
+                Box::new((0..count.length_at(dims)).flat_map(|iteration| due(body, dims, iteration)))
+            }
         }
     }))
 }

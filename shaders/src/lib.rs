@@ -11,7 +11,9 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
-pub use structure::{ProductLoops, Stage, Structure, Team, Transposed};
+pub use structure::{
+    Attending, ColumnSums, InnerProduct, Operand, ProductLoops, Softmax, Stage, Structure, Team, Transposed,
+};
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -24,7 +26,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         )*};
     }
     add!("prelude.wgsl", "extent.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
-    add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl");
+    add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl", "attention.wgsl");
     environment
 });
 
@@ -35,6 +37,8 @@ pub struct Shader {
     pub helpers: Vec<&'static str>,
     /// Workgroups are numbered row by row in a grid of this width, since one dimension may not hold them all.
     pub grid_width: usize,
+    /// Where each launch computes only the last row of its grid: the number after those of all workgroups.
+    pub idle_number: Option<usize>,
     /// Whether it takes the values of the dimensions, in the binding after all others.
     pub reads_dims: bool,
     /// Computes and stores the results of one item, or of four columns of a product's row.
@@ -58,8 +62,11 @@ impl Shader {
             #[serde(flatten)]
             shader: &'a Shader,
             workgroup_size: usize,
+            /// The entry point's parameter for `workgroup_number`.
+            group: &'static str,
         }
-        let context = Context { shader: self, workgroup_size: self.structure.workgroup_size() };
+        let group = if self.idle_number.is_some() { "group: Group" } else { "@builtin(workgroup_id) group: vec3<u32>" };
+        let context = Context { shader: self, workgroup_size: self.structure.workgroup_size(), group };
         TEMPLATES.get_template(self.structure.template())?.render(Serde(context))
     }
 }

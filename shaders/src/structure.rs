@@ -36,9 +36,78 @@ pub enum Structure {
         tile: Tile,
         transposed: Transposed,
         has_array_totals: bool,
-        lhs: Vec<String>,
-        rhs: Vec<String>,
+        /// The depth is cut into this many, which `finish` gets as further batches. Only workgroup tiles take several.
+        parts: usize,
+        lhs: Operand,
+        rhs: Operand,
+        sums: Option<ColumnSums>,
     },
+    /// Sums `weight(batch, row, key, total)` times `value(batch, key, quad)` over the keys, and calls
+    /// `finish(batch, row, quad, total)`. The weight's `total` holds the inner products of that row and key.
+    Attention {
+        attending: Attending,
+        inner_products: Vec<InnerProduct>,
+        weight: Vec<String>,
+        /// Without it, the weights themselves are summed.
+        value: Option<Vec<String>>,
+        softmax: Option<Softmax>,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub struct Operand {
+    pub load: Vec<String>,
+    /// Where this gives false, zeros take the place of what was loaded. Only workgroup tiles take one.
+    pub guard: Option<Vec<String>>,
+}
+
+/// Sums over the rows of each workgroup tile, which go to `output1` as `[sum, tile, column]`.
+#[derive(Debug, Serialize)]
+pub struct ColumnSums {
+    /// The term of the first, if the others need it. They get it as `early`.
+    pub early: Option<Vec<String>>,
+    /// How many others there are. `finish` returns their terms.
+    pub late: usize,
+}
+
+/// The loops of attention, and one workgroup's share of them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Attending {
+    pub batches: Extent,
+    /// Without gaps, like the keys.
+    pub rows: Extent,
+    pub keys: Extent,
+    pub columns: Extent,
+    /// Of each invocation.
+    pub own_rows: usize,
+    pub own_quads: usize,
+}
+
+impl Attending {
+    pub const THREADS_DOWN: usize = 4;
+    pub const THREADS_ACROSS: usize = 16;
+}
+
+/// The sum of `by_row(batch, row, quad)` times `by_key(batch, key, quad)`. Both are zero beyond the depth.
+#[derive(Debug, Serialize)]
+pub struct InnerProduct {
+    /// A multiple of four.
+    pub quads: usize,
+    pub by_row: Vec<String>,
+    pub by_key: Vec<String>,
+}
+
+/// `total.z` is the greatest `score` of the row so far, and `total.w` the sum of its `power`s. The weights are not
+/// divided by the `divisor`; the results are.
+#[derive(Debug, Serialize)]
+pub struct Softmax {
+    pub score: Vec<String>,
+    /// What the powers subtract from the scores.
+    pub shift: Vec<String>,
+    pub power: Vec<String>,
+    pub divisor: Vec<String>,
+    /// Whether both go to `output1`, as `[which, batch, row]`.
+    pub stores_statistics: bool,
 }
 
 /// The present part of each of a product's sizes.
@@ -71,8 +140,7 @@ pub struct Team {
 }
 
 /// The operands whose quads lie along their other axis: `lhs(batch, quad, tap, k)` then gives four rows, and
-/// `rhs(batch, panel, tap, quad, column)` four steps of the depth. Only register tiles take them, and for `lhs` only
-/// those whose rows are a multiple of four.
+/// `rhs(batch, panel, tap, quad, column)` four steps of the depth. For `lhs` the rows must be a multiple of four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Transposed {
     pub lhs: bool,
@@ -91,16 +159,23 @@ impl Structure {
     }
 
     /// The loops that the workgroups divide among them, each with one workgroup's share.
-    fn shares(&self) -> Vec<(&Extent, usize)> {
-        match self {
+    fn shares(&self) -> Vec<(Extent, usize)> {
+        let all_parts = Extent::all(if let Self::Product { parts, .. } = self { *parts } else { 1 });
+        let shares = match self {
             Self::Map { items } => vec![(items, self.workgroup_size())],
             Self::Reduce { items, team, .. } | Self::RowWise { items, team, .. } => {
                 vec![(items, self.workgroup_size() / team.size)]
             }
             Self::Product { loops, tile, .. } => {
-                vec![(&loops.batches, 1), (&loops.rows, tile.rows()), (&loops.columns, tile.columns())]
+                vec![(&loops.batches, 1), (&loops.rows, tile.rows()), (&loops.columns, tile.columns()), (&all_parts, 1)]
             }
-        }
+            Self::Attention { attending: it, .. } => vec![
+                (&it.batches, 1),
+                (&it.rows, Attending::THREADS_DOWN * it.own_rows),
+                (&it.columns, 4 * Attending::THREADS_ACROSS * it.own_quads),
+            ],
+        };
+        shares.into_iter().map(|(extent, share)| (extent.clone(), share)).collect()
     }
 
     /// An upper bound on the iterations and exit tests of all of one invocation's loops.
@@ -110,6 +185,10 @@ impl Structure {
             Self::Reduce { steps, team, .. } => steps.length().div_ceil(team.size) + 1,
             Self::RowWise { steps, team, stages, .. } => (stages.len() + 1) * (steps.length().div_ceil(team.size) + 1),
             Self::Product { shape, .. } => shape.taps * (shape.depth.div_ceil(4) + 2) + 256,
+            Self::Attention { attending, inner_products, .. } => {
+                let inner: usize = inner_products.iter().map(|it| it.quads / 4 + 1).sum();
+                attending.keys.length().div_ceil(4 * Attending::THREADS_ACROSS) * (inner + 10) + 1
+            }
         }
     }
 
@@ -122,6 +201,7 @@ impl Structure {
             Self::Product { tile: Tile::Workgroup { threads_down, threads_across, .. }, .. } => {
                 threads_down * threads_across
             }
+            Self::Attention { .. } => Attending::THREADS_DOWN * Attending::THREADS_ACROSS,
         }
     }
 
@@ -132,6 +212,7 @@ impl Structure {
             Self::RowWise { .. } => "row_wise.wgsl",
             Self::Product { tile: Tile::Registers { .. }, .. } => "product_registers.wgsl",
             Self::Product { tile: Tile::Workgroup { .. }, .. } => "product_workgroup.wgsl",
+            Self::Attention { .. } => "attention.wgsl",
         }
     }
 }

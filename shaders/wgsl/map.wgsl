@@ -9,7 +9,7 @@ fn finish(item: u32) {
 }
 
 @compute @workgroup_size({{ workgroup_size }})
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     let item = workgroup_number(group) * {{ workgroup_size }}u + thread;
     if item < {{ items.count }} {
         finish({{ spread("item", items, "item") }});

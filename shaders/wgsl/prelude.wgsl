@@ -21,9 +21,25 @@ fn small_quotient(count: u32, divisor: u32) -> u32 {
 {% set needs_from_bits = helpers | select("in", ["from_bits", "power", "logarithm", "square_root", "round_to_f16"]) | list %}
 {% include "scalar.wgsl" %}
 
+{% if idle_number %}
+struct Group {
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+}
+
+// The rows before the last are those of earlier launches.
+fn workgroup_number(group: Group) -> u32 {
+    let id = group.id;
+{% else %}
 fn workgroup_number(id: vec3<u32>) -> u32 {
+{% endif %}
 {% if needs_from_bits %}
     unknown_zero = id.z;
+{% endif %}
+{% if idle_number %}
+    if id.y + 1u < group.grid.y {
+        return {{ idle_number }}u;
+    }
 {% endif %}
     return id.y * {{ grid_width }}u + id.x;
 }

@@ -8,7 +8,7 @@
 {% macro total(row, q) %}{{ "totals" ~ q ~ "[" ~ row ~ "]" if has_array_totals else "total" ~ row ~ "_" ~ q }}{% endmacro %}
 
 @compute @workgroup_size({{ workgroup_size }})
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin({{ "subgroup_invocation_id" if tile.broadcasts else "local_invocation_index" }}) lane: u32) {
+fn main({{ group }}, @builtin({{ "subgroup_invocation_id" if tile.broadcasts else "local_invocation_index" }}) lane: u32) {
     let panels = {{ groups(loops.columns, 4 * tile.lanes * tile.quads) }};
     let row_tiles = {{ groups(loops.rows, tile.rows) }};
     let steps = {{ loops.depth.count if loops.depth.varies else (shape.taps * loops.depth.count[:-1] | int) ~ "u" }};

@@ -34,7 +34,7 @@ fn finish(item: u32, total: Total) {
 }
 
 @compute @workgroup_size({{ workgroup_size }})
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     let member = thread / {{ spacing }}u % {{ team.size }}u;
     let item = workgroup_number(group) * {{ teams }}u + thread {{ "/ " ~ team.size if team.is_adjacent else "% " ~ teams }}u;
 {% if items.gaps %}

@@ -24,7 +24,7 @@ fn finish(item: u32, step: u32, total: vec4<f32>) {
 }
 
 @compute @workgroup_size({{ workgroup_size }})
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     let member = thread % {{ team.size }}u;
     let item = workgroup_number(group) * {{ workgroup_size // team.size }}u + thread / {{ team.size }}u;
     let steps = select(0u, {{ steps.count }}, item < {{ items.count }});

@@ -1,11 +1,12 @@
 //! Compiles a model into an artifact, with no device.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::results::{ResultKind, check_replaceable, holds};
+use super::results::{ResultKind, check_replaceable};
+use super::shader_files::ShaderFiles;
 use crate::data::{Preprocess, write_atomically};
 use crate::failure::Result;
 use crate::limits::MAX_ELEMENTS;
@@ -15,8 +16,6 @@ use crate::{Artifact, Bytes, Choices, Graph, Manifest, Model, ModelSource, Photo
 
 const ARTIFACT: ResultKind =
     ResultKind { description: "artifact", is_one: |_, start| start.starts_with(Artifact::MAGIC) };
-const SHADER: ResultKind =
-    ResultKind { description: "shader that Tenure wrote", is_one: |_, start| holds(start, "fn workgroup_number(") };
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -58,14 +57,11 @@ impl Export {
 
         let _task = choices.monitor.begin("writing", Unit::Nothing);
         let notes = notes_of(&model, preprocess.as_ref(), &graphs[0])?;
-        let shaders = self.shader_folder.as_ref().map_or(Vec::new(), |folder| shader_files(program.manifest(), folder));
-        shaders.iter().try_for_each(|(path, _)| check_replaceable(path, SHADER, &[]))?;
+        let shaders = ShaderFiles::new(program.manifest(), self.shader_folder.as_deref())?;
         write_atomically(&self.artifact, |file| {
             Artifact::write(file, &program, model.weights(), &notes).map_err(io::Error::from)
         })?;
-        for (path, wgsl) in shaders {
-            write_atomically(&path, |file| file.write_all(wgsl.as_bytes()))?;
-        }
+        shaders.write()?;
         Ok(Exported { manifest: program.manifest().clone(), file_size: Bytes(self.artifact.metadata()?.len()) })
     }
 }
@@ -79,13 +75,4 @@ fn notes_of(model: &Model, preprocess: Option<&Preprocess>, graph: &Graph) -> Re
         (notes::FINGERPRINT, json!(model.fingerprint(Some(graph))?)),
     ];
     Ok(notes.map(|(key, value)| (key, value.to_string())))
-}
-
-fn shader_files<'a>(manifest: &'a Manifest, folder: &Path) -> Vec<(PathBuf, &'a String)> {
-    let mut files = Vec::new();
-    for (number, plan) in manifest.plans.iter().enumerate() {
-        let file = |(shader, wgsl)| (folder.join(format!("{number}-{shader}.wgsl")), wgsl);
-        files.extend(plan.shaders.iter().enumerate().map(file));
-    }
-    files
 }

@@ -13,6 +13,7 @@ mod predictions;
 mod present_weights;
 mod results;
 mod run;
+mod shader_files;
 mod train;
 
 pub use bench::{Benchmark, KernelTime, Times};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::compiled::Compiled;
 use super::results::{ResultKind, check_replaceable, holds};
+use super::shader_files::ShaderFiles;
 use crate::data::write_atomically;
 use crate::failure::Result;
 use crate::limits::MAX_ELEMENTS;
@@ -22,6 +23,8 @@ pub struct Planning {
     pub gradients: Gradients,
     /// Where to write the plan as a page.
     pub page: Option<PathBuf>,
+    /// Where to write each shader, as `PLAN-SHADER.wgsl`.
+    pub shader_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,7 +45,13 @@ impl Planned {
 
 impl Planning {
     pub fn new(model: impl Into<ModelSource>) -> Self {
-        Self { model: model.into(), sizes: Sizes::default(), gradients: Gradients::default(), page: None }
+        Self {
+            model: model.into(),
+            sizes: Sizes::default(),
+            gradients: Gradients::default(),
+            page: None,
+            shader_folder: None,
+        }
     }
 
     pub fn run(&self, choices: &Choices) -> Result<Planned> {
@@ -67,6 +76,7 @@ impl Planning {
         };
         let planned =
             Planned { subtitle: format!("{}, {origin}", text::inputs(&manifest.plans[asked])), manifest, asked };
+        ShaderFiles::new(&planned.manifest, self.shader_folder.as_deref())?.write()?;
         if let Some(path) = &self.page {
             let page = page::render(planned.plan(), &self.model.name, &planned.subtitle);
             write_atomically(path, |file| file.write_all(page.as_bytes()))?;

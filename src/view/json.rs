@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::plan::{PlacedTensor, Role, Space};
+use crate::plan::{Dispatch, PlacedTensor, Role, Space};
 use crate::{OverBudget, Plan};
 
 /// The smallest plan that was found, which does not fit.
@@ -40,6 +40,25 @@ pub fn summary(plan: &Plan) -> Value {
         "streamed_bytes": plan.streamed_bytes().0,
         "measures": Value::from_iter(plan.measures.iter().map(ToString::to_string)),
         "dispatches": plan.dispatch_count(),
+        "kernels": Value::from_iter(plan.dispatches().into_iter().flat_map(|(it, times)| kernels(plan, it, times))),
         "tensors": Value::from_iter(plan.arena_tensors().map(tensor)),
     })
+}
+
+/// One entry for each launch of the dispatch.
+fn kernels(plan: &Plan, dispatch: &Dispatch, times: u64) -> Vec<Value> {
+    let (launches, [width, height]) = (dispatch.launch_count(), dispatch.workgroups.map(u64::from));
+    let share = |whole: u64, launch: u64| whole / launches + u64::from(launch < whole % launches);
+    let entry = |launch| {
+        json!({
+            "layer": dispatch.layer,
+            "shader": dispatch.shader,
+            "workgroups": width * height / launches,
+            "flops": share(dispatch.flops, launch),
+            "bytes": share(plan.bytes_moved_by(dispatch).0, launch),
+            "product": dispatch.flops > 0,
+            "times": times,
+        })
+    };
+    (0..launches).map(entry).collect()
 }

@@ -8,11 +8,11 @@ const LISTED = 100;
 for (const tensor of tensors) Object.assign(tensor, { writers: [], readers: [], end: tensor.last + 1 });
 steps.forEach((step, number) => {
   step.number = number;
-  tensors[step.writes]?.writers.push(step);
+  for (const id of step.writes) tensors[id].writers.push(step);
   for (const id of step.reads) {
     tensors[id].readers.push(step);
     // A tensor that is written over gives way in that step.
-    if (tensors[id].address === tensors[step.writes]?.address) tensors[id].end = number;
+    if (step.writes.some((it) => tensors[it].address === tensors[id].address)) tensors[id].end = number;
   }
 });
 const placed = tensors.filter((tensor) => tensor.address !== null);
@@ -231,7 +231,7 @@ function list(title, found) {
 
 function describe(tensor) {
   const heading = (text) => element("h3", {}, text);
-  const stepRow = (step) => row(tensors[step.writes] ?? tensor, step.name, `step ${step.number}`);
+  const stepRow = (step) => row(tensors[step.writes[0]] ?? tensor, step.name, `step ${step.number}`);
   const place = `buffer ${tensor.buffer} at ${bytes(tensor.offset)}`;
   const life = tensor.address === null ? "resident" : `live from step ${tensor.first} to ${tensor.last}`;
   const [operands, shader] = [new Set(tensor.writers.flatMap((step) => step.reads)), plan.shaders[tensor.writers[0]?.shader]];
@@ -273,7 +273,7 @@ document.addEventListener("keydown", (event) => {
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const layers = [...Map.groupBy(steps.filter((step) => step.shader !== null), (step) => step.name)].map(([name, own]) => {
   const touched = (ids) => [...new Set(ids)].map((id) => tensors[id]);
-  const written = touched(own.map((step) => step.writes)).filter((it) => it.address !== null);
+  const written = touched(own.flatMap((step) => step.writes)).filter((it) => it.address !== null);
   const resident = touched(own.flatMap((step) => step.reads)).filter((it) => it.address === null);
   const figures = [own[0].number, own.length, sum(written, (it) => it.bytes), sum(resident, (it) => it.bytes)];
   return { name, written, values: [name, ...figures, Math.max(...own.map((step) => step.live)), sum(own, (step) => step.flops)] };

@@ -38,7 +38,7 @@ fn data(plan: &Plan, title: &str, subtitle: &str) -> Value {
         json!({
             "name": event.name,
             "reads": numbers(&event.reads),
-            "writes": event.writes.map(|id| id.0),
+            "writes": Vec::from_iter(event.writes.iter().map(|id| id.0)),
             "live": event.live_bytes.0,
             "shader": event.dispatch.map(|(dispatch, _)| dispatch.shader),
             "flops": event.dispatch.map_or(0, |(dispatch, times)| dispatch.flops * times),

@@ -117,7 +117,7 @@ fn why_alive(plan: &Plan, timeline: &Timeline<'_>, id: TensorId, step: usize) ->
     match timeline.next_reader(id, step) {
         Some(reader) if reader == step => "read by this step".into(),
         Some(reader) if plan[id].role == Role::Saved => format!("saved for backward; read next by {}", name(reader)),
-        Some(reader) if timeline.events[step].writes == Some(id) => {
+        Some(reader) if timeline.events[step].writes.contains(&id) => {
             format!("written by this step, for {}", name(reader))
         }
         Some(reader) => format!("read next by {}", name(reader)),

@@ -53,8 +53,17 @@ def test_every_kind_of_kernel_is_valid_and_uniform(browser, tmp_path):
     ]
     for number, job in enumerate(jobs):
         tenure("compile", *job, "-o", tmp_path / "m.tenure", "--emit-wgsl", tmp_path / str(number))
+    # These have column sums, joined updates, attention and its gradients, Winograd's method, and sliced launches.
+    plans = [
+        ["resnet18", "--batch", 32, "--loss", "cross-entropy", "--optimizer", "adam"],
+        *([model, "--backward"] for model in cases),
+        ["vgg16", "--batch", 128],
+    ]
+    for number, job in enumerate(plans, len(jobs)):
+        tenure("plan", *job, "--emit-wgsl", tmp_path / str(number))
     shaders = sorted({path.read_text() for path in tmp_path.glob("*/*.wgsl")})
     assert len(shaders) > 80
+    assert all(any(mark in shader for shader in shaders) for mark in ("early_term", "by_key1", "struct Group"))
 
     # Only a secure context has WebGPU, and a file is one.
     (tmp_path / "empty.html").touch()

@@ -23,6 +23,8 @@ const VERSION_2: &[u8] = include_bytes!("../data/tiny/artifact_v2.tenure");
 const VERSION_3: &[u8] = include_bytes!("../data/tiny/artifact_v3.tenure");
 /// The same with `--shape 8x3x4x4 --precision f16 --budget 3400B --tune --target portable`, in format version 4.
 const VERSION_4: &[u8] = include_bytes!("../data/tiny/artifact_v4.tenure");
+/// [`training_step`] for the portable target, whose updates share dispatches, in format version 6.
+const VERSION_6: &[u8] = include_bytes!("../data/tiny/artifact_v6.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
     let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
@@ -96,6 +98,37 @@ fn an_artifact_keeps_its_photo_settings() {
     assert!(std::fs::read_to_string(folder.path().join("0-0.wgsl")).unwrap().contains("@compute"));
     let direct = json_of(&mut command(&format!("run {MODEL} photos/cat.jpg {settings} --target portable")));
     assert_eq!(json_of(command("run").arg(&artifact).arg("photos/cat.jpg"))["predictions"], direct["predictions"]);
+}
+
+fn training_step() -> tenure::Graph {
+    let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", [2, 3, 4, 4]), &[]).unwrap();
+    let optimizer = tenure::Optimizer::Sgd { momentum: 0.9, weight_decay: 0.0 };
+    graph.backward(&tenure::Backward::default().loss(tenure::Loss::Mse).optimizer(optimizer)).unwrap()
+}
+
+#[test]
+fn zz_write() {
+    let mut bytes = Vec::new();
+    Artifact::write(
+        &mut bytes,
+        &tenure::compile(&training_step(), &Default::default(), &tenure::Target::portable()).unwrap(),
+        &OwnWeights,
+        &[],
+    )
+    .unwrap();
+    std::fs::write("tests/data/tiny/artifact_v6.tenure", bytes).unwrap();
+}
+
+#[test]
+fn a_stored_training_step_trains_as_its_graph_does() {
+    let (graph, artifact) = (training_step(), Artifact::from_bytes(VERSION_6).unwrap());
+    assert!(artifact.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
+    let (mut executor, mut interpreter) =
+        (Executor::new(&artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
+    for seed in 0..3 {
+        let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
+        assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
+    }
 }
 
 #[test]

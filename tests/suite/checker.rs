@@ -59,6 +59,15 @@ fn an_operand_overwritten_before_its_last_reader() {
 }
 
 #[test]
+fn two_outputs_of_one_kernel_in_the_same_bytes() {
+    let write_twice = |plan: &mut Plan| {
+        let first = dispatch(&mut plan.steps, 0);
+        first.others.push(tenure::plan::Written { tensor: first.output, overwrites: None });
+    };
+    assert_rejected(residual(), write_twice, "writes into `a` while it writes it");
+}
+
+#[test]
 fn places_that_a_device_would_refuse() {
     assert_rejected(
         residual(),

@@ -103,3 +103,22 @@ fn small_values_do_not_agree_by_being_small() {
     let [small, twice] = [1e-7, 2e-7].map(|value| floats(&[1], &[value]));
     assert!(difference(&twice, &small, 1e-3).is_some() && difference(&small, &small, 1e-3).is_none());
 }
+
+pub fn plan_for(graph: &Graph, target: &Target) -> tenure::Plan {
+    tenure::compile(graph, &Options::default(), target).unwrap_or_else(|error| panic!("{error}")).plan().clone()
+}
+
+/// How many of the plan's dispatches have a shader with this text.
+pub fn dispatches_with(plan: &tenure::Plan, text: &str) -> usize {
+    plan.dispatches().iter().filter(|it| plan.shaders[it.0.shader].contains(text)).count()
+}
+
+#[track_caller]
+pub fn assert_agrees_when_portable(graph: &Graph) {
+    assert_agrees_on(
+        graph,
+        &Options::default(),
+        &Target::portable(),
+        &[random_inputs(graph, 0), random_inputs(graph, 1)],
+    );
+}

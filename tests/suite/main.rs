@@ -1,6 +1,7 @@
 //! One binary, so that wgpu is linked once and the tests share a device.
 
 mod artifacts;
+mod attention;
 mod budget;
 mod budget_random;
 mod checker;
@@ -14,11 +15,13 @@ mod generator;
 mod gradients;
 mod hub;
 mod jobs;
+mod joined;
 mod kernels;
 mod memory;
 mod mutations;
 mod onnx;
 mod precision;
+mod products;
 mod random_graphs;
 mod ranges;
 mod ranges_random;
@@ -32,3 +35,4 @@ mod train_command;
 mod training;
 mod tuning;
 mod weights;
+mod winograd;

@@ -1,8 +1,9 @@
 //! What a search works towards, and what it finds.
 
-use tenure_core::{Bytes, Target};
+use tenure_core::{Bytes, Speed, Target};
 use tenure_graph::Graph;
 
+use crate::kernel::Speedups;
 use crate::memory::{Placement, Schedule, place};
 use crate::rewrite::{Ceilings, Cuts};
 use crate::{CompileError, Options};
@@ -11,13 +12,14 @@ use crate::{CompileError, Options};
 pub(crate) struct Goal<'a> {
     pub options: &'a Options,
     pub target: &'a Target,
+    pub speedups: &'a Speedups,
     /// The pipeline's stages for one graph.
-    pub stages: fn(&Graph, Cuts, &Options, &Target) -> Result<Schedule, CompileError>,
+    pub stages: fn(&Graph, Cuts, Goal<'_>) -> Result<Schedule, CompileError>,
 }
 
 impl Goal<'_> {
     pub fn schedule(self, graph: &Graph, cuts: Cuts) -> Result<Schedule, CompileError> {
-        (self.stages)(graph, cuts, self.options, self.target)
+        (self.stages)(graph, cuts, self)
     }
 
     pub fn place(self, schedules: &[Schedule], enough: Option<Bytes>, largest_slot: Bytes) -> Placement {
@@ -29,6 +31,14 @@ impl Goal<'_> {
 pub(crate) struct Fitted {
     pub schedules: Vec<Schedule>,
     pub placement: Placement,
-    /// Later plans take the same, so that they find their weights in the same pieces.
+    /// Later plans take these two as well, so that they find their weights in the same pieces.
     pub ceilings: Ceilings,
+    pub speedups: Speedups,
+}
+
+impl Fitted {
+    /// The estimate for one run of each plan.
+    pub fn seconds(&self, speed: &Speed) -> f64 {
+        self.schedules.iter().map(|schedule| schedule.seconds(speed)).sum()
+    }
 }

@@ -14,16 +14,19 @@ pub(crate) use self::search::Search;
 use self::search::peak;
 pub(crate) use self::shrink::Shrinker;
 use crate::CompileError;
+use crate::kernel::Speedups;
 use crate::memory::Schedule;
 use crate::rewrite::{Ceilings, Cuts};
 
 pub(crate) fn fit(graphs: &[Graph], goal: Goal<'_>) -> Result<Fitted, CompileError> {
     let Some(budget) = goal.options.budget else { return Ok(placed(uncut(graphs, goal)?, goal)) };
-    let search = Search::new(graphs, budget, goal);
-    if let Some(plain) = plain_within(graphs, budget, search.state, goal)? {
-        return Ok(plain);
-    }
-    if let Some(fastest) = search.fastest()? {
+    let quick = fastest_within(graphs, budget, goal)?;
+    // The memory that Winograd's method takes may be better spent, and any may be too much.
+    let is_settled = quick.as_ref().is_some_and(|it| is_plain(it) || !goal.speedups.winograd.is_anywhere());
+    let (tries_without, goal) = (goal.speedups.is_any() && !is_settled, Goal { speedups: Speedups::NONE, ..goal });
+    let frugal = if tries_without { fastest_within(graphs, budget, goal)? } else { None };
+    let seconds = |fitted: &Fitted| fitted.seconds(&goal.target.speed);
+    if let Some(fastest) = frugal.into_iter().chain(quick).min_by(|a, b| seconds(a).total_cmp(&seconds(b))) {
         return Ok(fastest);
     }
     // This does not depend on the budget, so a budget of its size is sure to be met.
@@ -32,6 +35,15 @@ pub(crate) fn fit(graphs: &[Graph], goal: Goal<'_>) -> Result<Fitted, CompileErr
         return Ok(smallest);
     }
     Err(refusal::refuse(graphs, &smallest, budget, goal.target))
+}
+
+fn fastest_within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {
+    let search = Search::new(graphs, budget, goal);
+    plain_within(graphs, budget, search.state, goal)?.map_or_else(|| search.fastest(), |plain| Ok(Some(plain)))
+}
+
+fn is_plain(fitted: &Fitted) -> bool {
+    fitted.ceilings == Ceilings::default()
 }
 
 /// The program that no budget would give, if it fits. Packing takes time, so quicker signs that it does not come first.
@@ -53,5 +65,6 @@ fn uncut(graphs: &[Graph], goal: Goal<'_>) -> Result<Vec<Schedule>, CompileError
 }
 
 fn placed(schedules: Vec<Schedule>, goal: Goal<'_>) -> Fitted {
-    Fitted { placement: goal.place(&schedules, None, Staging::LARGEST_SLOT), schedules, ceilings: Ceilings::default() }
+    let placement = goal.place(&schedules, None, Staging::LARGEST_SLOT);
+    Fitted { placement, schedules, ceilings: Ceilings::default(), speedups: goal.speedups.clone() }
 }

@@ -46,7 +46,7 @@ impl<'a> Search<'a> {
                 continue;
             }
             let Some(fitted) = self.within(&mut shrinkers, Bytes(room))? else { continue };
-            let seconds = fitted.schedules.iter().map(|schedule| schedule.seconds(&self.goal.target.speed)).sum();
+            let seconds = fitted.seconds(&self.goal.target.speed);
             if best.as_ref().is_none_or(|&(least, _)| seconds < least) {
                 best = Some((seconds, fitted));
             }
@@ -129,6 +129,7 @@ impl<'a> Search<'a> {
     /// With as many weights resident as the budget has room for.
     fn placed(&self, unstreamed: &[Schedule]) -> Fitted {
         let (goal, free, ceilings) = (self.goal, self.free().0, self.ceilings());
+        let speedups = goal.speedups.clone();
         let mut allowance = free.saturating_sub(peak(unstreamed).0);
         loop {
             let mut schedules = unstreamed.to_vec();
@@ -138,11 +139,11 @@ impl<'a> Search<'a> {
             let placement = packed_to(u64::MAX);
             let excess = placement.total().0.saturating_sub(self.budget.0);
             if excess == 0 {
-                return Fitted { schedules, placement, ceilings };
+                return Fitted { schedules, placement, ceilings, speedups };
             }
             let can_stream_enough = excess <= resident && resident <= allowance;
             if !can_stream_enough {
-                return Fitted { placement: packed_to(free.saturating_sub(resident)), schedules, ceilings };
+                return Fitted { placement: packed_to(free.saturating_sub(resident)), schedules, ceilings, speedups };
             }
             allowance = resident.saturating_sub(excess.max(resident / 32));
         }

@@ -8,9 +8,10 @@ use tenure_core::plan::{Dispatch, Handover, Location, PlacedTensor, Plan, Presen
 use tenure_core::{Ranges, Size, Target};
 use tenure_graph::ir::Region;
 
+use super::bindings::Tensors;
 use super::shader::{self, Grid, Identity};
 use crate::CompileError;
-use crate::kernel::{Anchor, Home, Kernels};
+use crate::kernel::{Anchor, Kernels};
 use crate::memory::{Item, Lifetimes, Placement, Schedule, items};
 
 pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
@@ -70,13 +71,12 @@ impl Assembly<'_> {
         for item in items {
             steps.push(match item {
                 &Item::Kernel(index) => {
-                    let next = self.kernels.kernels[index].output;
-                    if let Home::Replacing(present) = self.kernels.tensors[next.0].home {
-                        handovers.push(Handover { next, present });
-                    }
-                    match &self.kernels.kernels[index].anchor {
+                    let kernel = &self.kernels.kernels[index];
+                    let handover = |next| Some(Handover { next, present: self.kernels.replaced_by(next)? });
+                    handovers.extend(kernel.writes().filter_map(handover));
+                    match &kernel.anchor {
                         Anchor::Transfer { source, window } => {
-                            Step::Transfer(Transfer { from: *source, to: next, window: window.clone() })
+                            Step::Transfer(Transfer { from: *source, to: kernel.output, window: window.clone() })
                         }
                         _ => Step::Dispatch(self.dispatch(index)?),
                     }
@@ -93,12 +93,12 @@ impl Assembly<'_> {
 
     fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
         let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
-        let reads: Vec<_> = kernel.reads().into_iter().filter(|&read| Some(read) != overwrites).collect();
-        let (shader, Grid { workgroups, present }) =
-            match self.emitted.entry(Identity::of(self.kernels, kernel, &reads)) {
+        let tensors = Tensors::of(self.kernels, kernel, overwrites);
+        let (shader, Grid { workgroups, present, is_sliced }) =
+            match self.emitted.entry(Identity::of(self.kernels, kernel, &tensors)) {
                 Entry::Occupied(earlier) => earlier.get().clone(),
                 Entry::Vacant(new) => {
-                    let (wgsl, grid) = shader::write(self.kernels, kernel, &reads, self.target)?;
+                    let (wgsl, grid) = shader::write(self.kernels, kernel, &tensors, self.target)?;
                     let shader = self.shaders.iter().position(|earlier| *earlier == wgsl).unwrap_or(self.shaders.len());
                     if shader == self.shaders.len() {
                         self.shaders.push(wgsl);
@@ -117,12 +117,15 @@ impl Assembly<'_> {
             layer,
             shader,
             workgroups,
+            is_sliced,
             present,
             output,
             slab,
             overwrites,
-            reads,
+            others: tensors.writes[1..].to_vec(),
+            reads: tensors.reads,
             flops,
+            performed_flops: kernel.performed_flops,
             product,
             may_overflow,
         })

@@ -1,13 +1,44 @@
-//! The tensors that a kernel binds, and how it reads and writes each. Binding 0 is the output.
+//! The tensors that a kernel binds, and how it reads and writes each.
 
-use tenure_core::plan::TensorId;
+use tenure_core::plan::{TensorId, Written};
 use tenure_core::{Access, Target};
 use tenure_shaders::Binding;
 
-use crate::kernel::{Home, Kernel, Kernels};
+use crate::kernel::{Anchor, Home, Kernel, Kernels};
+
+/// In the order of their bindings.
+pub(super) struct Tensors {
+    pub writes: Vec<Written>,
+    /// Without those that are overwritten.
+    pub reads: Vec<TensorId>,
+}
+
+impl Tensors {
+    /// `overwrites` is the operand that the kernel's first output replaces. The others replace only their slots.
+    pub fn of(kernels: &Kernels, kernel: &Kernel, overwrites: Option<TensorId>) -> Self {
+        let mut reads = kernel.reads();
+        let mut writes = vec![Written { tensor: kernel.output, overwrites }];
+        for tensor in kernel.writes().skip(1) {
+            let overwrites = kernels.replaced_by(tensor).filter(|slot| reads.contains(slot));
+            writes.push(Written { tensor, overwrites });
+        }
+        reads.retain(|&read| writes.iter().all(|it| it.overwrites != Some(read)));
+        Self { writes, reads }
+    }
+
+    pub fn bound(&self) -> impl Iterator<Item = TensorId> {
+        self.writes.iter().map(|it| it.tensor).chain(self.reads.iter().copied())
+    }
+
+    /// The binding through which the kernel reads the tensor, and zero if it does not.
+    pub fn number(&self, tensor: TensorId) -> usize {
+        let sources = self.writes.iter().map(|it| it.overwrites).chain(self.reads.iter().copied().map(Some));
+        sources.enumerate().find(|it| it.1 == Some(tensor)).map_or(0, |it| it.0)
+    }
+}
 
 pub(super) struct Bindings<'a> {
-    reads: &'a [TensorId],
+    tensors: &'a Tensors,
     pub bound: Vec<Bound>,
 }
 
@@ -20,24 +51,31 @@ pub(super) struct Bound {
 }
 
 impl<'a> Bindings<'a> {
-    pub fn new(kernels: &Kernels, kernel: &Kernel, reads: &'a [TensorId], target: &Target) -> Self {
-        let tensors = [&kernel.output].into_iter().chain(reads).map(|id| &kernels.tensors[id.0]);
-        let bound =
-            tensors.zip(bound_as_vectors(kernel, reads)).enumerate().map(|(number, (tensor, is_vector))| Bound {
-                name: if number == 0 { "output".into() } else { format!("input{number}") },
+    pub fn new(kernels: &Kernels, kernel: &Kernel, tensors: &'a Tensors, target: &Target) -> Self {
+        let bind = |(number, (id, is_vector)): (usize, (TensorId, bool))| {
+            let tensor = &kernels.tensors[id.0];
+            // A template that stores a tensor itself calls no helper.
+            let is_wide = target.has_wide_loads && kernel.statistics != Some(id);
+            Bound {
+                name: match number {
+                    0 => "output".into(),
+                    _ if number < tensors.writes.len() => format!("output{number}"),
+                    _ => format!("input{number}"),
+                },
                 is_vector,
                 access: if is_vector {
-                    tensor.encoding.vector_access(target.has_wide_loads)
+                    tensor.encoding.vector_access(is_wide)
                 } else {
                     tensor.encoding.scalar_access()
                 },
                 is_writable: !matches!(tensor.home, Home::Weights(_)),
-            });
-        Self { reads, bound: bound.collect() }
+            }
+        };
+        Self { tensors, bound: tensors.bound().zip(bound_as_vectors(kernel, tensors)).enumerate().map(bind).collect() }
     }
 
     pub fn of(&self, tensor: TensorId) -> &Bound {
-        &self.bound[number(self.reads, tensor)]
+        &self.bound[self.tensors.number(tensor)]
     }
 
     pub fn declarations(&self) -> Vec<Binding> {
@@ -47,18 +85,21 @@ impl<'a> Bindings<'a> {
     }
 }
 
-/// A tensor that is not in `reads` is read through the output's binding.
-pub(super) fn number(reads: &[TensorId], tensor: TensorId) -> usize {
-    reads.iter().position(|&read| read == tensor).map_or(0, |position| position + 1)
-}
-
 /// For each binding, whether every access is to a known component of a vector, and some access gains by that.
-fn bound_as_vectors(kernel: &Kernel, reads: &[TensorId]) -> impl Iterator<Item = bool> {
-    let (mut is_possible, mut has_neighbours) = (vec![true; reads.len() + 1], vec![false; reads.len() + 1]);
-    // Writing one component of a vector may write all four, so a vector is stored whole or not at all.
-    (is_possible[0], has_neighbours[0]) = (kernel.stores_whole_vectors(), true);
+fn bound_as_vectors(kernel: &Kernel, tensors: &Tensors) -> impl Iterator<Item = bool> {
+    let count = tensors.bound().count();
+    let (mut is_possible, mut has_neighbours) = (vec![true; count], vec![false; count]);
+    for (number, tensor) in kernel.writes().enumerate() {
+        has_neighbours[number] = true;
+        is_possible[number] = if kernel.statistics == Some(tensor) {
+            matches!(kernel.anchor, Anchor::Product { .. })
+        } else {
+            // Writing one component of a vector may write all four, so a vector is stored whole or not at all.
+            kernel.stores_whole_vectors()
+        };
+    }
     for (tensor, index) in kernel.exprs.loads(kernel.roots()) {
-        let (number, component) = (number(reads, tensor), index.as_component());
+        let (number, component) = (tensors.number(tensor), index.as_component());
         is_possible[number] &= component.is_some();
         has_neighbours[number] |= component.is_some_and(|(_, component)| component > 0);
     }

@@ -36,23 +36,40 @@ impl<'a> Statements<'a> {
         self.lines
     }
 
-    /// Every load comes before the first store, as working in place needs.
-    pub fn storing(mut self, stores: &[Store]) -> Vec<String> {
-        self.define(stores.iter().flat_map(Store::roots));
-        let output = &self.bindings.bound[0];
+    /// Whether all the flags hold.
+    pub fn returning_all(mut self, flags: &[ExprId]) -> Vec<String> {
+        self.define(flags.iter().copied());
+        let flags: Vec<_> = flags.iter().map(|flag| self.values[flag].as_str()).collect();
+        self.lines.push(format!("return {};", flags.join(" & ")));
+        self.lines
+    }
+
+    /// Makes the kernel's stores, and returns these vectors if there are any. Every load comes before the first store,
+    /// as working in place needs.
+    pub fn storing(mut self, returned: &[[ExprId; 4]]) -> Vec<String> {
+        let kernel = self.kernel;
+        self.define(kernel.all_stores().flat_map(Store::roots).chain(returned.concat()));
+        let stores = [&kernel.stores].into_iter().chain(kernel.joined.iter().map(|it| &it.1));
+        stores.zip(&self.bindings.bound).for_each(|(stores, output)| self.store(stores, output));
+        let vector = |quad: &[ExprId; 4]| format!("vec4({})", quad.map(|id| self.values[&id].as_str()).join(", "));
+        let vectors = Vec::from_iter(returned.iter().map(vector));
+        self.lines.extend((!vectors.is_empty()).then(|| format!("return array({});", vectors.join(", "))));
+        self.lines
+    }
+
+    fn store(&mut self, stores: &[Store], output: &Bound) {
         for group in stores.chunks(if output.is_vector { 4 } else { 1 }) {
             let words = Vec::from_iter(group.iter().map(|store| self.word(store.value))).join(", ");
             let (position, value) = match group[0].index.as_component().filter(|_| output.is_vector) {
                 Some((vector, _)) => (self.index(&vector), format!("vec4({words})")),
                 None => (self.index(&group[0].index), words),
             };
-            let store = format!("output[{position}] = {};", self.through(output.access.store, value));
+            let store = format!("{}[{position}] = {};", output.name, self.through(output.access.store, value));
             self.lines.push(match group[0].condition {
                 Some(condition) => format!("if {} {{ {store} }}", self.values[&condition]),
                 None => store,
             });
         }
-        self.lines
     }
 
     fn define(&mut self, roots: impl Iterator<Item = ExprId>) {
@@ -89,6 +106,7 @@ impl<'a> Statements<'a> {
                     "total".into()
                 }
                 Expr::Total(lane) => format!("total.{}", COMPONENTS[*lane]),
+                Expr::EarlySum(lane) => format!("early.{}", COMPONENTS[*lane]),
             };
             self.values.insert(id, value);
         }

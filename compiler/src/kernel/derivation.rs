@@ -18,6 +18,8 @@ pub(crate) struct Derivation {
 pub(crate) enum Arrangement {
     Plain(Layout),
     Panels(Panels),
+    /// Filters as [`winograd`](super::winograd) transforms them.
+    Winograd(Panels),
 }
 
 /// The right-hand side of a product, cut into panels of `width` columns that a tile reads front to back. Columns
@@ -69,7 +71,7 @@ impl Arrangement {
     pub fn stored_shape(&self, shape: &[usize]) -> Vec<usize> {
         match self {
             Self::Plain(layout) => permuted(shape, &layout.order(shape.len())),
-            Self::Panels(panels) => panels.shape().into(),
+            Self::Panels(panels) | Self::Winograd(panels) => panels.shape().into(),
         }
     }
 
@@ -81,6 +83,7 @@ impl Arrangement {
                 source.permute(&order).into_array()
             }
             Self::Panels(panels) => panels.arrange(source),
+            Self::Winograd(panels) => super::winograd::transformed_filters(&source.into_array(), panels),
         }
     }
 }

@@ -18,11 +18,11 @@ pub(super) struct Lowering<'a, 'g> {
     pub partition: &'a Partition,
     pub target: &'a Target,
     pub exprs: Exprs,
-    /// The anchor's element that the epilogue is being built for: its node, row-major position and value.
-    pub absorbed: Option<(NodeId, Index, ExprId)>,
-    /// Set when the epilogue needs another element of the anchor than that one.
+    /// The elements that the epilogue has in hand, such as the anchor's: each one's node, row-major position and value.
+    pub absorbed: Vec<(NodeId, Index, ExprId)>,
+    /// Set when the epilogue needs another element of those nodes.
     pub has_strayed: bool,
-    /// The reductions of a row that the kernel has in hand.
+    /// The nodes of which the kernel needs one element only, and has it: the reductions of a row, or inner products.
     pub totals: FxHashMap<NodeId, ExprId>,
     /// Positions that the kernel's loops keep below these sizes, so that they need no mask.
     pub bounded: Vec<(Index, Size)>,
@@ -39,7 +39,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
             partition,
             target,
             exprs,
-            absorbed: None,
+            absorbed: Vec::new(),
             has_strayed: false,
             totals,
             bounded: Vec::new(),
@@ -50,7 +50,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
 
     /// Loads the element if the node is stored, and computes it otherwise.
     pub fn element(&mut self, id: NodeId, at: &[Index]) -> ExprId {
-        if let Some((_, position, total)) = self.absorbed.as_ref().filter(|absorbed| absorbed.0 == id) {
+        if let Some((_, position, total)) = self.absorbed.iter().find(|absorbed| absorbed.0 == id) {
             self.has_strayed |= ravel(at, &self.graph[id].ty.shape) != *position;
             return *total;
         }
@@ -58,7 +58,10 @@ impl<'a, 'g> Lowering<'a, 'g> {
         if let Some(&expr) = self.totals.get(&id).or(self.elements.get(&key)) {
             return expr;
         }
-        let expr = if self.partition.is_stored[id.0] {
+        let expr = if let Some(&(tensor, first)) = self.registry.stacked.get(&id) {
+            let ty = &self.graph[id].ty;
+            self.exprs.push(Expr::Load(tensor, ravel(at, &ty.shape) + first as i64), ty.dtype)
+        } else if self.partition.is_stored[id.0] {
             let load = Expr::Load(self.registry.tensor(Key::Value(id)), self.address(id, at));
             self.exprs.push(load, self.graph[id].ty.dtype)
         } else {

@@ -39,6 +39,7 @@ impl Kernels {
         let ports = self.inputs.iter().chain(&self.outputs).chain(&self.requirements);
         let mut exact = HashSet::from_iter(ports.map(|port| port.tensor));
         exact.extend(self.leading_to_a_softmax());
+        exact.extend(self.tensors().filter(|(_, tensor)| tensor.is_scratch).map(|(id, _)| id));
         for kernel in &self.kernels {
             if !can_narrow_its_output(kernel, target) || stores_number_beyond(kernel, narrow) {
                 exact.insert(kernel.output);
@@ -48,7 +49,7 @@ impl Kernels {
             } else if let Home::Replacing(present) = self.tensors[kernel.output.0].home {
                 exact.insert(present);
             }
-            exact.extend(read_to_the_last_bit(kernel));
+            exact.extend(read_to_the_last_bit(kernel).chain(kernel.statistics));
         }
         exact
     }
@@ -83,7 +84,7 @@ fn large_operands(graph: &Graph) -> HashSet<NodeId> {
 fn can_narrow_its_output(kernel: &Kernel, target: &Target) -> bool {
     // A long sum leaves a half's range.
     let is_sum = matches!(kernel.anchor, Anchor::Reduce { .. }) && kernel.flops == 0;
-    let can_flag_overflow = kernel.reads().len() + 2 <= target.max_bindings;
+    let can_flag_overflow = kernel.reads().len() + kernel.writes().count() < target.max_bindings;
     // Elements that share a word must be written together.
     let writes_whole_words = kernel.stores_whole_vectors();
     let knows_its_padding = kernel.stores.iter().all(|store| store.presence.is_some());

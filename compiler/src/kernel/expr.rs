@@ -33,6 +33,8 @@ pub(crate) enum Expr {
     Apply(Func, Vec<ExprId>),
     /// One of the anchor's results.
     Total(usize),
+    /// For one of four columns, the first of a product's sums over the rows of its tile.
+    EarlySum(usize),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,7 +65,7 @@ impl Exprs {
                     index.for_each_value(&mut |id| pending.push(id))
                 }
                 Expr::Apply(_, operands) => pending.extend(operands),
-                Expr::Literal(_) | Expr::Size(_) | Expr::Total(_) => {}
+                Expr::Literal(_) | Expr::Size(_) | Expr::Total(_) | Expr::EarlySum(_) => {}
             }
         }
         found

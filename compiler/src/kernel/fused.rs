@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenure_core::plan::{Port, Role, Slab, TensorId, Window};
 use tenure_core::{Bytes, Encoding, Product, Size, Tile, Type, Work};
 use tenure_graph::ir::{Reduction, Region, RegionId};
-use tenure_shaders::{Extent, ProductLoops, Team, Transposed};
+use tenure_shaders::{Attending, Extent, ProductLoops, Team, Transposed};
 
 use super::derivation::Derivation;
 use super::expr::{Expr, ExprId, Exprs};
@@ -44,9 +44,14 @@ impl Kernels {
         if let Anchor::Transfer { source, .. } = kernel.anchor {
             return Work::Transfer(bytes(source).min(bytes(kernel.output)));
         }
-        let read: u64 = kernel.reads().into_iter().map(|id| bytes(id).0).sum();
+        let whole: u64 = kernel.reads().into_iter().chain(kernel.writes().skip(1)).map(|id| bytes(id).0).sum();
         let written = kernel.slab.map_or(bytes(kernel.output), |slab| slab.share_of(bytes(kernel.output)));
-        Work::Dispatch { flops: kernel.flops, bytes: written + read }
+        Work::Dispatch { flops: kernel.performed_flops, bytes: written + whole }
+    }
+
+    /// The slot or carry whose next value the tensor is.
+    pub fn replaced_by(&self, tensor: TensorId) -> Option<TensorId> {
+        if let Home::Replacing(present) = self.tensors[tensor.0].home { Some(present) } else { None }
     }
 
     pub fn add(&mut self, tensor: Stored) -> TensorId {
@@ -64,12 +69,14 @@ pub(crate) struct Stored {
     /// The tensor holds one value per iteration of this region, and keeps it through any region inside.
     pub region: Option<RegionId>,
     pub encoding: Encoding,
+    /// Whether it is no value of the graph, but passes between the kernels of one product.
+    pub is_scratch: bool,
 }
 
 impl Stored {
     /// Outside every region, in the plain encoding.
     pub fn new(name: String, role: Role, ty: Type, home: Home) -> Self {
-        Self { name, role, encoding: Encoding::plain(ty.dtype), ty, home, region: None }
+        Self { name, role, encoding: Encoding::plain(ty.dtype), ty, home, region: None, is_scratch: false }
     }
 
     /// Whole `vec4`s, so that any tensor can be bound as an array of them.
@@ -103,7 +110,13 @@ pub(crate) struct Kernel {
     pub output: TensorId,
     /// The share of the output that this kernel writes, if not all.
     pub slab: Option<Slab>,
+    /// Further outputs, whose stores go to the same indices.
+    pub joined: Vec<(TensorId, Vec<Store>)>,
+    /// One more, which the template fills itself: a product's [`ColumnSums`], or a softmax's maxima and sums.
+    pub statistics: Option<TensorId>,
+    /// As [`Dispatch`](tenure_core::plan::Dispatch) has them.
     pub flops: u64,
+    pub performed_flops: u64,
     /// Those of the present positions.
     pub present_flops: Size,
 }
@@ -133,21 +146,56 @@ pub(crate) enum Anchor {
         loops: ProductLoops,
         tile: Tile,
         transposed: Transposed,
+        parts: usize,
         lhs: [ExprId; 4],
         rhs: [ExprId; 4],
+        sums: ColumnSums,
+    },
+    /// A product whose left operand is computed from inner products. `tenure_shaders::Structure` has the details.
+    Attention {
+        attending: Attending,
+        /// Each with its quads, and its operands by row and by key.
+        inner_products: Vec<(usize, [[ExprId; 4]; 2])>,
+        weight: ExprId,
+        value: Option<[ExprId; 4]>,
+        /// The score, the shift, the power and the divisor.
+        softmax: Option<[ExprId; 4]>,
     },
     /// No shader, but a copy between the host and the device.
     Transfer { source: TensorId, window: Window },
 }
 
+/// The terms of sums over the rows of each of a product's tiles, for four columns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ColumnSums {
+    /// The first, if the others read it.
+    pub early: Option<[ExprId; 4]>,
+    pub late: Vec<[ExprId; 4]>,
+}
+
 impl Anchor {
+    /// What the loops read.
     pub fn operands(&self) -> Vec<ExprId> {
         match self {
             Self::Map { .. } | Self::Transfer { .. } => Vec::new(),
             Self::Reduce { terms, .. } => terms.clone(),
             Self::RowWise { stages, .. } => stages.iter().map(|stage| stage.1).collect(),
             Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
+            Self::Attention { inner_products, weight, value, softmax, .. } => {
+                let quads = inner_products.iter().flat_map(|it| it.1).chain(*value).chain(*softmax);
+                quads.flatten().chain([*weight]).collect()
+            }
         }
+    }
+
+    /// The terms that are computed with the stores.
+    pub fn late_terms(&self) -> &[[ExprId; 4]] {
+        if let Self::Product { sums, .. } = self { &sums.late } else { &[] }
+    }
+
+    fn column_terms(&self) -> impl Iterator<Item = ExprId> {
+        let early = if let Self::Product { sums, .. } = self { sums.early } else { None };
+        early.into_iter().chain(self.late_terms().iter().copied()).flatten()
     }
 }
 
@@ -166,9 +214,39 @@ impl Kernel {
 
     /// One that belongs to no layer, and computes and stores nothing yet.
     pub fn empty(anchor: Anchor, output: TensorId, region: Option<RegionId>) -> Self {
-        let (layer, exprs, stores, flops) = Default::default();
-        let present_flops = 0.into();
-        Self { layer, region, is_backward: false, exprs, anchor, stores, output, slab: None, flops, present_flops }
+        Self {
+            layer: "".into(),
+            region,
+            is_backward: false,
+            exprs: Exprs::default(),
+            anchor,
+            stores: Vec::new(),
+            output,
+            slab: None,
+            joined: Vec::new(),
+            statistics: None,
+            flops: 0,
+            performed_flops: 0,
+            present_flops: 0.into(),
+        }
+    }
+
+    /// The same, but for the first output alone.
+    pub fn alone(&self) -> Self {
+        let mut alone = Self { joined: Vec::new(), statistics: None, ..self.clone() };
+        if let Anchor::Product { sums, .. } = &mut alone.anchor {
+            *sums = ColumnSums::default();
+        }
+        alone
+    }
+
+    /// All outputs, in the order of their bindings. No kernel has both joined ones and statistics.
+    pub fn writes(&self) -> impl Iterator<Item = TensorId> {
+        [self.output].into_iter().chain(self.joined.iter().map(|it| it.0)).chain(self.statistics)
+    }
+
+    pub fn all_stores(&self) -> impl Iterator<Item = &Store> {
+        self.stores.iter().chain(self.joined.iter().flat_map(|it| &it.1))
     }
 
     pub fn is_transfer(&self) -> bool {
@@ -181,6 +259,7 @@ impl Kernel {
             Anchor::Map { items } => vec![items],
             Anchor::Reduce { items, steps, .. } | Anchor::RowWise { items, steps, .. } => vec![items, steps],
             Anchor::Product { loops, .. } => vec![&loops.batches, &loops.rows, &loops.columns, &loops.depth],
+            Anchor::Attention { attending: it, .. } => vec![&it.batches, &it.rows, &it.keys, &it.columns],
             Anchor::Transfer { .. } => Vec::new(),
         };
         let is_size = |id: ExprId| matches!(self.exprs[id], Expr::Size(_));
@@ -191,7 +270,7 @@ impl Kernel {
     pub fn stores_whole_vectors(&self) -> bool {
         self.stores.chunks(4).all(|stores| {
             let is_next = |(offset, store): (i64, &Store)| {
-                store.condition.is_none() && store.index == stores[0].index.clone() + offset
+                store.condition == stores[0].condition && store.index == stores[0].index.clone() + offset
             };
             stores.len() == 4
                 && matches!(stores[0].index.as_component(), Some((_, 0)))
@@ -208,7 +287,8 @@ impl Kernel {
     }
 
     pub fn roots(&self) -> impl Iterator<Item = ExprId> {
-        self.anchor.operands().into_iter().chain(self.stores.iter().flat_map(Store::roots))
+        let stored = self.all_stores().flat_map(Store::roots);
+        self.anchor.operands().into_iter().chain(stored).chain(self.anchor.column_terms())
     }
 
     /// The tensors that the kernel reads, in the order of their first load.
@@ -229,13 +309,19 @@ impl Kernel {
     pub fn can_overwrite(&self, operand: TensorId) -> bool {
         let is_aligned =
             |store: &Store| self.exprs.loads(store.roots()).all(|(tensor, at)| tensor != operand || *at == store.index);
-        // A row's stages are done before the same invocation stores the same step.
-        let is_written_later = |at: &Index| {
-            matches!(self.anchor, Anchor::RowWise { .. }) && self.stores.iter().any(|store| store.index == *at)
-        };
+        // A row's stages and a column's terms are done before the same invocation stores the same elements.
+        let is_written_later = |at: &Index| self.stores.iter().any(|store| store.index == *at);
+        let is_row_wise = matches!(self.anchor, Anchor::RowWise { .. });
         self.slab.is_none()
             && !self.is_transfer()
-            && self.exprs.loads(self.anchor.operands()).all(|(tensor, at)| tensor != operand || is_written_later(at))
-            && self.stores.iter().all(is_aligned)
+            && self
+                .exprs
+                .loads(self.anchor.operands())
+                .all(|(tensor, at)| tensor != operand || is_row_wise && is_written_later(at))
+            && self
+                .exprs
+                .loads(self.anchor.column_terms())
+                .all(|(tensor, at)| tensor != operand || is_written_later(at))
+            && self.all_stores().all(is_aligned)
     }
 }

@@ -62,6 +62,7 @@ pub(super) fn jobs(
         let own = || Job::own(graph, id);
         match node.op {
             _ if ports.needs_no_kernel(graph, id) => {}
+            _ if partition.attention_of(id).is_some_and(|it| it.is_statistic(id)) => {}
             Op::Concat { axis } => {
                 let mut start = 0;
                 for &value in &node.inputs {

@@ -1,6 +1,8 @@
 //! From a job to a kernel: the loop structure, and the elements that one invocation stores.
 
-use tenure_core::plan::Slab;
+use std::collections::BTreeSet;
+use tenure_core::DeviceClass;
+use tenure_core::plan::{Slab, TensorId};
 use tenure_core::shape::{inverse, permuted, with};
 use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
 use tenure_shaders::Extent;
@@ -12,7 +14,7 @@ use super::index::{Index, ravel, reshaped, unravel};
 use super::job::{Job, Offset};
 use super::layout::Layout;
 use super::partition::Partition;
-use super::tiling;
+use super::tiling::{self, Tiling};
 use crate::CompileError;
 
 /// Sums of up to this many terms are written out, so that neighbouring windows share their loads.
@@ -25,9 +27,25 @@ pub(super) struct Point {
     pub condition: Option<ExprId>,
 }
 
+/// How a kernel comes by the elements of its anchor.
+#[derive(Clone, Copy)]
+pub(super) enum Method<'a> {
+    /// It computes them, and as many of these [column sums](super::column_sums) of its output as it can.
+    Direct(&'a [NodeId]),
+    /// It adds the parts that an earlier kernel has left in the tensor.
+    Parts(TensorId),
+    /// It transforms the products that an earlier kernel has left in the tensor.
+    Winograd(TensorId),
+}
+
 impl Lowering<'_, '_> {
     /// The kernel for `job` as the epilogue of `anchor`, or none if the two do not fit into one.
-    pub fn kernel(mut self, job: &Job, anchor: Option<NodeId>) -> Result<Option<Kernel>, CompileError> {
+    pub fn kernel(
+        mut self,
+        job: &Job,
+        anchor: Option<NodeId>,
+        method: Method<'_>,
+    ) -> Result<Option<Kernel>, CompileError> {
         let graph = self.graph;
         let stages = self.partition.stages.get(&job.value).filter(|_| job.defines_value());
         let (structure, points) = match (anchor, stages) {
@@ -41,23 +59,16 @@ impl Lowering<'_, '_> {
                     points.into_iter().map(|at| Point { at, total: None, condition: None }).collect(),
                 )
             }
-            (Some(anchor), _) => self.tiled_product(anchor).unwrap_or_else(|| self.reduction(anchor)),
+            (Some(anchor), _) => self.anchored(anchor, method),
         };
         let path = anchor.and_then(|anchor| path(graph, self.partition, job, anchor)).unwrap_or_default();
-        let stores = points.into_iter().map(|point| self.store(job, anchor, &path, point)).collect();
-        if let Some(refusal) = self.refusal {
-            return Err(refusal);
-        }
-        let present_flops = anchor.map_or(0.into(), |anchor| self.present_flops(anchor));
-        let kernel = Kernel {
-            present_flops,
+        let (stores, places): (_, Vec<_>) =
+            points.into_iter().map(|point| self.store(job, anchor, &path, point)).unzip();
+        let output = self.registry.tensor(job.destination.clone());
+        let mut kernel = Kernel {
             layer: graph[anchor.unwrap_or(job.like)].layer.clone(),
-            region: job.region,
             is_backward: graph[job.value].is_backward,
-            exprs: self.exprs,
-            anchor: structure,
             stores,
-            output: self.registry.tensor(job.destination.clone()),
             slab: job.offset.map(|(axis, offset)| {
                 let (length, total) = (graph[job.value].ty.shape[axis], graph[job.like].ty.shape[axis]);
                 match offset {
@@ -65,14 +76,65 @@ impl Lowering<'_, '_> {
                     Offset::Advancing(_) => Slab { start: 0, length, total, advances: true },
                 }
             }),
-            flops: anchor.map_or(0, |anchor| graph.flops_of(anchor)),
+            ..Kernel::empty(structure, output, job.region)
         };
-        Ok((!self.has_strayed && kernel.reads().len() < self.target.max_bindings).then_some(kernel))
+        if self.has_strayed || self.tensors_read(kernel.roots()) >= self.target.max_bindings {
+            return self.refusal.map_or(Ok(None), Err);
+        }
+        if let (Some(anchor), Method::Direct(sums)) = (anchor, method) {
+            self.count_flops(&mut kernel, anchor);
+            self.add_column_sums(&mut kernel, job.value, &places, sums);
+            self.add_softmax_statistics(&mut kernel, anchor);
+        }
+        self.finished(kernel).map(Some)
     }
 
-    fn store(&mut self, job: &Job, anchor: Option<NodeId>, path: &[NodeId], point: Point) -> Store {
+    /// The kernel, with the expressions that were built for it.
+    pub fn finished(self, kernel: Kernel) -> Result<Kernel, CompileError> {
+        self.refusal.map_or(Ok(Kernel { exprs: self.exprs, ..kernel }), Err)
+    }
+
+    /// One that stores all of a scratch tensor, on the way to the node's elements.
+    pub fn scratch_kernel(&self, id: NodeId, anchor: Anchor, output: TensorId, stored: Vec<(Index, ExprId)>) -> Kernel {
+        let node = &self.graph[id];
+        let stores = stored.into_iter().map(|(index, value)| Store { index, value, condition: None, presence: None });
+        let (layer, is_backward, stores) = (node.layer.clone(), node.is_backward, stores.collect());
+        Kernel { layer, is_backward, stores, ..Kernel::empty(anchor, output, node.region) }
+    }
+
+    pub fn tensors_read(&self, roots: impl IntoIterator<Item = ExprId>) -> usize {
+        BTreeSet::from_iter(self.exprs.loads(roots).map(|(tensor, _)| tensor)).len()
+    }
+
+    /// Those of the anchor, and of the inner products that it computes.
+    pub fn count_flops(&self, kernel: &mut Kernel, anchor: NodeId) {
+        let attention = self.partition.attention_of(anchor);
+        for id in attention.iter().flat_map(|it| it.counted_in(anchor)).chain([anchor]) {
+            kernel.flops += self.graph.flops_of(id);
+            kernel.present_flops = &kernel.present_flops + self.present_flops(id);
+        }
+        let computed = attention.iter().flat_map(|it| it.sinks[&anchor].inner_products.iter().copied());
+        kernel.performed_flops = computed.chain([anchor]).map(|id| self.graph.flops_of(id)).sum();
+    }
+
+    fn anchored(&mut self, id: NodeId, method: Method<'_>) -> (Anchor, Vec<Point>) {
+        match (method, self.partition.attention_of(id)) {
+            (Method::Parts(parts), _) => self.reduction(id, Some(parts)),
+            (Method::Winograd(products), _) => self.winograd_results(id, products),
+            (Method::Direct(_), Some(attention)) => self.attention(id, attention),
+            (Method::Direct(sums), None) => {
+                let tiling = if sums.is_empty() { Tiling::Whole } else { Tiling::WithSums };
+                self.tiled_product(id, tiling).unwrap_or_else(|| self.reduction(id, None))
+            }
+        }
+    }
+
+    /// With the element's coordinates in the destination.
+    fn store(&mut self, job: &Job, anchor: Option<NodeId>, path: &[NodeId], point: Point) -> (Store, Vec<Index>) {
         let graph = self.graph;
-        self.absorbed = anchor.zip(point.total).map(|(id, total)| (id, ravel(&point.at, &graph[id].ty.shape), total));
+        self.absorbed = Vec::from_iter(
+            anchor.zip(point.total).map(|(id, total)| (id, ravel(&point.at, &graph[id].ty.shape), total)),
+        );
         let presence = self.presence(anchor.unwrap_or(job.value), &point.at);
         let mut at = path.iter().fold(point.at, |at, &id| match &graph[id].op {
             Op::Reshape(shape) => reshaped(&at, &graph[graph[id].inputs[0]].ty.shape, shape),
@@ -88,11 +150,11 @@ impl Lowering<'_, '_> {
             };
             at[axis] = start + at[axis].clone();
         }
-        Store { index: self.address(job.like, &at), value, condition: point.condition, presence }
+        (Store { index: self.address(job.like, &at), value, condition: point.condition, presence }, at)
     }
 
-    /// A reduction, or a product too thin for tiles, as a sum of terms per element.
-    fn reduction(&mut self, id: NodeId) -> (Anchor, Vec<Point>) {
+    /// A sum of terms per element: for a reduction, a product too thin for tiles, or one whose `parts` are in a tensor.
+    fn reduction(&mut self, id: NodeId, parts: Option<TensorId>) -> (Anchor, Vec<Point>) {
         let (graph, layouts) = (self.graph, self.registry.layouts);
         let (node, source) = (&graph[id], graph[id].inputs[0]);
         let (shape, source_layout) = (&node.ty.shape, layouts[source.0]);
@@ -105,14 +167,18 @@ impl Lowering<'_, '_> {
                     fastest.is_some_and(|axis| axes.contains(&axis)),
                 )
             }
-            _ => (Reduction::Sum, graph.terms_per_element(id), false),
+            _ => {
+                let count = parts.map(|parts| self.registry.tensors[parts.0].ty.shape[0]);
+                (Reduction::Sum, count.unwrap_or(graph.terms_per_element(id)), false)
+            }
         };
         let layout = layouts[id.0];
         let is_unrolled = length <= LONGEST_UNROLLED;
         let has_vectors = layout.fastest_axis(shape).is_some_and(|axis| shape[axis] % 4 == 0);
         let width = if has_vectors && (is_unrolled || !is_along_memory) { 4 } else { 1 };
-        let is_window =
-            is_unrolled && matches!((&node.op, &graph[source].op), (Op::Conv(_), _) | (_, Op::Unfold { .. }));
+        let is_window = is_unrolled
+            && parts.is_none()
+            && matches!((&node.op, &graph[source].op), (Op::Conv(_), _) | (_, Op::Unfold { .. }));
         let neighbours = if is_window {
             tiling::neighbours(row_axis(shape, layout).map_or(1, |axis| shape[axis]), length, self.target)
         } else {
@@ -122,13 +188,18 @@ impl Lowering<'_, '_> {
 
         let per_step = match length {
             _ if is_unrolled => length,
-            _ if is_along_memory && length % 4 == 0 => 4,
+            // A GPU reaches its memory's speed only with several loads under way in each invocation.
+            _ if (is_along_memory || self.target.class == DeviceClass::Gpu) && length % 4 == 0 => 4,
             _ => 1,
         };
         let steps = length / per_step;
         let mut combined = |at: &Vec<Index>| {
             let first = Index::variable("step", steps) * per_step as i64;
-            let terms: Vec<_> = (0..per_step).map(|offset| self.term(id, at, first.clone() + offset as i64)).collect();
+            let term = |offset: usize| match parts {
+                Some(parts) => self.part(id, parts, at, first.clone() + offset as i64),
+                None => self.term(id, at, first.clone() + offset as i64),
+            };
+            let terms: Vec<_> = (0..per_step).map(term).collect();
             terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, kind.func(), vec![total, term]))
         };
         let terms: Vec<_> = points.iter().map(&mut combined).collect();
@@ -137,7 +208,8 @@ impl Lowering<'_, '_> {
         } else {
             let team = tiling::team(items.length(), steps, is_along_memory, self.target);
             let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
-            let steps = self.terms_extent(id, length).in_groups_of(per_step);
+            let steps =
+                parts.map_or_else(|| self.terms_extent(id, length), |_| Extent::all(length)).in_groups_of(per_step);
             (Anchor::Reduce { items, steps, kind, terms, team }, totals)
         };
         let point = |(at, total)| Point { at, total: Some(total), condition: None };

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use tenure_core::{Scalar, Target};
 use tenure_graph::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 
+use super::attention::{Attention, attentions};
 use super::ports::Ports;
 use super::row_wise::RowGroup;
 
@@ -17,6 +18,9 @@ pub(super) struct Partition {
     sources: Vec<BTreeSet<NodeId>>,
     /// For a stored map, the reductions of its rows that its own kernel computes.
     pub stages: HashMap<NodeId, Vec<NodeId>>,
+    attentions: Vec<Attention>,
+    /// For each sink and statistic of those, which.
+    attending: HashMap<NodeId, usize>,
 }
 
 /// Who needs a node's elements.
@@ -32,11 +36,33 @@ enum Demand {
 
 impl Partition {
     pub fn new(graph: &Graph, ports: &Ports, target: &Target) -> Self {
-        let mut partition =
-            Self { is_stored: stored_by_demand(graph, ports), sources: Vec::new(), stages: HashMap::new() };
-        partition.store_to_limits(graph, ports, target);
+        let mut attentions = attentions(graph, target);
+        let mut partition = loop {
+            let partition = Self::with(attentions, graph, ports, target);
+            // Attention that needs more bindings than there are, say, is left to the other kernels.
+            let is_fused = |it: &Attention| it.inlined.iter().all(|id| !partition.is_stored[id.0]);
+            if partition.attentions.iter().all(is_fused) {
+                break partition;
+            }
+            attentions = partition.attentions.iter().filter(|it| is_fused(it)).cloned().collect();
+        };
         partition.join_row_groups(graph, ports, target);
         partition
+    }
+
+    fn with(attentions: Vec<Attention>, graph: &Graph, ports: &Ports, target: &Target) -> Self {
+        let inlined = attentions.iter().flat_map(|it| it.inlined.iter().chain(&it.scaled)).copied().collect();
+        let is_stored = stored_by_demand(graph, ports, &inlined);
+        let numbered = attentions.iter().enumerate();
+        let attending = numbered.flat_map(|(number, it)| it.results().map(move |id| (id, number))).collect();
+        let mut partition = Self { is_stored, sources: Vec::new(), stages: HashMap::new(), attentions, attending };
+        partition.store_to_limits(graph, ports, target);
+        partition
+    }
+
+    /// The attention whose kernels compute the node.
+    pub fn attention_of(&self, id: NodeId) -> Option<&Attention> {
+        self.attending.get(&id).map(|&number| &self.attentions[number])
     }
 
     fn join_row_groups(&mut self, graph: &Graph, ports: &Ports, target: &Target) {
@@ -47,7 +73,7 @@ impl Partition {
             let Some(RowGroup { stages, inner }) = group else { continue };
             let reads = inner.iter().chain([&id]).flat_map(|member| &self.sources[member.0]);
             let reads = BTreeSet::from_iter(reads.copied().filter(|read| !inner.contains(read)));
-            if reads.len() < target.max_bindings {
+            if reads.len() < target.max_bindings && stages.iter().all(|&stage| self.attention_of(stage).is_none()) {
                 inner.iter().for_each(|member| self.is_stored[member.0] = false);
                 self.sources[id.0] = reads;
                 self.stages.insert(id, stages);
@@ -72,7 +98,9 @@ impl Partition {
             let is_leaf = matches!(node.op, Op::Concat { .. })
                 || node.is_known && self.is_stored[id.0]
                 || ports.needs_no_kernel(graph, id);
-            let operands = if is_leaf { &[][..] } else { &node.inputs };
+            // A softmax's sums lie in one tensor with its maxima.
+            let maxima = self.attention_of(id).filter(|it| it.softmax.sum == id).map(|it| [it.softmax.greatest]);
+            let operands = if is_leaf { &[][..] } else { maxima.as_ref().map_or(&node.inputs[..], |it| it) };
             loop {
                 let inlined = || operands.iter().copied().filter(|id| !self.is_stored[id.0]);
                 let sources: BTreeSet<_> = operands.iter().flat_map(|&id| self.read_through(id)).collect();
@@ -142,7 +170,7 @@ impl Demand {
 }
 
 /// Goes from the last node to the first. Each is stored or not by the demand for it, and passes a demand to its operands.
-fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
+fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) -> Vec<bool> {
     let uses = graph.use_counts();
     let repeats = Vec::from_iter(graph.nodes().map(|(id, _)| graph.repeats_elements(id)));
     let (trails, is_position) = (trailing_products(graph, &uses), positions(graph));
@@ -162,7 +190,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
         }
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
-            _ if node.op.is_view() || is_position[id.0] => false,
+            _ if node.op.is_view() || is_position[id.0] || inlined.contains(&id) => false,
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => true,
@@ -170,7 +198,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports) -> Vec<bool> {
         let own = if is_stored[id.0] { Demand::One(id, 0) } else { demands[id.0] };
         for (operand, &input) in node.inputs.iter().enumerate() {
             demands[input.0].add(match node.op {
-                _ if graph[input].region != kernel_region(graph, node) => Demand::Many,
+                _ if graph[input].region != kernel_region(graph, node) || inlined.contains(&id) => Demand::Many,
                 Op::Concat { .. } => Demand::One(id, operand),
                 Op::Map(Func::Mask) if trails[input.0] => Demand::Many,
                 Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
@@ -192,7 +220,7 @@ fn trailing_products(graph: &Graph, uses: &[usize]) -> Vec<bool> {
     trails
 }
 
-/// For each node, whether it is a sum of products of coordinates and sizes, which costs less to compute than to load.
+/// For each node, whether it adds, multiplies or compares coordinates and sizes, which costs less than a load.
 fn positions(graph: &Graph) -> Vec<bool> {
     let mut is_position = Vec::<bool>::new();
     for (_, node) in graph.nodes() {
@@ -200,6 +228,7 @@ fn positions(graph: &Graph) -> Vec<bool> {
             Op::Iota(_) | Op::Size(_) | Op::Map(Func::Add | Func::Sub | Func::Mul | Func::Cast(_) | Func::Detach) => {
                 true
             }
+            Op::Map(Func::Less | Func::LessEqual) => true,
             _ => node.op.is_movement() || literal(node).is_some(),
         };
         is_position.push(is_cheap && !node.ty.dtype.is_float() && node.inputs.iter().all(|id| is_position[id.0]));

@@ -31,6 +31,9 @@ impl fmt::Display for Kernel {
             Anchor::Product { shape, lhs, rhs, .. } => {
                 (format!("{shape:?} of {} and {}", lhs[0], rhs[0]), vec![lhs[0], rhs[0]])
             }
+            Anchor::Attention { attending, weight, .. } => {
+                (format!("attention by {weight} of {} rows to {} keys", attending.rows, attending.keys), vec![*weight])
+            }
         };
         writeln!(f, "kernel {:?}: {structure}, {} stores", self.layer, self.stores.len())?;
         let store = &self.stores[0];
@@ -43,6 +46,7 @@ impl fmt::Display for Kernel {
                 Expr::Position(index) => writeln!(f, "  {id} = {index}"),
                 Expr::Apply(func, operands) => writeln!(f, "  {id} = {} {}", Op::Map(*func), join(operands, " ")),
                 Expr::Total(lane) => writeln!(f, "  {id} = total {lane}"),
+                Expr::EarlySum(lane) => writeln!(f, "  {id} = early sum {lane}"),
             }?;
         }
         writeln!(f, "  {}[{}] = {}", self.output, store.index, store.value)

@@ -2,22 +2,24 @@
 
 use std::array::from_fn;
 
+use tenure_core::plan::TensorId;
 use tenure_core::shape::with;
-use tenure_core::{Bytes, Product, Scalar, Tile};
+use tenure_core::{Bytes, DType, Product, Scalar, Tile};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
 use tenure_shaders::{Extent, ProductLoops, Transposed};
 
 use super::derivation::{Arrangement, Derivation, Panels};
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
-use super::fused::Anchor;
+use super::fused::{Anchor, ColumnSums, Kernel};
 use super::index::{Index, ravel, unravel};
 use super::lower::Point;
 use super::registry::Key;
-use super::tiling;
+use super::tiling::{self, Tiling};
+use crate::CompileError;
 
 /// The columns of packed weights that lie side by side.
-const PANEL: usize = 32;
+pub(super) const PANEL: usize = 32;
 
 /// How a product's right operand is packed, if it is known and wide enough.
 fn panels(graph: &Graph, id: NodeId) -> Option<Panels> {
@@ -40,9 +42,9 @@ pub(crate) fn packed_bytes(graph: &Graph, id: NodeId) -> Option<Bytes> {
 
 impl Lowering<'_, '_> {
     /// None if the node is no product, or too thin for tiles.
-    pub fn tiled_product(&mut self, id: NodeId) -> Option<(Anchor, Vec<Point>)> {
+    pub fn tiled_product(&mut self, id: NodeId, tiling: Tiling) -> Option<(Anchor, Vec<Point>)> {
         let (node, shape) = (&self.graph[id], self.graph.product_at(id)?);
-        let mut tile = tiling::tile(&shape, self.target)?;
+        let mut tile = tiling::tile(&shape, self.target, tiling)?;
         let variable = Index::variable;
         let (batch, row, tap) =
             (variable("batch", shape.batches), variable("row", shape.rows), variable("tap", shape.taps));
@@ -71,13 +73,14 @@ impl Lowering<'_, '_> {
         let mut rhs = from_fn(|lane| right(self, &k, in_quad(width, lane)));
 
         // Registers transpose for free, so each operand is read along whichever axis lies together in memory.
-        let mut transposed = Transposed::default();
-        if let Tile::Registers { rows, .. } = &mut tile {
-            transposed.lhs = shape.rows.is_multiple_of(4)
-                && self.replace_if_fewer_loads(&mut lhs, |this, lane| left(this, &in_quad(shape.rows, lane), &k));
-            transposed.rhs = self.replace_if_fewer_loads(&mut rhs, |this, lane| {
+        let transposed = Transposed {
+            lhs: shape.rows.is_multiple_of(4)
+                && self.replace_if_fewer_loads(&mut lhs, |this, lane| left(this, &in_quad(shape.rows, lane), &k)),
+            rhs: self.replace_if_fewer_loads(&mut rhs, |this, lane| {
                 right(this, &in_quad(shape.depth, lane), variable("column", width))
-            });
+            }),
+        };
+        if let Tile::Registers { rows, .. } = &mut tile {
             *rows = rows.next_multiple_of(if transposed.lhs { 4 } else { 1 });
         }
 
@@ -88,10 +91,48 @@ impl Lowering<'_, '_> {
             Point { at: self.coordinates(id, &batch, &row, column), total: Some(total), condition }
         };
         let points = (0..shape.columns.min(4)).map(point).collect();
-        Some((
-            Anchor::Product { shape, loops: self.product_loops(id, &shape, transposed), tile, transposed, lhs, rhs },
-            points,
-        ))
+        let parts = if tiling == Tiling::InParts { tiling::depth_parts(&shape, self.target) } else { 1 };
+        let loops = self.product_loops(id, &shape, transposed);
+        Some((Anchor::Product { shape, loops, tile, transposed, parts, lhs, rhs, sums: ColumnSums::default() }, points))
+    }
+
+    /// The kernel that sums each part of a product's depth on its own, into `[part, batch, row, column]`.
+    pub fn product_in_parts(mut self, id: NodeId) -> Result<Kernel, CompileError> {
+        let Some((anchor @ Anchor::Product { shape, parts, .. }, _)) = self.tiled_product(id, Tiling::InParts) else {
+            unreachable!("only a product in tiles has parts")
+        };
+        let columns = shape.columns.next_multiple_of(4);
+        let output = self.registry.scratch(id, vec![parts, shape.batches, shape.rows, columns]);
+        let stored = self.totals_in_order([parts * shape.batches, shape.rows, columns]);
+        let mut kernel = self.scratch_kernel(id, anchor, output, stored);
+        self.count_flops(&mut kernel, id);
+        self.finished(kernel)
+    }
+
+    /// A product's four totals, with their places among so many batches, rows and columns.
+    pub fn totals_in_order(&mut self, shape @ [batches, rows, columns]: [usize; 3]) -> Vec<(Index, ExprId)> {
+        let at =
+            [Index::variable("batch", batches), Index::variable("row", rows), Index::variable("quad", columns / 4) * 4];
+        let total = |lane: usize| (ravel(&at, &shape) + lane as i64, self.exprs.push(Expr::Total(lane), DType::F32));
+        (0..4).map(total).collect()
+    }
+
+    /// What one part adds to the element `at`.
+    pub fn part(&mut self, id: NodeId, parts: TensorId, at: &[Index], part: Index) -> ExprId {
+        let ([batch, row, column], shape) = (self.position(id, at), &self.registry.tensors[parts.0].ty.shape);
+        self.exprs.push(Expr::Load(parts, ravel(&[part, batch, row, column], shape)), self.graph[id].ty.dtype)
+    }
+
+    /// The batch, row and column of the element `at`.
+    fn position(&self, id: NodeId, at: &[Index]) -> [Index; 3] {
+        let out = &self.graph[id].ty.shape;
+        match (&self.graph[id].op, at) {
+            (Op::Conv(conv), _) => {
+                let (group, column) = at[1].div_rem(out[1] / conv.groups);
+                [group, ravel(&with(at, 1, Index::default()), &with(out, 1, 1)), column]
+            }
+            _ => [ravel(&at[..at.len() - 2], out), at[at.len() - 2].clone(), at[at.len() - 1].clone()],
+        }
     }
 
     fn product_loops(&self, id: NodeId, shape: &Product, transposed: Transposed) -> ProductLoops {
@@ -126,10 +167,7 @@ impl Lowering<'_, '_> {
     pub fn product_term(&mut self, id: NodeId, at: &[Index], position: Index) -> ExprId {
         let shape = self.graph.product_at(id).expect("an anchor that is no reduction is a product");
         let (tap, k) = position.div_rem(shape.depth);
-        let (batch, column) = match self.graph[id].op {
-            Op::MatMul => (ravel(&at[..at.len() - 2], &self.graph[id].ty.shape), at[at.len() - 1].clone()),
-            _ => at[1].div_rem(shape.columns),
-        };
+        let [batch, _, column] = self.position(id, at);
         let left = self.left(id, at, &batch, &tap, k.clone());
         let factors =
             vec![left, self.packed(id, &batch, &column, &tap, &k).unwrap_or_else(|| self.right(id, at, &tap, k))];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenure_core::plan::{Role, TensorId};
-use tenure_core::{Kind, Type};
+use tenure_core::{DType, Kind, Type};
 use tenure_graph::ir::{Graph, Named, NodeId, Op};
 
 use super::derivation::{Arrangement, Derivation};
@@ -34,12 +34,40 @@ pub(super) struct Registry<'a> {
     outputs: HashMap<NodeId, &'a Named>,
     /// The values that are computed straight into the slots that they are committed to.
     pub committed: HashMap<NodeId, NodeId>,
+    /// The values that lie among another kernel's statistics: in which tensor, and from which element on.
+    pub stacked: HashMap<NodeId, (TensorId, usize)>,
 }
 
 impl<'a> Registry<'a> {
     pub fn new(graph: &'a Graph, layouts: &'a [Layout]) -> Self {
         let outputs = graph.outputs.iter().rev().map(|output| (output.node, output)).collect();
-        Self { graph, layouts, tensors: Vec::new(), ids: HashMap::new(), outputs, committed: HashMap::new() }
+        Self {
+            graph,
+            layouts,
+            tensors: Vec::new(),
+            ids: HashMap::new(),
+            outputs,
+            committed: HashMap::new(),
+            stacked: HashMap::new(),
+        }
+    }
+
+    /// A new tensor, for the kernels that compute the node.
+    pub fn scratch(&mut self, id: NodeId, shape: Vec<usize>) -> TensorId {
+        let like = self.value(id);
+        let role = if like.role == Role::Gradient { Role::Gradient } else { Role::Activation };
+        let plain = Stored::new(self.name(id), role, Type::new(DType::F32, shape), Home::Arena);
+        self.tensors.push(Stored { region: like.region, is_scratch: true, ..plain });
+        TensorId(self.tensors.len() - 1)
+    }
+
+    /// One new tensor for values of one shape, each row-major, one after another.
+    pub fn stack(&mut self, values: &[NodeId]) -> TensorId {
+        let (like, ty) = (self.value(values[0]), &self.graph[values[0]].ty);
+        self.tensors.push(Stored { ty: Type::new(ty.dtype, [&[values.len()], &ty.shape[..]].concat()), ..like });
+        let tensor = TensorId(self.tensors.len() - 1);
+        self.stacked.extend(values.iter().enumerate().map(|(at, &id)| (id, (tensor, at * ty.elements()))));
+        tensor
     }
 
     pub fn tensor(&mut self, key: Key) -> TensorId {

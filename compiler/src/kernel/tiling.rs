@@ -1,29 +1,68 @@
 //! How much work each invocation and workgroup takes, by the class of the device.
 
 use tenure_core::{DeviceClass, Product, Target, Tile};
-use tenure_shaders::Team;
+use tenure_shaders::{Attending, Team};
 
 pub(super) const FEWEST_COLUMNS: usize = 4;
 
-/// Invocations down and across, and each one's rows and quads, from the largest tile to the smallest.
-const WORKGROUP_TILES: [[usize; 4]; 7] =
-    [[16, 16, 8, 2], [16, 16, 8, 1], [16, 16, 4, 1], [32, 8, 4, 1], [8, 16, 8, 2], [16, 8, 8, 2], [8, 8, 4, 1]];
+/// A large GPU has about this many cores, and each needs a few hundred invocations to stay busy.
+const ENOUGH_WORKGROUPS: usize = 128;
+const ENOUGH_TILE_INVOCATIONS: usize = 24_576;
+
+/// Invocations down and across, and each one's rows and quads. The earlier load less for each multiply-add.
+const WORKGROUP_TILES: [[usize; 4]; 8] = [
+    [16, 16, 8, 2],
+    [16, 8, 8, 2],
+    [8, 16, 8, 2],
+    [8, 8, 8, 2],
+    [16, 4, 8, 2],
+    [8, 16, 8, 1],
+    [16, 4, 8, 1],
+    [8, 8, 4, 1],
+];
+
+/// What a tile is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tiling {
+    /// The whole depth at once.
+    Whole,
+    /// The same with [column sums](super::column_sums), whose blocks tuning must not change.
+    WithSums,
+    /// Each of the [`depth_parts`].
+    InParts,
+}
 
 /// None where a plain sum per element is faster: for depthwise convolutions, and on a GPU for vectors.
-pub(super) fn tile(shape: &Product, target: &Target) -> Option<Tile> {
-    let tuned =
-        target.tuning.tiles.iter().find(|(tuned, tile)| tuned == shape && tile_variants(shape, target).contains(tile));
-    let is_thin = shape.columns < FEWEST_COLUMNS || target.class == DeviceClass::Gpu && shape.rows < 4;
-    (!is_thin).then(|| tuned.map_or_else(|| default_tile(shape, target), |tuned| tuned.1))
+pub(super) fn tile(shape: &Product, target: &Target, tiling: Tiling) -> Option<Tile> {
+    let mut tuned = target.tuning.tiles.iter().filter(|_| tiling != Tiling::WithSums);
+    let tuned = tuned.find(|(tuned, tile)| tuned == shape && tile_variants(shape, target).contains(tile));
+    let [.., smallest] = WORKGROUP_TILES.map(workgroups);
+    let lacks_parts = tiling != Tiling::InParts && depth_parts(shape, target) > 1;
+    let default = || if lacks_parts { smallest } else { default_tile(shape, target) };
+    (!is_thin(shape, target)).then(|| tuned.map_or_else(default, |tuned| tuned.1))
+}
+
+/// Into how many parts the depth is cut, so that the product fills a GPU. Tuning keeps them, and so the order of the sum.
+pub(crate) fn depth_parts(shape: &Product, target: &Target) -> usize {
+    if target.class == DeviceClass::Software || is_thin(shape, target) {
+        return 1;
+    }
+    let bytes = 4 * shape.batches * shape.rows * shape.columns.next_multiple_of(4);
+    workgroup_tile(shape).1.min(target.largest_tensor().0 as usize / bytes).max(1)
+}
+
+fn is_thin(shape: &Product, target: &Target) -> bool {
+    shape.columns < FEWEST_COLUMNS || target.class == DeviceClass::Gpu && shape.rows < 4
 }
 
 /// The tiles that can compute a product on this target, the default first.
 pub fn tile_variants(shape: &Product, target: &Target) -> Vec<Tile> {
     let others = match target.class {
         DeviceClass::Gpu => {
-            let in_subgroups = [8, 16].map(|rows| registers(shape, target, rows, 1));
-            let in_subgroups =
-                in_subgroups.into_iter().filter(|tile| matches!(tile, Tile::Registers { broadcasts: true, .. }));
+            let is_possible = |tile: &Tile| {
+                matches!(tile, Tile::Registers { broadcasts: true, .. }) && depth_parts(shape, target) == 1
+            };
+            let in_subgroups = [8, 16].map(|rows| registers(shape, target, rows, 1)).into_iter().filter(is_possible);
             WORKGROUP_TILES.map(workgroups).into_iter().chain(in_subgroups).collect()
         }
         DeviceClass::Software => {
@@ -40,7 +79,7 @@ pub fn tile_variants(shape: &Product, target: &Target) -> Vec<Tile> {
 
 fn default_tile(shape: &Product, target: &Target) -> Tile {
     match target.class {
-        DeviceClass::Gpu => workgroup_tile(shape),
+        DeviceClass::Gpu => workgroup_tile(shape).0,
         DeviceClass::Software => register_tile(shape, target),
     }
 }
@@ -49,15 +88,35 @@ fn workgroups([threads_down, threads_across, rows, quads]: [usize; 4]) -> Tile {
     Tile::Workgroup { threads_down, threads_across, rows, quads }
 }
 
-/// The largest tile that still gives a large GPU a workgroup or two for each of its cores.
-fn workgroup_tile(shape: &Product) -> Tile {
-    const ENOUGH_WORKGROUPS: usize = 128;
-    let is_filled = |tile: &Tile| {
-        let is_wasteful = 4 * shape.columns.next_multiple_of(tile.columns()) > 5 * shape.columns.next_multiple_of(32);
-        !is_wasteful && tile.workgroups(shape) >= ENOUGH_WORKGROUPS
+/// The first tile that fills a GPU, with the parts of the depth that it takes for that. Parts cost a second kernel and
+/// memory, so they come after all tiles but the smallest, and are long where they can be.
+fn workgroup_tile(shape: &Product) -> (Tile, usize) {
+    const LONG_PART: usize = 256;
+    const SHORTEST_PART: usize = 64;
+    /// A smaller product takes less time than a second dispatch.
+    const FEWEST_FLOPS: usize = 8_000_000;
+    let area =
+        |rows: usize, columns: usize| shape.rows.next_multiple_of(rows) * shape.columns.next_multiple_of(columns);
+    let is_frugal = |tile: &Tile| 4 * area(tile.rows(), tile.columns()) <= 5 * area(32, 16);
+    let with_parts = |sizes: [usize; 4]| {
+        let (tile, invocations) = (workgroups(sizes), sizes[0] * sizes[1]);
+        (tile, ENOUGH_WORKGROUPS.max(ENOUGH_TILE_INVOCATIONS / invocations).div_ceil(tile.workgroups(shape)))
     };
-    let [large @ .., _, _, smallest] = WORKGROUP_TILES.map(workgroups);
-    large.into_iter().find(is_filled).unwrap_or(smallest)
+    let ([larger @ .., (smallest, _)], depth) = (WORKGROUP_TILES.map(with_parts), shape.taps * shape.depth);
+    let frugal = || larger.into_iter().filter(|it| is_frugal(&it.0));
+    let filling = frugal().find(|it| it.1 == 1).or_else(|| frugal().find(|it| it.1 <= depth / LONG_PART));
+    filling.unwrap_or_else(|| {
+        let is_small = shape.batches.saturating_mul(2 * area(1, 1)).saturating_mul(depth) < FEWEST_FLOPS;
+        let for_workgroups = ENOUGH_WORKGROUPS.div_ceil(smallest.workgroups(shape));
+        let long_parts = with_parts(WORKGROUP_TILES[larger.len()]).1.min(depth / LONG_PART);
+        (smallest, for_workgroups.min(if is_small { 1 } else { depth / SHORTEST_PART }).max(long_parts).max(1))
+    })
+}
+
+/// The rows that each invocation of attention takes: the most that leave enough workgroups.
+pub(super) fn attending_rows(batches: usize, rows: usize) -> usize {
+    let is_enough = |&own: &usize| batches * rows.div_ceil(Attending::THREADS_DOWN * own) >= 2 * ENOUGH_WORKGROUPS;
+    [8, 4].into_iter().filter(|own| 2 * own < rows).find(is_enough).unwrap_or(2)
 }
 
 /// A tile of up to `rows` rows that divides the product's evenly.

@@ -25,13 +25,14 @@ impl Kernels {
         defined.extend(self.inputs.iter().map(|input| input.tensor));
         for kernel in &self.kernels {
             let reads = kernel.reads();
-            let fault = if reads.len() >= target.max_bindings {
+            let fault = if reads.len() + kernel.writes().count() > target.max_bindings {
                 "binds too many tensors"
             } else if !reads.iter().all(|read| defined.contains(read)) {
                 "reads a tensor that no earlier kernel writes"
             } else if !defined.insert(kernel.output) && kernel.slab.is_none() && !kernel.is_transfer() {
                 "writes a tensor a second time"
             } else {
+                defined.extend(kernel.writes());
                 continue;
             };
             return Err(CompileError::Internal(format!("the kernel of `{}` {fault}", kernel.layer)));

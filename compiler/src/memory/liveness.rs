@@ -48,6 +48,9 @@ impl Lifetimes {
                 _ if options.reuse_memory => reads[index].iter().find(is_free).copied(),
                 _ => None,
             };
+            for other in kernel.writes().skip(1) {
+                owners[other.0] = kernels.replaced_by(other).map_or(other, |slot| owners[slot.0]);
+            }
             if let Some(predecessor) = predecessor {
                 owners[kernel.output.0] = owners[predecessor.0];
                 overwritten[step - numbered.first_step] = reads[index].contains(&predecessor).then_some(predecessor);
@@ -111,7 +114,7 @@ impl<'a> Order<'a> {
         for (step, index) in self.steps() {
             let kernel = &kernels.kernels[index];
             let nesting = kernels.nesting(kernel.region);
-            for &id in reads[index].iter().chain([&kernel.output]) {
+            for id in reads[index].iter().copied().chain(kernel.writes()) {
                 // A tensor from outside a repeat is needed again by the next iteration, so it lives through all of it.
                 let repeat = nesting.get(kernels.nesting(kernels.tensors[id.0].region).len());
                 touch(id, repeat.map_or(Span::at(step), |region| self.regions[region]));

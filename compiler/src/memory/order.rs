@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use tenure_core::Bytes;
 use tenure_core::plan::TensorId;
 use tenure_graph::ir::RegionId;
 
@@ -27,18 +28,18 @@ enum Strategy {
     LeastGrowth,
 }
 
-/// The kernels in the order with the lowest peak of live bytes, among those that the strategies give.
-pub(crate) fn order(mut kernels: Kernels, options: &Options) -> (Kernels, Lifetimes) {
+/// The kernels in the order with the lowest peak of live bytes, among those that the strategies give, and that peak.
+pub(crate) fn order(mut kernels: Kernels, options: &Options) -> (Kernels, Bytes) {
     let reads: Vec<_> = kernels.kernels.iter().map(|kernel| kernel.reads()).collect();
     let [first, second] = [Strategy::AsWritten, Strategy::LeastGrowth].map(|strategy| {
         let order = order_within(&kernels, &reads, &Vec::from_iter(0..reads.len()), 0, strategy);
-        let lifetimes = Lifetimes::in_order(&kernels, &reads, &order, options);
-        (order, lifetimes)
+        let peak = Lifetimes::in_order(&kernels, &reads, &order, options).peak();
+        (order, peak)
     });
-    let (order, lifetimes) = if second.1.peak() < first.1.peak() { second } else { first };
+    let (order, peak) = if second.1 < first.1 { second } else { first };
     let mut unordered = Vec::from_iter(kernels.kernels.drain(..).map(Some));
     kernels.kernels.extend(order.into_iter().filter_map(|index| unordered[index].take()));
-    (kernels, lifetimes)
+    (kernels, peak)
 }
 
 /// Scheduled kernels, grouped by their regions.
@@ -126,7 +127,7 @@ fn bundles(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth:
         }
         bundles[position].members.push(member);
         bundles[position].reads.extend(&reads[member]);
-        bundles[position].writes.insert(kernel.output);
+        bundles[position].writes.extend(kernel.writes());
     }
     bundles
 }

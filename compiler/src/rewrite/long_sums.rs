@@ -3,13 +3,16 @@
 //! Mesa 22.3 silently ends an invocation's loops after 65,535 iterations in all, and a long running sum in `f32`
 //! loses digits on any device.
 
+use std::collections::HashSet;
+
 use tenure_core::shape::{permuted, with};
-use tenure_core::{DeviceClass, Target};
+use tenure_core::{DeviceClass, Product, Target};
 use tenure_graph::ir::{Conv, Digit, FoldTerms, Graph, Op, Present, Reduction};
 use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{Tensor, TraceError};
 
 use super::pad::masked;
+use crate::kernel::{attentions, depth_parts};
 
 const LONGEST_REDUCTION: usize = 4096;
 const LONGEST_MATMUL: usize = 32_768;
@@ -18,8 +21,10 @@ const LONGEST_FOLD: usize = 16;
 const SHORTEST_PART: usize = 512;
 
 pub(crate) fn split_long_sums(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
+    // Attention's kernel sums in blocks itself.
+    let attending = HashSet::<_>::from_iter(attentions(graph, target).iter().flat_map(|it| it.results()));
     let split = rewrite(graph, |id, operands| match (&graph[id].op, operands) {
-        _ if graph[id].is_known => None,
+        _ if graph[id].is_known || attending.contains(&id) => None,
         (Op::Reduce { kind, axes }, &[x]) => Some(reduce(x, *kind, axes, graph[id].present.clone())),
         (Op::MatMul, &[a, b]) => Some(matmul(a, b, graph[id].present.clone(), target)),
         (&Op::Fold { axis, length, stride, dilation }, &[x]) => {
@@ -111,16 +116,19 @@ impl Blocks {
 /// A deep product with few results, as a weight's gradient is, is split too, so that it gives the device enough to do.
 fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, present: Option<Present>, target: &Target) -> Tensor<'t> {
     let (rank, depth) = (a.rank(), a.dim(-1));
-    let enough_results = match target.class {
+    let (rows, columns) = (a.dim(-2), b.dim(-1));
+    let batches = a.ty().elements() / depth / rows;
+    let wanted_parts = match target.class {
         // Frozen weights are cut alike for every batch, so that plans share them.
         _ if b.tracer().graph()[b.id].is_known => 0,
-        DeviceClass::Gpu => 1 << 19,
+        // The kernel cuts a shorter one itself.
+        DeviceClass::Gpu if depth <= LONGEST_MATMUL => 0,
+        DeviceClass::Gpu => depth_parts(&Product { batches, rows, columns, taps: 1, depth }, target),
         // On a CPU the parts must be short enough for their operands to stay in a core's cache.
-        DeviceClass::Software => 1 << 21,
+        DeviceClass::Software => (1 << 21) / (batches * rows).saturating_mul(columns),
     };
-    let wanted_parts = enough_results / (a.ty().elements() / depth).saturating_mul(b.dim(-1));
     let longest = match wanted_parts.min(depth / SHORTEST_PART) {
-        parts @ 2.. if a.dim(-2) > 1 => depth.div_ceil(parts).min(LONGEST_MATMUL),
+        parts @ 2.. if rows > 1 => depth.div_ceil(parts).min(LONGEST_MATMUL),
         _ => LONGEST_MATMUL,
     };
     if depth <= longest {

@@ -1,6 +1,8 @@
 //! The stages from graph to graph.
 
 mod any_batch;
+mod block_sums;
+mod centred_sums;
 mod cut;
 mod cuts;
 mod fold_affine;
@@ -13,6 +15,7 @@ mod simplify;
 mod wide;
 
 pub(crate) use any_batch::for_any_batch;
+pub(crate) use block_sums::sum_in_blocks;
 pub(crate) use cut::{Chunking, attend_in_blocks};
 pub(crate) use cuts::{Ceilings, Cuts, in_chunks, in_pieces, in_tiles};
 pub(crate) use long_sums::split_long_sums;

@@ -7,7 +7,7 @@ use tenure_graph::ir::{Func, Graph, InvalidGraph, NodeId, Op};
 use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{TraceError, Tracer};
 
-use super::{fold_affine, pad, share, wide};
+use super::{centred_sums, fold_affine, pad, share, wide};
 use crate::CompileError;
 
 /// The graphs of one program, simplified and agreed on their state.
@@ -48,6 +48,7 @@ fn check_size(graph: &Graph) -> Result<(), CompileError> {
 
 fn simplify(graph: &Graph) -> Result<Graph, TraceError> {
     let graph = drop_markers(graph)?;
+    let graph = centred_sums::drop_centred_terms(graph)?;
     let graph = wide::check_wide_integers(&graph)?;
     let graph = fold_affine::fold_affine(&graph)?;
     copy_returned_slots(pad::pad_to_greatest(prune(&graph)?)?)

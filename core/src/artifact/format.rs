@@ -142,15 +142,19 @@ stored_struct!(Dispatch for plan::Dispatch {
     layer = layer: String,
     shader = shader: usize,
     workgroups = workgroups: [u32; 2],
+    is_sliced = is_sliced: bool,
     present = present: Option<plan::PresentWork>,
     output = output: TensorId,
     part = slab: Option<plan::Slab>,
     overwrites = overwrites: Option<TensorId>,
+    others = others: Vec<plan::Written>,
     reads = reads: Vec<TensorId>,
     flops = flops: u64,
+    performed_flops = performed_flops: u64,
     product = product: Option<crate::Product>,
     may_overflow = may_overflow: bool,
 });
+stored_struct!(Written for plan::Written { tensor = tensor: TensorId, overwrites = overwrites: Option<TensorId> });
 stored_struct!(PresentWork for plan::PresentWork { workgroups = workgroups: Size, flops = flops: Size });
 stored_struct!(Slab for plan::Slab {
     start = start: usize,
@@ -181,7 +185,7 @@ mod tests {
     /// If this fails, the format has changed, and needs a new version.
     #[test]
     fn a_header_of_the_present_version_is_written_back_byte_for_byte() {
-        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v5.tenure")).unwrap();
+        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v6.tenure")).unwrap();
         assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
     }
 }

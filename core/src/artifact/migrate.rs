@@ -17,7 +17,10 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
         if version <= 3 {
             up_to_version_4(manifest);
         }
-        up_to_version_5(manifest);
+        if version <= 4 {
+            up_to_version_5(manifest);
+        }
+        up_to_version_6(manifest);
     }
     serde_json::to_vec(&header).map(Cow::Owned)
 }
@@ -66,6 +69,17 @@ fn up_to_version_5(manifest: &mut Value) {
     }
     if let Some(rows) = manifest.pointer_mut("/rows/Independent") {
         add(rows, "whole_only", json!([]));
+    }
+}
+
+/// Version 6 added dispatches that write several tensors, take several launches, or perform other FLOPs than the model's.
+fn up_to_version_6(manifest: &mut Value) {
+    for plan in entries(manifest, "plans") {
+        for_each_dispatch(plan, "steps", &|dispatch| {
+            add(dispatch, "is_sliced", json!(false));
+            add(dispatch, "others", json!([]));
+            add(dispatch, "performed_flops", dispatch["flops"].clone());
+        });
     }
 }
 

@@ -13,7 +13,7 @@ use crate::plan::Location;
 use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -86,7 +86,7 @@ impl Plan {
             Err("has no shader")
         } else if dispatch.may_overflow && self.staging.overflow_flags.0 == 0 {
             Err("has no overflow flag")
-        } else if reads.len() + usize::from(dispatch.may_overflow) >= target.max_bindings
+        } else if dispatch.bound().count() + usize::from(dispatch.may_overflow) > target.max_bindings
             || dispatch.workgroups.iter().any(|&count| count > target.max_workgroups_per_dimension)
         {
             Err("is above the target's limits on bindings or workgroups")

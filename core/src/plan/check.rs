@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::transfer::Swept;
-use super::{Dispatch, Handover, Plan, Space, Step, TensorId, Transfer};
+use super::{Dispatch, Handover, Plan, Space, Step, TensorId, Transfer, Written};
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid plan: {0}")]
@@ -86,23 +86,29 @@ impl Replay<'_> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch, iterations: &Range<usize>) -> Result<(), String> {
-        let output = self.range(dispatch.output)?;
         for &read in &dispatch.reads {
             self.read(read)?;
             self.check_on_device(read)?;
-            let operand = self.range(read)?;
-            if operand.start < output.end && output.start < operand.end {
-                return Err(format!("writes into `{}` while it reads it", self.plan[read].name));
-            }
         }
-        if let Some(operand) = dispatch.overwrites {
-            self.read(operand)?;
-            if self.range(operand)? != output {
-                return Err(format!("works in place on `{}`, which lies elsewhere", self.plan[operand].name));
+        for (binding, Written { tensor, overwrites }) in dispatch.writes().enumerate() {
+            let output = self.range(tensor)?;
+            for other in dispatch.bound().skip(binding + 1) {
+                let range = self.range(other)?;
+                if range.start < output.end && output.start < range.end {
+                    let verb = if dispatch.reads.contains(&other) { "reads" } else { "writes" };
+                    return Err(format!("writes into `{}` while it {verb} it", self.plan[other].name));
+                }
             }
+            if let Some(operand) = overwrites {
+                self.read(operand)?;
+                if self.range(operand)? != output {
+                    return Err(format!("works in place on `{}`, which lies elsewhere", self.plan[operand].name));
+                }
+            }
+            self.check_writable(tensor)?;
+            self.check_on_device(tensor)?;
         }
-        self.check_writable(dispatch.output)?;
-        self.check_on_device(dispatch.output)?;
+        dispatch.others.iter().try_for_each(|other| self.write(other.tensor))?;
         let Some(slab) = dispatch.slab else { return self.write(dispatch.output) };
         let shares = if slab.advances { iterations.clone() } else { 0..1 };
         let written = slab.start + shares.start * slab.length..slab.start + shares.end * slab.length;

@@ -194,6 +194,8 @@ pub struct Dispatch {
     pub layer: String,
     pub shader: usize,
     pub workgroups: [u32; 2],
+    /// Whether it is too long for one launch, and so takes one for each row of its grid.
+    pub is_sliced: bool,
     /// Where the shader reads the dimensions, from a binding after all others: its work for their values.
     pub present: Option<PresentWork>,
     /// Binding 0.
@@ -202,13 +204,47 @@ pub struct Dispatch {
     pub slab: Option<Slab>,
     /// An operand that lies where the output will, and is read through binding 0.
     pub overwrites: Option<TensorId>,
-    /// Bindings 1 and up.
+    /// What it writes besides, each whole, in the next bindings.
+    pub others: Vec<Written>,
+    /// The bindings after those.
     pub reads: Vec<TensorId>,
+    /// Of the model's products, as they are defined.
     pub flops: u64,
+    /// Those that the shader takes for them: fewer by Winograd's method, and more where attention's scores are not kept.
+    pub performed_flops: u64,
     /// The sizes of the product, where the shader computes one in tiles.
     pub product: Option<Product>,
     /// Whether the binding after the reads is one of the [`Staging::overflow_flags`].
     pub may_overflow: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub tensor: TensorId,
+    /// An operand that lies where it will, and is read through its binding.
+    pub overwrites: Option<TensorId>,
+}
+
+impl Dispatch {
+    /// The output, and then the others.
+    pub fn writes(&self) -> impl Iterator<Item = Written> {
+        [Written { tensor: self.output, overwrites: self.overwrites }].into_iter().chain(self.others.iter().copied())
+    }
+
+    /// All that it reads, through whichever binding.
+    pub fn operands(&self) -> impl Iterator<Item = TensorId> {
+        self.writes().filter_map(|it| it.overwrites).chain(self.reads.iter().copied())
+    }
+
+    /// In the order of their bindings.
+    pub fn bound(&self) -> impl Iterator<Item = TensorId> {
+        self.writes().map(|it| it.tensor).chain(self.reads.iter().copied())
+    }
+
+    /// For the greatest sizes.
+    pub fn launch_count(&self) -> u64 {
+        if self.is_sliced { self.workgroups[1].max(1).into() } else { 1 }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -57,6 +57,10 @@ fn write_steps(f: &mut fmt::Formatter<'_>, steps: &[Step], handovers: &[Handover
                 }
                 write!(f, " = shader {}({})", dispatch.shader, join(&dispatch.reads, ", "))?;
                 dispatch.overwrites.iter().try_for_each(|operand| write!(f, " over {operand}"))?;
+                for other in &dispatch.others {
+                    write!(f, ", and {}", other.tensor)?;
+                    other.overwrites.iter().try_for_each(|operand| write!(f, " over {operand}"))?;
+                }
                 writeln!(f, " {:?}", dispatch.layer)?;
             }
             Step::Transfer(Transfer { from, to, window }) => {

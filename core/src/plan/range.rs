@@ -109,4 +109,11 @@ impl Dispatch {
         let (count, width) = (present.workgroups.length_at(dims) as u64, u64::from(self.workgroups[0].max(1)));
         [count.min(width) as u32, count.div_ceil(width) as u32]
     }
+
+    /// The grids to launch. WebGPU cannot offset a grid, so each slice takes one more row, and only the last works.
+    pub fn launches_at(&self, dims: &[usize]) -> impl Iterator<Item = [u32; 2]> + use<> {
+        let [width, height] = self.workgroups_at(dims);
+        let first = if self.is_sliced { 1 } else { height.max(1) };
+        (first..=height).map(move |rows| [width, rows])
+    }
 }

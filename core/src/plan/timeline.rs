@@ -16,7 +16,7 @@ pub struct Timeline<'a> {
 pub struct Event<'a> {
     pub name: String,
     pub reads: Vec<TensorId>,
-    pub writes: Option<TensorId>,
+    pub writes: Vec<TensorId>,
     /// With the number of times that one run executes it.
     pub dispatch: Option<(&'a Dispatch, u64)>,
     /// Of the arena.
@@ -27,23 +27,23 @@ impl Plan {
     pub fn timeline(&self) -> Timeline<'_> {
         let event = |name, reads, writes, dispatch| Event { name, reads, writes, dispatch, live_bytes: Bytes(0) };
         let uploads =
-            self.inputs.iter().map(|port| event(format!("upload {}", port.name), vec![], Some(port.tensor), None));
+            self.inputs.iter().map(|port| event(format!("upload {}", port.name), vec![], vec![port.tensor], None));
         let steps = self.flat_steps().into_iter().filter_map(|(step, times)| match step {
             Step::Dispatch(it) => {
                 let name = if it.layer.is_empty() { &self[it.output].name } else { &it.layer };
-                let reads = it.overwrites.iter().chain(&it.reads).copied().collect();
-                Some(event(name.clone(), reads, Some(it.output), Some((it, times))))
+                let writes = it.writes().map(|written| written.tensor).collect();
+                Some(event(name.clone(), it.operands().collect(), writes, Some((it, times))))
             }
             Step::Transfer(it) => {
                 let (verb, host) =
                     if self.space_of(it.to).is_on_device() { ("upload", it.from) } else { ("download", it.to) };
-                Some(event(format!("{verb} {}", self[host].name), vec![it.from], Some(it.to), None))
+                Some(event(format!("{verb} {}", self[host].name), vec![it.from], vec![it.to], None))
             }
             Step::Repeat { .. } => None,
         });
-        let checks = self.requirements.iter().map(|port| event("check".into(), vec![port.tensor], None, None));
+        let checks = self.requirements.iter().map(|port| event("check".into(), vec![port.tensor], vec![], None));
         let downloads =
-            self.outputs.iter().map(|port| event(format!("download {}", port.name), vec![port.tensor], None, None));
+            self.outputs.iter().map(|port| event(format!("download {}", port.name), vec![port.tensor], vec![], None));
         let mut events = Vec::from_iter(uploads.chain(steps).chain(checks).chain(downloads));
 
         self.count_live_bytes(&mut events);

@@ -89,9 +89,9 @@ impl Plan {
 
     /// What a dispatch reads and writes, with each tensor counted once.
     pub fn bytes_moved_by(&self, dispatch: &Dispatch) -> Bytes {
-        let read: u64 = dispatch.reads.iter().chain(&dispatch.overwrites).map(|&id| self[id].bytes.0).sum();
+        let whole = dispatch.operands().chain(dispatch.others.iter().map(|other| other.tensor));
         let output = self[dispatch.output].bytes;
-        dispatch.slab.map_or(output, |slab| slab.share_of(output)) + read
+        dispatch.slab.map_or(output, |slab| slab.share_of(output)) + whole.map(|id| self[id].bytes.0).sum::<u64>()
     }
 
     /// For each of the [`dispatches`](Self::dispatches), the offset of its overflow flag if it has one.
@@ -102,7 +102,7 @@ impl Plan {
     }
 
     pub fn dispatch_count(&self) -> u64 {
-        self.dispatches().iter().map(|&(_, times)| times).fold(0, u64::saturating_add)
+        self.dispatches().iter().map(|(it, times)| times.saturating_mul(it.launch_count())).fold(0, u64::saturating_add)
     }
 
     /// Of convolutions and matrix products, in one run.
@@ -116,7 +116,7 @@ impl Plan {
     /// The time of one run by the target's [`Speed`](crate::Speed), from host arrays in to host arrays out.
     pub fn estimated_time(&self) -> Duration {
         let work_of = |step: &Step| match step {
-            Step::Dispatch(it) => Some(Work::Dispatch { flops: it.flops, bytes: self.bytes_moved_by(it) }),
+            Step::Dispatch(it) => Some(Work::Dispatch { flops: it.performed_flops, bytes: self.bytes_moved_by(it) }),
             Step::Transfer(it) => Some(Work::Transfer(self[it.from].bytes.min(self[it.to].bytes))),
             Step::Repeat { .. } => None,
         };

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tenure_core::{Bytes, Plan, Remedy, Setting};
 use wgpu::BufferUsages;
 
+use crate::device::Submission;
 use crate::memory::Memory;
 use crate::queue::Queue;
 use crate::steps::{Due, Launch, Steps, record};
@@ -62,9 +63,9 @@ impl Stopwatch {
             encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
             encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, TWO_TIMESTAMPS.0);
         };
-        queue.submit_and_confirm(timed).await?;
+        let submission = queue.submit_and_confirm(timed).await?;
         let on_host = began.elapsed();
-        let [start, end] = self.timestamps(&queue.device).await?;
+        let [start, end] = self.timestamps(&queue.device, submission).await?;
         // Metal may write zeros. The host's clock is coarser, but ranks kernels in the same order.
         if start == 0 || end <= start {
             return Ok(on_host);
@@ -73,8 +74,8 @@ impl Stopwatch {
         Ok(Duration::from_nanos(nanoseconds as u64))
     }
 
-    async fn timestamps(&self, device: &Device) -> Result<[u64; 2], Error> {
-        device.map(std::slice::from_ref(&self.readable), wgpu::MapMode::Read).await?;
+    async fn timestamps(&self, device: &Device, submission: Submission) -> Result<[u64; 2], Error> {
+        device.map(&self.readable, wgpu::MapMode::Read, submission).await?;
         let timestamps = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(|_| device.lost())?);
         self.readable.unmap();
         Ok(timestamps)

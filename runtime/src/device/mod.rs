@@ -11,7 +11,7 @@ use futures_channel::oneshot;
 use tenure_core::{Bytes, Remedy, Setting, Target};
 use wgpu::ErrorFilter;
 
-pub(crate) use self::platform::each_beside;
+pub(crate) use self::platform::{Submission, each_beside};
 pub(crate) use self::target::{name_of, target_of};
 use crate::Error;
 
@@ -86,27 +86,18 @@ impl Device {
         }
     }
 
-    pub(crate) async fn map(&self, buffers: &[wgpu::Buffer], mode: wgpu::MapMode) -> Result<(), Error> {
-        let request = |buffer: &wgpu::Buffer| {
-            let (sender, receiver) = oneshot::channel();
-            buffer.map_async(mode, .., move |result| _ = sender.send(result));
-            receiver
-        };
-        let requests = Vec::from_iter(buffers.iter().map(request));
-        // A buffer that is idle maps at once, however busy the device is.
-        self.collect()?;
-        for mut request in requests {
-            let answer = match request.try_recv() {
-                Ok(None) => {
-                    self.finish().await?;
-                    // Another thread's poll may be the one that runs the callback, so this waits for that too.
-                    request.await.ok()
-                }
-                early => early.ok().flatten(),
-            };
-            answer.and_then(Result::ok).ok_or_else(|| self.lost())?;
-        }
-        Ok(())
+    /// Maps a buffer that no submission after `last_use` touches.
+    pub(crate) async fn map(
+        &self,
+        buffer: &wgpu::Buffer,
+        mode: wgpu::MapMode,
+        last_use: Submission,
+    ) -> Result<(), Error> {
+        let (sender, receiver) = oneshot::channel();
+        buffer.map_async(mode, .., move |result| _ = sender.send(result));
+        self.wait_for(last_use)?;
+        // Another thread's poll may be the one that runs the callback, so this waits for that too.
+        receiver.await.ok().and_then(Result::ok).ok_or_else(|| self.lost())
     }
 
     pub(crate) fn buffer(&self, label: &str, bytes: Bytes, usage: wgpu::BufferUsages) -> wgpu::Buffer {

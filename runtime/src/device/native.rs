@@ -6,15 +6,25 @@ use wgpu::wgt::PollType;
 use super::Device;
 use crate::Error;
 
+/// The default comes before all that are made.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Submission(u64);
+
 impl Device {
+    pub(crate) fn submit(&self, commands: wgpu::CommandBuffer) -> Submission {
+        // Only the core tells the number that its `poll` takes.
+        let submitted = self.queue.as_core().zip(commands.as_core()).and_then(|(queue, it)| queue.submit(&[it]));
+        Submission(submitted.unwrap_or_default())
+    }
+
     /// Ends with all submitted work, and the mappings that follow it.
     pub(crate) async fn finish(&self) -> Result<(), Error> {
         self.poll(PollType::wait_indefinitely())
     }
 
-    /// Runs the callbacks of the work that is done.
-    pub(crate) fn collect(&self) -> Result<(), Error> {
-        self.poll(PollType::Poll)
+    /// Ends with this submission, while the device works on at later ones.
+    pub(crate) fn wait_for(&self, submission: Submission) -> Result<(), Error> {
+        self.poll(PollType::Wait { submission_index: Some(submission.0), timeout: None })
     }
 
     pub(super) fn is_known_lost(&self) -> bool {

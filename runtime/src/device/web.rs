@@ -5,7 +5,15 @@ use futures_channel::oneshot;
 use super::Device;
 use crate::Error;
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Submission;
+
 impl Device {
+    pub(crate) fn submit(&self, commands: wgpu::CommandBuffer) -> Submission {
+        self.queue.submit([commands]);
+        Submission
+    }
+
     /// Ends with all submitted work.
     pub(crate) async fn finish(&self) -> Result<(), Error> {
         let (sender, receiver) = oneshot::channel();
@@ -13,7 +21,8 @@ impl Device {
         receiver.await.map_err(|_| self.lost())
     }
 
-    pub(crate) fn collect(&self) -> Result<(), Error> {
+    /// A page cannot block. The browser paces submissions, and answers a mapping once its buffer is idle.
+    pub(crate) fn wait_for(&self, _: Submission) -> Result<(), Error> {
         Ok(())
     }
 

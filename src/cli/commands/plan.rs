@@ -19,6 +19,9 @@ pub struct Args {
     /// Write the plan as a page to explore, which needs no network
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Write each shader to DIR/PLAN-SHADER.wgsl, numbered as --steps numbers them
+    #[arg(long, value_name = "DIR")]
+    emit_wgsl: Option<PathBuf>,
     #[command(flatten)]
     shapes: ShapeArgs,
     #[command(flatten)]
@@ -30,6 +33,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Outcome {
     let mut job = Planning::new(args.model);
     (job.sizes, job.gradients, job.page) = (args.shapes.into(), args.backward.gradients()?, args.html);
+    job.shader_folder = args.emit_wgsl;
     let planned = job.run(&args.device.choices()).map_err(with_smallest_plan)?;
 
     let mut lines = Vec::from_iter(args.steps.then(|| planned.plan().to_string()));

@@ -47,14 +47,14 @@ pub(crate) fn recompute(schedule: &Schedule, room: Bytes, options: &Options, spe
         (Vec::from_iter(old.tensors().map(|(id, _)| id)), vec![false; old.kernels.len()]);
     let (mut tensors, mut products) = (0, 0);
     for &index in simulation.sequence() {
-        let mut kernel = old.kernels[index].clone();
+        let mut kernel = if is_written[index] { old.kernels[index].alone() } else { old.kernels[index].clone() };
         for read in kernel.reads().into_iter().filter(|read| current[read.0] != *read) {
             kernel.redirect(read, current[read.0]);
         }
         if std::mem::replace(&mut is_written[index], true) {
             let (TensorId(output), tensor) = (kernel.output, &old.tensors[kernel.output.0]);
             if simulation.is_first_writer(index) {
-                tensors += usize::from(current[output] == kernel.output);
+                tensors += usize::from(current[output] == kernel.output && !tensor.is_scratch);
                 products += usize::from(current[output] == kernel.output && kernel.flops > 0);
                 let name = format!("{} (recomputed)", tensor.name);
                 current[output] = result.kernels.add(Stored { name, ..tensor.clone() });

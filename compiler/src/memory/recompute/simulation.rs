@@ -44,6 +44,8 @@ struct KernelFacts {
     /// The arena's tensors, each with whether the kernel may write over it.
     reads: Vec<(usize, bool)>,
     output: usize,
+    /// Its further outputs, which only its first execution writes.
+    others: Vec<usize>,
     is_backward: bool,
     /// How many layers with products have begun.
     clock: usize,
@@ -54,7 +56,7 @@ struct KernelFacts {
 
 impl KernelFacts {
     fn touched(&self) -> impl Iterator<Item = usize> {
-        self.reads.iter().map(|&(tensor, _)| tensor).chain([self.output])
+        self.reads.iter().map(|&(tensor, _)| tensor).chain([self.output]).chain(self.others.iter().copied())
     }
 }
 
@@ -76,6 +78,8 @@ pub(super) struct Simulation {
     steps: Vec<KernelFacts>,
     writers: Vec<Vec<usize>>,
     originals: Vec<Instance>,
+    /// For each tensor, whether it is never worth keeping, since it only passes between the kernels of a product.
+    is_scratch: Vec<bool>,
     /// The tensors that a repeat, a port or their next value keeps, with their first and last steps.
     held: Vec<(usize, usize, usize)>,
     base_seconds: f64,
@@ -106,6 +110,7 @@ impl Simulation {
             steps,
             writers,
             originals,
+            is_scratch: kernels.tensors.iter().map(|tensor| tensor.is_scratch).collect(),
             held,
             base_seconds,
             sequence,
@@ -190,6 +195,7 @@ impl Simulation {
             let tensor = self.steps[step].reads[read].0;
             let needed_at = self.instances[self.current[tensor]].step;
             let is_at_hand = match policies[tensor] {
+                _ if self.is_scratch[tensor] => step == now,
                 Policy::Keep => true,
                 Policy::Once => self.current[tensor] != tensor || needed_at == now,
                 Policy::Nearby => self.steps[now].clock <= self.steps[needed_at].clock + 1,
@@ -211,7 +217,7 @@ impl Simulation {
     }
 
     fn execute(&mut self, step: usize, now: usize) {
-        let (position, KernelFacts { reads, output, .. }) = (self.sequence.len(), &self.steps[step]);
+        let (position, KernelFacts { reads, output, others, .. }) = (self.sequence.len(), &self.steps[step]);
         for &(tensor, may_take_over) in reads {
             let instance = self.current[tensor];
             (self.instances[instance].last, self.instances[instance].step) = (position, now);
@@ -222,6 +228,9 @@ impl Simulation {
         let instance = &mut self.instances[self.current[*output]];
         let first = if self.writers[*output][0] == step { position } else { instance.first };
         *instance = Instance { first, last: position, step: now, ..*instance };
+        for &other in others.iter().filter(|_| step == now) {
+            self.instances[other] = Instance { first: position, last: position, step, ..self.instances[other] };
+        }
         self.sequence.push(step);
     }
 }
@@ -262,8 +271,9 @@ fn candidates(
     for (tensor, (stored, writers)) in kernels.tensors.iter().zip(writers).enumerate() {
         let is_large = matches!(stored.home, Home::Arena) && stored.bytes().0 > negligible;
         let is_forward = !writers.is_empty() && writers.iter().all(|&writer| !steps[writer].is_backward);
-        if is_large && is_forward && !held.contains(&tensor) {
-            let is_product = writers.iter().any(|&writer| kernels.kernels[writer].flops > 0);
+        if is_large && is_forward && !held.contains(&tensor) && !stored.is_scratch {
+            let ends_product = |writer: usize| steps[writer].touched().any(|it| kernels.tensors[it].is_scratch);
+            let is_product = writers.iter().any(|&writer| kernels.kernels[writer].flops > 0 || ends_product(writer));
             let next = families.len();
             let family = *families.entry((&stored.name, stored.ty.shape.get(1..), is_product)).or_insert(next);
             candidates.push(Candidate { tensor, is_product, is_saved: saved.contains(&tensor), family });
@@ -275,13 +285,16 @@ fn candidates(
 fn steps(kernels: &Kernels, speed: &Speed) -> Vec<KernelFacts> {
     let mut replaced_at = vec![usize::MAX; kernels.tensors.len()];
     for (step, kernel) in kernels.kernels.iter().enumerate() {
-        if let Home::Replacing(present) = kernels.tensors[kernel.output.0].home {
-            replaced_at[present.0] = step;
-        }
+        kernel.writes().filter_map(|it| kernels.replaced_by(it)).for_each(|present| replaced_at[present.0] = step);
     }
+    // Scratch is computed again with its reader, which therefore has its deadline too.
     let (mut clock, mut layer) = (0, None);
     let step = |kernel: &'_ Kernel| {
         let reads = kernel.reads();
+        let deadline = reads.iter().map(|read| replaced_at[read.0]).min().unwrap_or(usize::MAX);
+        if kernels.tensors[kernel.output.0].is_scratch {
+            replaced_at[kernel.output.0] = deadline;
+        }
         if kernel.flops > 0 && layer.replace(kernel.layer.clone()).as_ref() != Some(&kernel.layer) {
             clock += 1;
         }
@@ -292,9 +305,10 @@ fn steps(kernels: &Kernels, speed: &Speed) -> Vec<KernelFacts> {
         KernelFacts {
             reads: reads.iter().filter(is_in_arena).map(read).collect(),
             output: kernel.output.0,
+            others: kernel.writes().skip(1).map(|other| other.0).collect(),
             is_backward: kernel.is_backward,
             clock,
-            deadline: reads.iter().map(|read| replaced_at[read.0]).min().unwrap_or(usize::MAX),
+            deadline,
             seconds: kernels.times(kernel) as f64 * speed.seconds(kernels.work_of(kernel)),
         }
     };

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use tenure_core::Target;
 use tenure_graph::TraceError;
 use tenure_graph::axes::Cut;
 use tenure_graph::ir::{Graph, NodeId, Op};
@@ -12,15 +13,23 @@ use tenure_graph::rebuild::{Rebuild, prune};
 
 use super::split::Split;
 use super::tile;
+use crate::kernel::attentions;
 
 const QUERIES: usize = 64;
 /// Scaling, masks and a softmax take far fewer nodes.
 const MOST_NODES: usize = 96;
 
-pub(crate) fn attend_in_blocks(graph: &Graph) -> Result<Graph, TraceError> {
+pub(crate) fn attend_in_blocks(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
     let mut readers = vec![Vec::new(); graph.nodes.len()];
     graph.nodes().for_each(|(id, node)| node.inputs.iter().for_each(|input| readers[input.0].push(id)));
-    let splits = Vec::from_iter(graph.nodes().filter_map(|(id, _)| split_at(graph, id, &readers)));
+    let fused = BTreeSet::from_iter(attentions(graph, target).into_iter().flat_map(|it| it.inner_products));
+    let blocks = |id: NodeId| {
+        let (split, count) = split_at(graph, id, &readers)?;
+        // A GPU's kernel stores no scores. They are cut only so far that no later stage makes pieces of them.
+        let to_bind = graph[id].ty.device_bytes().0.div_ceil(target.largest_tensor().0).next_power_of_two() as usize;
+        Some((split, if fused.contains(&id) { count.min(to_bind) } else { count })).filter(|it| it.1 > 1)
+    };
+    let splits = Vec::from_iter(graph.nodes().filter_map(|(id, _)| blocks(id)));
     if splits.is_empty() {
         return Ok(graph.clone());
     }
