@@ -27,9 +27,9 @@ pub use tenure_compiler::{
 };
 pub use tenure_core::{
     Array, ArrayError, Artifact, ArtifactError, Bytes, Condition, Cover, DType, DeviceClass, Diagnosis, Dim, Encoding,
-    Explain, Init, InputError, InputSpec, Limits, Loadable, Manifest, OwnWeights, PlainWords, Plan, Product, Range,
-    Ranges, Remedy, Rows, Scalar, Setting, Shapes, Size, Slot, Speed, Target, TargetFileError, Tile, Tuning, Type,
-    WeightError, Weights, Words, Work, limits,
+    Explain, Init, InputError, InputSpec, Limits, Loadable, Manifest, Matrices, OwnWeights, PlainWords, Plan, Product,
+    Range, Ranges, Remedy, Rows, Scalar, Setting, Shapes, Size, Slot, Speed, Target, TargetFileError, Tile, Tuning,
+    Type, WeightError, Weights, Words, Work, limits,
 };
 pub use tenure_data as data;
 pub use tenure_graph::{

@@ -50,6 +50,7 @@ fn schedule(
     let layouts = kernel::choose_layouts(&graph, &ports);
     let mut kernels = kernel::fuse(&graph, &layouts, &ports, speedups, target)?;
     kernels.choose_encodings(&graph, options.precision, target);
+    kernels.use_matrix_units(&graph, options.precision, target);
     kernels.verify(target)?;
 
     let (mut kernels, peak) = memory::order(kernels, options);

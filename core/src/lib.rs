@@ -23,5 +23,5 @@ pub use product::{Product, Tile};
 pub use remedy::{Diagnosis, Explain, PlainWords, Remedy, Setting, Words};
 pub use signature::{Dim, InputError, InputSpec, Shapes};
 pub use size::{Assumptions, Condition, Cover, Notation, Range, Ranges, Size, Test};
-pub use target::{DeviceClass, Limits, Speed, Target, TargetFileError, Tuning, Work};
+pub use target::{DeviceClass, Limits, Matrices, Speed, Target, TargetFileError, Tuning, Work};
 pub use weights::{Init, InterpretError, Kind, OwnWeights, Parameter, WeightError, Weights};

@@ -136,7 +136,7 @@ impl Engine {
 
     async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {
         let plan = &manifest.plans[0];
-        device.check_runs(&plan.target)?;
+        manifest.plans.iter().try_for_each(|plan| device.check_runs(plan))?;
         let memory = device.guarded(plan.total_bytes(), async { Ok(Memory::new(device, plan)) }).await?;
         Ok(Self {
             device: device.clone(),

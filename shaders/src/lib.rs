@@ -12,7 +12,8 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 pub use structure::{
-    Attending, ColumnSums, InnerProduct, Operand, ProductLoops, Softmax, Stage, Structure, Team, Transposed,
+    Attending, ColumnSums, InnerProduct, MatrixUse, Operand, ProductLoops, Sharing, Softmax, Stage, Structure, Team,
+    Transposed,
 };
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -26,7 +27,14 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         )*};
     }
     add!("prelude.wgsl", "extent.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
-    add!("product.wgsl", "product_registers.wgsl", "product_workgroup.wgsl", "attention.wgsl");
+    add!(
+        "product.wgsl",
+        "product_registers.wgsl",
+        "product_staged.wgsl",
+        "product_workgroup.wgsl",
+        "product_matrices.wgsl",
+        "attention.wgsl"
+    );
     environment
 });
 

@@ -1,7 +1,7 @@
 //! The loop structures, and the grids and loop counts that follow from their parameters.
 
 use serde::Serialize;
-use tenure_core::{Product, Size, Tile};
+use tenure_core::{Matrices, Product, Size, Tile};
 
 use crate::Extent;
 
@@ -36,8 +36,7 @@ pub enum Structure {
         tile: Tile,
         transposed: Transposed,
         has_array_totals: bool,
-        /// The depth is cut into this many, which `finish` gets as further batches. Only workgroup tiles take several.
-        parts: usize,
+        sharing: Sharing,
         lhs: Operand,
         rhs: Operand,
         sums: Option<ColumnSums>,
@@ -52,6 +51,25 @@ pub enum Structure {
         value: Option<Vec<String>>,
         softmax: Option<Softmax>,
     },
+}
+
+/// How workgroup tiles share out a product's work. Register tiles have one part and one team.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Sharing {
+    /// The workgroups among which the depth is cut. `finish` gets their results as further batches.
+    pub parts: usize,
+    /// The groups of invocations in one workgroup, which take turns along the depth and then add their totals.
+    pub teams: usize,
+    pub matrices: Option<MatrixUse>,
+}
+
+/// For one team, with 8 by 8 totals in each invocation and at least 64 rows and columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct MatrixUse {
+    #[serde(flatten)]
+    pub units: Matrices,
+    /// For each operand, whether it is no half yet, and so is scaled into a half's range.
+    pub is_scaled: [bool; 2],
 }
 
 #[derive(Debug, Serialize)]
@@ -160,7 +178,7 @@ impl Structure {
 
     /// The loops that the workgroups divide among them, each with one workgroup's share.
     fn shares(&self) -> Vec<(Extent, usize)> {
-        let all_parts = Extent::all(if let Self::Product { parts, .. } = self { *parts } else { 1 });
+        let all_parts = Extent::all(if let Self::Product { sharing, .. } = self { sharing.parts } else { 1 });
         let shares = match self {
             Self::Map { items } => vec![(items, self.workgroup_size())],
             Self::Reduce { items, team, .. } | Self::RowWise { items, team, .. } => {
@@ -198,8 +216,8 @@ impl Structure {
             Self::Reduce { team, .. } | Self::RowWise { team, .. } if team.size == 1 => 64,
             Self::Reduce { .. } | Self::RowWise { .. } => 256,
             Self::Product { tile: Tile::Registers { lanes, .. }, .. } => lanes,
-            Self::Product { tile: Tile::Workgroup { threads_down, threads_across, .. }, .. } => {
-                threads_down * threads_across
+            Self::Product { tile: Tile::Workgroup { threads_down, threads_across, .. }, sharing, .. } => {
+                threads_down * threads_across * sharing.teams
             }
             Self::Attention { .. } => Attending::THREADS_DOWN * Attending::THREADS_ACROSS,
         }
@@ -211,6 +229,7 @@ impl Structure {
             Self::Reduce { .. } => "reduce.wgsl",
             Self::RowWise { .. } => "row_wise.wgsl",
             Self::Product { tile: Tile::Registers { .. }, .. } => "product_registers.wgsl",
+            Self::Product { sharing: Sharing { matrices: Some(_), .. }, .. } => "product_matrices.wgsl",
             Self::Product { tile: Tile::Workgroup { .. }, .. } => "product_workgroup.wgsl",
             Self::Attention { .. } => "attention.wgsl",
         }

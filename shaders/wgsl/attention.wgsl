@@ -30,15 +30,23 @@ fn {{ name }}(batch: u32, {{ parameters }}){{ " -> " ~ result if result }} {
 select(vec4({{ beyond }}), vec4({% for c in "xyzw" %}{{ name }}(batch, own_row + {{ r }}u, own_key + {{ loop.index0 }}u, vec4(inner0_{{ r }}.{{ c }}, {{ "inner1_" ~ r ~ "." ~ c if inner_products | length > 1 else "0.0" }}, {{ greatest }}, 0.0)){{ "" if loop.last else ", " }}{% endfor %}), has_key)
 {%- endmacro %}
 
-var<workgroup> staged: array<vec4<f32>, {{ 256 + 4 * rows }}>;
-// [row][quad of the keys]
-var<workgroup> weights: array<vec4<f32>, {{ 16 * rows }}>;
+// The keys as [step, and key of a quad][quad], and later the values as [key, and share of the quads][quad].
+var<workgroup> staged: array<array<vec4<f32>, 16>, 16>;
+// These three begin with [down], and then have an invocation's rows.
+var<workgroup> staged_rows: array<array<vec4<f32>, {{ rows }}>, 4>;
+var<workgroup> weights: array<array<array<vec4<f32>, 16>, {{ attending.own_rows }}>, 4>;
 // What each invocation has found for each of its rows.
-var<workgroup> found: array<f32, {{ 16 * rows }}>;
+var<workgroup> found: array<array<array<f32, 16>, {{ attending.own_rows }}>, 4>;
 {% if softmax %}
 
-fn greatest_found(row: u32) -> f32 {
-    return {% for other in range(15) %}maximum(found[row * 16u + {{ other }}u], {% endfor %}found[row * 16u + 15u]{{ ")" * 15 }};
+fn greatest_found(down: u32, row: u32) -> f32 {
+    return {% for other in range(15) %}max(found[down][row][{{ other }}], {% endfor %}found[down][row][15]{{ ")" * 15 }};
+}
+
+// A NaN reaches the row's results through its power.
+fn greatest_number(scores: vec4<f32>) -> f32 {
+    let numbers = select(scores, vec4(0.0), (bitcast<vec4<u32>>(scores) << vec4(1u)) > vec4(0xff000000u));
+    return max(max(numbers.x, numbers.y), max(numbers.z, numbers.w));
 }
 
 fn is_lowest(x: f32) -> bool {
@@ -46,12 +54,12 @@ fn is_lowest(x: f32) -> bool {
 }
 {% endif %}
 
-fn sum_found(row: u32) -> f32 {
-    return {% for other in range(16) %}found[row * 16u + {{ other }}u]{{ ";" if loop.last else " + " }}{% endfor +%}
+fn sum_found(down: u32, row: u32) -> f32 {
+    return {% for other in range(16) %}found[down][row][{{ other }}]{{ ";" if loop.last else " + " }}{% endfor +%}
 }
 
 @compute @workgroup_size({{ workgroup_size }})
-fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
+fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     let panels = {{ groups(attending.columns, 4 * quads) }};
     let row_tiles = {{ groups(attending.rows, rows) }};
     let keys = {{ attending.keys.count }};
@@ -62,10 +70,9 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
     let first_quad = number % panels * {{ quads }}u;
     let first_row = number / panels % row_tiles * {{ rows }}u;
     let batch = {{ spread("batch", attending.batches, "number / (row_tiles * panels)") }};
-    let thread = index % 64u;
     let across = thread % 16u;
-    let down = thread / 16u * {{ attending.own_rows }}u;
-    let own_row = first_row + down;
+    let down = thread / 16u;
+    let own_row = first_row + down * {{ attending.own_rows }}u;
 {% if softmax %}
     let lowest = from_bits(0xff800000u);
 {% endif %}
@@ -78,22 +85,21 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
   {% set n = loop.index0 %}
        {% for r in own_rows %} var inner{{ n }}_{{ r }} = vec4<f32>();{% endfor +%}
         for (var first_step = 0u; first_step < {{ inner.quads }}u; first_step += 4u) {
-            // The keys as [step][key of a quad][quad], and then the rows as [row][step].
             let step = thread % 4u;
   {% for c in range(4) %}
-            staged[(step * 4u + {{ c }}u) * 16u + thread / 4u] = by_key{{ n }}(batch, first_key + thread / 4u * 4u + {{ c }}u, first_step + step);
+            staged[step * 4u + {{ c }}u][thread / 4u] = by_key{{ n }}(batch, first_key + thread / 4u * 4u + {{ c }}u, first_step + step);
   {% endfor %}
   {% for start in range(0, 4 * rows, 64) %}
-            {{ "if thread < " ~ 4 * rows ~ "u { " if rows < 16 }}staged[thread + {{ 256 + start }}u] = by_row{{ n }}(batch, first_row + thread / 4u + {{ start // 4 }}u, first_step + step);{{ " }" if rows < 16 }}
+            {{ "if thread < " ~ 4 * rows ~ "u { " if rows < 16 }}staged_rows[(thread + {{ start }}u) / {{ rows }}u][thread % {{ rows }}u] = by_row{{ n }}(batch, first_row + thread / 4u + {{ start // 4 }}u, first_step + step);{{ " }" if rows < 16 }}
   {% endfor %}
             workgroupBarrier();
   {% for step in range(4) %}
             {
     {% for c in range(4) %}
-                let key{{ c }} = staged[across + {{ (4 * step + c) * 16 }}u];
+                let key{{ c }} = staged[{{ 4 * step + c }}][across];
     {% endfor %}
     {% for r in own_rows %}
-                let row{{ r }} = staged[down * 4u + {{ 256 + 4 * r + step }}u];
+                let row{{ r }} = staged_rows[down][{{ 4 * r + step }}];
                 inner{{ n }}_{{ r }} = {% for k in "wzyx" %}fma(vec4(row{{ r }}.{{ k }}), vec4(key0.{{ k }}, key1.{{ k }}, key2.{{ k }}, key3.{{ k }}), {% endfor %}inner{{ n }}_{{ r }}))));
     {% endfor %}
             }
@@ -106,8 +112,7 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
         let has_key = own_key + vec4(0u, 1u, 2u, 3u) < vec4(keys);
 {% if softmax %}
   {% for r in own_rows %}
-        let scores{{ r }} = {{ for_keys("score", r, "0.0", "lowest") }};
-        found[(down + {{ r }}u) * 16u + across] = maximum(maximum(scores{{ r }}.x, scores{{ r }}.y), maximum(scores{{ r }}.z, scores{{ r }}.w));
+        found[down][{{ r }}][across] = greatest_number({{ for_keys("score", r, "0.0", "lowest") }});
   {% endfor %}
         workgroupBarrier();
 {% endif %}
@@ -116,7 +121,7 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
   {% if softmax %}
             // What was summed so far moves to the new greatest score. While all keys are masked, zero stands in for that.
             let before = greatest{{ r }};
-            greatest{{ r }} = maximum(before, greatest_found(down + {{ r }}u));
+            greatest{{ r }} = max(before, greatest_found(down, {{ r }}u));
             let greatest = select(greatest{{ r }}, 0.0, is_lowest(greatest{{ r }}));
             let scale = select(exponential(shift(batch, vec4(before)) - shift(batch, vec4(greatest))), 0.0, is_lowest(before));
             let powers = {{ for_keys("softmax_power", r, "greatest", "0.0") }};
@@ -125,7 +130,7 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
   {% endif %}
             let own = {{ for_keys("weight", r, "greatest" if softmax else "0.0", "0.0") }};
   {% if value %}
-            weights[(down + {{ r }}u) * 16u + across] = own;
+            weights[down][{{ r }}][across] = own;
   {% else %}
             sum{{ r }} += (own.x + own.y) + (own.z + own.w);
   {% endif %}
@@ -134,10 +139,9 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
 {% if value %}
 
         for (var offset = 0u; offset < 64u && first_key + offset < keys; offset += {{ staged_keys }}u) {
-            // The values as [key][quad].
   {% for start in range(0, 256, 64) %}
             let key{{ loop.index0 }} = first_key + offset + (thread + {{ start }}u) / {{ quads }}u;
-            staged[thread + {{ start }}u] = select(vec4<f32>(), value(batch, key{{ loop.index0 }}, first_quad + thread % {{ quads }}u), key{{ loop.index0 }} < keys);
+            staged[down + {{ start // 16 }}u][across] = select(vec4<f32>(), value(batch, key{{ loop.index0 }}, first_quad + thread % {{ quads }}u), key{{ loop.index0 }} < keys);
   {% endfor %}
             workgroupBarrier();
   {% for step in range(staged_keys // 4) %}
@@ -145,11 +149,11 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
     {% for c in "xyzw" %}
       {% set key = 4 * step + loop.index0 %}
       {% for q in own_quads %}
-                let value{{ q }}{{ c }} = staged[across + {{ key * quads + 16 * q }}u];
+                let value{{ q }}{{ c }} = staged[{{ key * attending.own_quads + q }}][across];
       {% endfor %}
     {% endfor %}
     {% for r in own_rows %}
-                let row{{ r }} = weights[(down + {{ r }}u) * 16u + (offset / 4u + {{ step }}u) % 16u];
+                let row{{ r }} = weights[down][{{ r }}][offset / 4u + {{ step }}u];
       {% for q in own_quads %}
                 total{{ r }}_{{ q }} = {% for c in "wzyx" %}fma(vec4(row{{ r }}.{{ c }}), value{{ q }}{{ c }}, {% endfor %}total{{ r }}_{{ q }}))));
       {% endfor %}
@@ -163,7 +167,7 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
 
 {% if softmax or not value %}
   {% for r in own_rows %}
-    found[(down + {{ r }}u) * 16u + across] = sum{{ r }};
+    found[down][{{ r }}][across] = sum{{ r }};
   {% endfor %}
     workgroupBarrier();
 {% endif %}
@@ -171,7 +175,7 @@ fn main({{ group }}, @builtin(local_invocation_index) index: u32) {
     if own_row + {{ r }}u < {{ attending.rows.count }} {
         let row = own_row + {{ r }}u;
   {% if softmax or not value %}
-        let sum = sum_found(down + {{ r }}u);
+        let sum = sum_found(down, {{ r }}u);
   {% endif %}
   {% if softmax %}
         let by = divisor(batch, vec4(sum));

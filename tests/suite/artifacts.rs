@@ -107,19 +107,6 @@ fn training_step() -> tenure::Graph {
 }
 
 #[test]
-fn zz_write() {
-    let mut bytes = Vec::new();
-    Artifact::write(
-        &mut bytes,
-        &tenure::compile(&training_step(), &Default::default(), &tenure::Target::portable()).unwrap(),
-        &OwnWeights,
-        &[],
-    )
-    .unwrap();
-    std::fs::write("tests/data/tiny/artifact_v6.tenure", bytes).unwrap();
-}
-
-#[test]
 fn a_stored_training_step_trains_as_its_graph_does() {
     let (graph, artifact) = (training_step(), Artifact::from_bytes(VERSION_6).unwrap());
     assert!(artifact.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
@@ -152,7 +139,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[6], &VERSION_1[9..]].concat()).to_string().contains("format version 6"));
+    assert!(refusal([&VERSION_1[..8], &[7], &VERSION_1[9..]].concat()).to_string().contains("format version 7"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 
@@ -166,7 +153,7 @@ fn a_broken_plan_under_a_right_checksum_is_refused() {
 }
 
 #[test]
-fn every_kernel_translates_to_spirv_msl_and_hlsl_and_nests_no_arrays() {
+fn every_kernel_translates_to_spirv_msl_and_hlsl_and_nests_no_local_arrays() {
     let cases =
         ["forward", "gradient"].into_iter().flat_map(|kind| Path::new("tests/data").join(kind).read_dir().unwrap());
     let mut graphs = Vec::from_iter(cases.filter_map(|case| {
@@ -191,14 +178,20 @@ fn every_kernel_translates_to_spirv_msl_and_hlsl_and_nests_no_arrays() {
         let programs = [Options::default(), halves].map(|it| tenure::compile(graph, &it, &target).unwrap());
         for wgsl in BTreeSet::from_iter(programs.iter().flat_map(|program| &program.plan().shaders)) {
             let module = naga::front::wgsl::parse_str(wgsl).unwrap();
-            // One of NVIDIA's drivers reads zeros from an array of arrays under a computed index.
-            let element =
-                |ty: &naga::Type| if let TypeInner::Array { base, .. } = ty.inner { Some(base) } else { None };
-            let mut elements = module.types.iter().filter_map(|(_, ty)| element(ty));
-            assert!(
-                elements
-                    .all(|base| matches!(module.types[base].inner, TypeInner::Scalar(_) | TypeInner::Vector { .. }))
-            );
+            // One of NVIDIA's drivers reads zeros from a local array of arrays under a computed index.
+            let is_flat = |ty: naga::Handle<naga::Type>| match module.types[ty].inner {
+                TypeInner::Array { base, .. } => {
+                    matches!(module.types[base].inner, TypeInner::Scalar(_) | TypeInner::Vector { .. })
+                }
+                _ => true,
+            };
+            let shared = module.global_variables.iter().filter(|(_, it)| it.space == naga::AddressSpace::WorkGroup);
+            let inner = |&ty: &naga::Handle<naga::Type>| match module.types[ty].inner {
+                TypeInner::Array { base, .. } => Some(base),
+                _ => None,
+            };
+            let shared = BTreeSet::from_iter(shared.flat_map(|(_, it)| std::iter::successors(Some(it.ty), inner)));
+            assert!(module.types.iter().all(|(ty, _)| is_flat(ty) || shared.contains(&ty)));
             let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
             assert!(
                 !spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)

@@ -16,7 +16,7 @@ fn in_training(body: impl for<'t> FnOnce(&'t Tracer) -> Tensor<'t>) -> Graph {
 fn residual_network() -> Graph {
     in_training(|t| {
         let unit = |x: Tensor<'_>, name: &str, kernel| {
-            let x = t.tensor(x.id).through(name, Conv2d::new(20, kernel).half_padding().without_bias());
+            let x = t.tensor(x.id).through(name, Conv2d::new(12, kernel).half_padding().without_bias());
             x.through(format!("{name}_norm"), BatchNorm::new())
         };
         let x = unit(t.input("x", [5, 3, 21, 23]), "stem", 3).tanh();
@@ -97,7 +97,14 @@ fn updates_share_dispatches_and_leave_the_interpreters_state() {
             let mut executor = load(&graph, &Options::default(), &target);
             assert!(executor.plan().dispatches().iter().any(|it| it.0.others.iter().any(|it| it.overwrites.is_some())));
             steps_of(&graph).iter().for_each(|inputs| _ = run(&mut executor, inputs));
-            expected.iter().for_each(|(name, value)| assert_close(&executor.read_state(name).unwrap(), value, 1e-3));
+            for (name, value) in &expected {
+                assert_eq!(
+                    difference(&executor.read_state(name).unwrap(), value, 1e-3),
+                    None,
+                    "{name} {optimizer:?} {:?}",
+                    target.class
+                );
+            }
         }
     }
 }

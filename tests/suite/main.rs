@@ -17,6 +17,7 @@ mod hub;
 mod jobs;
 mod joined;
 mod kernels;
+mod matrices;
 mod memory;
 mod mutations;
 mod onnx;

@@ -1,7 +1,7 @@
 //! Products on GPUs: cut along their depth, read along either axis, and launched in slices.
 
 use tenure::layers::{Conv2d, Linear, Through};
-use tenure::{Array, Backward, Builtin, Bytes, Graph, Options, Target, tile_variants};
+use tenure::{Array, Backward, Bytes, Graph, Options, Target, tile_variants};
 
 use crate::common::*;
 
@@ -17,13 +17,22 @@ fn has_parts(graph: &Graph) -> bool {
 fn a_deep_product_with_few_results_is_summed_in_parts() {
     let graphs = [
         trace(|t| t.input("x", [5, 2051]).through("fc", Linear::new(37)).relu()),
-        trace(|t| t.input("a", [3, 7, 1030]).matmul(t.input("b", [3, 1030, 6])).transpose(1, 2)),
+        trace(|t| t.input("a", [3, 7, 2054]).matmul(t.input("b", [3, 2054, 6])).transpose(1, 2)),
         trace(|t| t.input("a", [20_000, 8]).transpose(0, 1).matmul(t.input("b", [20_000, 12]))),
-        trace(|t| t.input("x", [1, 130, 5, 3]).through("conv", Conv2d::new(22, 3).padding(1).groups(2)).tanh()),
+        trace(|t| t.input("x", [1, 470, 5, 3]).through("conv", Conv2d::new(22, 3).padding(1).groups(2)).tanh()),
     ];
     for graph in &graphs {
         assert!(has_parts(graph), "{graph}");
         assert_agrees_when_portable(graph);
+    }
+}
+
+#[test]
+fn teams_share_the_depth_of_a_small_product() {
+    for [rows, depth, columns] in [[33, 130, 37], [131, 384, 150]] {
+        let graph = trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns)).relu());
+        assert_eq!(dispatches_with(&plan_for(&graph, &Target::portable()), "let team = index"), 1);
+        assert_agrees_when_portable(&graph);
     }
 }
 
@@ -62,9 +71,11 @@ fn the_gradients_of_strided_and_padded_convolutions() {
 }
 
 #[test]
-fn a_vector_times_a_matrix_takes_four_steps_at_a_time() {
-    for [rows, depth, columns] in [[1, 4096, 72], [3, 516, 5], [2, 131, 64]] {
-        assert_agrees_when_portable(&trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns))));
+fn vectors_times_matrices_whole_and_in_parts() {
+    for [rows, depth, columns] in [[1, 4096, 72], [3, 6151, 8], [3, 516, 5], [2, 131, 64]] {
+        let graph = trace(|t| t.input("x", [rows, depth]).through("fc", Linear::new(columns)));
+        assert_eq!(plan_for(&graph, &Target::portable()).dispatch_count(), if depth < 4096 { 1 } else { 2 });
+        assert_agrees_when_portable(&graph);
     }
 }
 
@@ -92,9 +103,9 @@ fn a_long_dispatch_is_launched_in_slices() {
 
 #[test]
 fn parts_give_way_to_a_budget_that_has_no_room_for_them() {
-    let graph = Builtin::named("resnet18").unwrap().graph([1, 3, 64, 64], 10).unwrap();
+    let graph = trace(|t| t.input("x", [1, 512, 2, 2]).through("conv", Conv2d::new(4, 3).padding(1)));
     let within = |budget| tenure::compile(&graph, &Options::default().budget(budget), &Target::portable());
     let Err(tenure::CompileError::OverBudget(over)) = within(Bytes(1)) else { panic!("it fits one byte") };
-    assert!(within(over.smallest.total_bytes()).is_ok());
-    assert!(over.smallest.lower_bound < plan_for(&graph, &Target::portable()).lower_bound);
+    assert!(has_parts(&graph) && within(over.smallest.total_bytes()).is_ok());
+    assert!(over.smallest.dispatches().iter().all(|it| it.0.product.is_none() || it.0.workgroups == [1, 1]));
 }

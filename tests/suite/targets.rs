@@ -62,7 +62,7 @@ fn a_file_that_describes_no_device_is_refused_by_its_fault() {
         json.to_string()
     };
     let cases = [
-        (edited("/tenure_target", 2), "format version 2"),
+        (edited("/tenure_target", 3), "format version 3"),
         (edited("/speed/flops_per_second", 0), "nonzero"),
         (edited("/limits/offset_alignment_bytes", 0), "`offset_alignment_bytes` must be a power of two"),
         (edited("/limits/offset_alignment_bytes", 48), "`offset_alignment_bytes` must be a power of two"),

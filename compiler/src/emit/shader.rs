@@ -97,12 +97,12 @@ fn structure(
     Ok(match kernel.anchor.clone() {
         Anchor::Map { items } => Structure::Map { items },
         Anchor::Transfer { .. } => return Err(CompileError::Internal("a transfer has no shader".into())),
-        Anchor::Product { shape, loops, tile, transposed, parts, lhs, rhs, sums } => {
+        Anchor::Product { shape, loops, tile, transposed, sharing, lhs, rhs, sums } => {
             let (early, late) = (sums.early.map(|terms| returning(&terms)), sums.late.len());
             let [lhs, rhs] = [lhs, rhs].map(|quad| operand(quad, tile, kernel, bindings, helpers));
             let (sums, has_array_totals) =
                 ((late > 0).then_some(ColumnSums { early, late }), target.tuning.has_array_totals);
-            Structure::Product { shape, loops, tile, transposed, has_array_totals, parts, lhs, rhs, sums }
+            Structure::Product { shape, loops, tile, transposed, has_array_totals, sharing, lhs, rhs, sums }
         }
         Anchor::Attention { attending, inner_products, weight, value, softmax } => {
             let inner = |(quads, [by_row, by_key]): (usize, [[ExprId; 4]; 2])| InnerProduct {
@@ -116,7 +116,7 @@ fn structure(
                 let [score, shift, power, divisor] = roots.map(|root| returning(&[root]));
                 Softmax { score, shift, power, divisor, stores_statistics: kernel.statistics.is_some() }
             });
-            helpers.extend(softmax.iter().flat_map(|_| ["from_bits", "maximum", "exponential"]));
+            helpers.extend(softmax.iter().flat_map(|_| ["from_bits", "exponential"]));
             Structure::Attention { attending, inner_products, weight, value, softmax }
         }
         Anchor::RowWise { items, steps, ref stages, team } => {
@@ -176,8 +176,9 @@ pub(super) fn validate(wgsl: &str, target: &Target) -> Result<(), CompileError> 
     let module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))?;
     let mut capabilities = Capabilities::default();
-    capabilities.set(Capabilities::SUBGROUP, target.subgroup_size.is_some());
+    capabilities.set(Capabilities::SUBGROUP, target.subgroup_size.is_some() || target.matrices.is_some());
     capabilities.set(Capabilities::SHADER_INT64, target.has_wide_loads);
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16, target.matrices.is_some());
     let checked = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     checked.map(drop).map_err(|error| CompileError::Internal(error.emit_to_string(wgsl)))
 }

@@ -90,6 +90,9 @@ impl<'a, 'g> Lowering<'a, 'g> {
                 if *func == Func::Mask && self.exprs[operands[0]] == Expr::Literal(Scalar::Int(1)) {
                     return operands[1];
                 }
+                if *func == Func::Div && self.exprs[operands[1]] == Expr::Literal(Scalar::Float(1.0)) {
+                    return operands[0];
+                }
                 return self.apply(id, *func, operands);
             }
             Op::Pad { before, .. } => {

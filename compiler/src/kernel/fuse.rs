@@ -120,8 +120,8 @@ impl<'a> Fusion<'a> {
             return Ok((vec![inputs, products], method));
         }
         let shape = graph.product_at(anchor).filter(|_| self.partition.attention_of(anchor).is_none());
-        if self.speedups.cuts_depth && shape.is_some_and(|shape| tiling::depth_parts(&shape, target) > 1) {
-            let parts = self.lowering().product_in_parts(anchor)?;
+        if let Some(shape) = shape.filter(|it| self.speedups.cuts_depth && tiling::depth_parts(it, target) > 1) {
+            let parts = self.lowering().product_in_parts(anchor, &shape)?;
             let method = Method::Parts(parts.output);
             return Ok((vec![parts], method));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenure_core::plan::{Port, Role, Slab, TensorId, Window};
 use tenure_core::{Bytes, Encoding, Product, Size, Tile, Type, Work};
 use tenure_graph::ir::{Reduction, Region, RegionId};
-use tenure_shaders::{Attending, Extent, ProductLoops, Team, Transposed};
+use tenure_shaders::{Attending, Extent, ProductLoops, Sharing, Team, Transposed};
 
 use super::derivation::Derivation;
 use super::expr::{Expr, ExprId, Exprs};
@@ -146,7 +146,7 @@ pub(crate) enum Anchor {
         loops: ProductLoops,
         tile: Tile,
         transposed: Transposed,
-        parts: usize,
+        sharing: Sharing,
         lhs: [ExprId; 4],
         rhs: [ExprId; 4],
         sums: ColumnSums,

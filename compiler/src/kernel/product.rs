@@ -2,21 +2,19 @@
 
 use std::array::from_fn;
 
-use tenure_core::plan::TensorId;
 use tenure_core::shape::with;
 use tenure_core::{Bytes, DType, Product, Scalar, Tile};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
-use tenure_shaders::{Extent, ProductLoops, Transposed};
+use tenure_shaders::{Extent, ProductLoops, Sharing, Transposed};
 
 use super::derivation::{Arrangement, Derivation, Panels};
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, ColumnSums, Kernel};
+use super::fused::{Anchor, ColumnSums};
 use super::index::{Index, ravel, unravel};
 use super::lower::Point;
 use super::registry::Key;
 use super::tiling::{self, Tiling};
-use crate::CompileError;
 
 /// The columns of packed weights that lie side by side.
 pub(super) const PANEL: usize = 32;
@@ -92,39 +90,36 @@ impl Lowering<'_, '_> {
         };
         let points = (0..shape.columns.min(4)).map(point).collect();
         let parts = if tiling == Tiling::InParts { tiling::depth_parts(&shape, self.target) } else { 1 };
-        let loops = self.product_loops(id, &shape, transposed);
-        Some((Anchor::Product { shape, loops, tile, transposed, parts, lhs, rhs, sums: ColumnSums::default() }, points))
+        let (loops, sharing) = (self.product_loops(id, &shape, transposed), self.sharing(&shape, parts));
+        Some((
+            Anchor::Product { shape, loops, tile, transposed, sharing, lhs, rhs, sums: ColumnSums::default() },
+            points,
+        ))
     }
 
-    /// The kernel that sums each part of a product's depth on its own, into `[part, batch, row, column]`.
-    pub fn product_in_parts(mut self, id: NodeId) -> Result<Kernel, CompileError> {
-        let Some((anchor @ Anchor::Product { shape, parts, .. }, _)) = self.tiled_product(id, Tiling::InParts) else {
-            unreachable!("only a product in tiles has parts")
-        };
-        let columns = shape.columns.next_multiple_of(4);
-        let output = self.registry.scratch(id, vec![parts, shape.batches, shape.rows, columns]);
-        let stored = self.totals_in_order([parts * shape.batches, shape.rows, columns]);
-        let mut kernel = self.scratch_kernel(id, anchor, output, stored);
-        self.count_flops(&mut kernel, id);
-        self.finished(kernel)
+    pub fn sharing(&self, shape: &Product, parts: usize) -> Sharing {
+        Sharing { parts, teams: tiling::teams(shape, self.target), matrices: None }
     }
 
-    /// A product's four totals, with their places among so many batches, rows and columns.
-    pub fn totals_in_order(&mut self, shape @ [batches, rows, columns]: [usize; 3]) -> Vec<(Index, ExprId)> {
-        let at =
-            [Index::variable("batch", batches), Index::variable("row", rows), Index::variable("quad", columns / 4) * 4];
-        let total = |lane: usize| (ravel(&at, &shape) + lane as i64, self.exprs.push(Expr::Total(lane), DType::F32));
-        (0..4).map(total).collect()
+    /// Where a tile's four totals lie among so many batches, rows and columns.
+    pub fn place_of_totals(shape @ [batches, rows, columns]: [usize; 3]) -> Index {
+        ravel(
+            &[
+                Index::variable("batch", batches),
+                Index::variable("row", rows),
+                Index::variable("quad", columns / 4) * 4,
+            ],
+            &shape,
+        )
     }
 
-    /// What one part adds to the element `at`.
-    pub fn part(&mut self, id: NodeId, parts: TensorId, at: &[Index], part: Index) -> ExprId {
-        let ([batch, row, column], shape) = (self.position(id, at), &self.registry.tensors[parts.0].ty.shape);
-        self.exprs.push(Expr::Load(parts, ravel(&[part, batch, row, column], shape)), self.graph[id].ty.dtype)
+    /// The anchor's four totals, with their places from `first` on.
+    pub fn totals_from(&mut self, first: Index) -> Vec<(Index, ExprId)> {
+        (0..4).map(|lane| (first.clone() + lane as i64, self.exprs.push(Expr::Total(lane), DType::F32))).collect()
     }
 
     /// The batch, row and column of the element `at`.
-    fn position(&self, id: NodeId, at: &[Index]) -> [Index; 3] {
+    pub fn position(&self, id: NodeId, at: &[Index]) -> [Index; 3] {
         let out = &self.graph[id].ty.shape;
         match (&self.graph[id].op, at) {
             (Op::Conv(conv), _) => {
@@ -185,7 +180,7 @@ impl Lowering<'_, '_> {
         Some(self.exprs.push(Expr::Load(tensor, position), node.ty.dtype))
     }
 
-    fn coordinates(&self, id: NodeId, batch: &Index, row: &Index, column: Index) -> Vec<Index> {
+    pub fn coordinates(&self, id: NodeId, batch: &Index, row: &Index, column: Index) -> Vec<Index> {
         let out = &self.graph[id].ty.shape;
         match &self.graph[id].op {
             Op::Conv(conv) => {

@@ -10,16 +10,10 @@ const ENOUGH_WORKGROUPS: usize = 128;
 const ENOUGH_TILE_INVOCATIONS: usize = 24_576;
 
 /// Invocations down and across, and each one's rows and quads. The earlier load less for each multiply-add.
-const WORKGROUP_TILES: [[usize; 4]; 8] = [
-    [16, 16, 8, 2],
-    [16, 8, 8, 2],
-    [8, 16, 8, 2],
-    [8, 8, 8, 2],
-    [16, 4, 8, 2],
-    [8, 16, 8, 1],
-    [16, 4, 8, 1],
-    [8, 8, 4, 1],
-];
+const LARGE_TILES: [[usize; 4]; 7] =
+    [[16, 16, 8, 2], [16, 8, 8, 2], [8, 16, 8, 2], [8, 8, 8, 2], [16, 4, 8, 2], [8, 16, 8, 1], [16, 4, 8, 1]];
+/// Workgroup memory holds the operands of several of these at once.
+const SMALL_TILES: [[usize; 4]; 2] = [[8, 8, 4, 1], [4, 8, 4, 1]];
 
 /// What a tile is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,19 +30,24 @@ pub(super) enum Tiling {
 pub(super) fn tile(shape: &Product, target: &Target, tiling: Tiling) -> Option<Tile> {
     let mut tuned = target.tuning.tiles.iter().filter(|_| tiling != Tiling::WithSums);
     let tuned = tuned.find(|(tuned, tile)| tuned == shape && tile_variants(shape, target).contains(tile));
-    let [.., smallest] = WORKGROUP_TILES.map(workgroups);
     let lacks_parts = tiling != Tiling::InParts && depth_parts(shape, target) > 1;
-    let default = || if lacks_parts { smallest } else { default_tile(shape, target) };
+    let default = || if lacks_parts { workgroups(SMALL_TILES[0]) } else { default_tile(shape, target) };
     (!is_thin(shape, target)).then(|| tuned.map_or_else(default, |tuned| tuned.1))
 }
 
 /// Into how many parts the depth is cut, so that the product fills a GPU. Tuning keeps them, and so the order of the sum.
 pub(crate) fn depth_parts(shape: &Product, target: &Target) -> usize {
-    if target.class == DeviceClass::Software || is_thin(shape, target) {
-        return 1;
-    }
-    let bytes = 4 * shape.batches * shape.rows * shape.columns.next_multiple_of(4);
-    workgroup_tile(shape).1.min(target.largest_tensor().0 as usize / bytes).max(1)
+    /// A workgroup of a thin product takes this many results, and at least this much of the depth.
+    const THIN_SHARE: [usize; 2] = [32, 2048];
+    let results = shape.batches * shape.rows * shape.columns.next_multiple_of(4);
+    let wanted = match target.class {
+        DeviceClass::Gpu if !is_thin(shape, target) => division(shape).parts,
+        DeviceClass::Gpu if shape.columns.is_multiple_of(4) => {
+            ENOUGH_WORKGROUPS.div_ceil(results.div_ceil(THIN_SHARE[0])).min(shape.taps * shape.depth / THIN_SHARE[1])
+        }
+        _ => 1,
+    };
+    wanted.min(target.largest_tensor().0 as usize / 4 / results).max(1)
 }
 
 fn is_thin(shape: &Product, target: &Target) -> bool {
@@ -58,12 +57,13 @@ fn is_thin(shape: &Product, target: &Target) -> bool {
 /// The tiles that can compute a product on this target, the default first.
 pub fn tile_variants(shape: &Product, target: &Target) -> Vec<Tile> {
     let others = match target.class {
+        DeviceClass::Gpu if teams(shape, target) > 1 => SMALL_TILES.map(workgroups).into(),
         DeviceClass::Gpu => {
             let is_possible = |tile: &Tile| {
                 matches!(tile, Tile::Registers { broadcasts: true, .. }) && depth_parts(shape, target) == 1
             };
             let in_subgroups = [8, 16].map(|rows| registers(shape, target, rows, 1)).into_iter().filter(is_possible);
-            WORKGROUP_TILES.map(workgroups).into_iter().chain(in_subgroups).collect()
+            LARGE_TILES.into_iter().chain(SMALL_TILES).map(workgroups).chain(in_subgroups).collect()
         }
         DeviceClass::Software => {
             let sizes = [(48, 2), (32, 2), (24, 2), (48, 1), (32, 1)];
@@ -79,7 +79,7 @@ pub fn tile_variants(shape: &Product, target: &Target) -> Vec<Tile> {
 
 fn default_tile(shape: &Product, target: &Target) -> Tile {
     match target.class {
-        DeviceClass::Gpu => workgroup_tile(shape).0,
+        DeviceClass::Gpu => division(shape).tile,
         DeviceClass::Software => register_tile(shape, target),
     }
 }
@@ -88,29 +88,46 @@ fn workgroups([threads_down, threads_across, rows, quads]: [usize; 4]) -> Tile {
     Tile::Workgroup { threads_down, threads_across, rows, quads }
 }
 
-/// The first tile that fills a GPU, with the parts of the depth that it takes for that. Parts cost a second kernel and
-/// memory, so they come after all tiles but the smallest, and are long where they can be.
-fn workgroup_tile(shape: &Product) -> (Tile, usize) {
-    const LONG_PART: usize = 256;
-    const SHORTEST_PART: usize = 64;
+/// How a product is shared out on a GPU.
+#[derive(Clone, Copy)]
+struct Division {
+    tile: Tile,
+    /// The groups of invocations in a workgroup, which each compute the tile for their own steps of the depth.
+    teams: usize,
+    /// The workgroups that share the depth.
+    parts: usize,
+}
+
+/// The first tile that fills a GPU. Failing that, a large product is cut into long parts. A small one takes a small
+/// tile with several teams, which need no second kernel and no memory, and parts only for the workgroups that it lacks.
+fn division(shape: &Product) -> Division {
+    const LARGE_FLOPS: usize = 1_000_000_000;
     /// A smaller product takes less time than a second dispatch.
-    const FEWEST_FLOPS: usize = 8_000_000;
+    const TINY_FLOPS: usize = 8_000_000;
+    const LONG_PART: usize = 256;
     let area =
         |rows: usize, columns: usize| shape.rows.next_multiple_of(rows) * shape.columns.next_multiple_of(columns);
-    let is_frugal = |tile: &Tile| 4 * area(tile.rows(), tile.columns()) <= 5 * area(32, 16);
-    let with_parts = |sizes: [usize; 4]| {
-        let (tile, invocations) = (workgroups(sizes), sizes[0] * sizes[1]);
-        (tile, ENOUGH_WORKGROUPS.max(ENOUGH_TILE_INVOCATIONS / invocations).div_ceil(tile.workgroups(shape)))
-    };
-    let ([larger @ .., (smallest, _)], depth) = (WORKGROUP_TILES.map(with_parts), shape.taps * shape.depth);
-    let frugal = || larger.into_iter().filter(|it| is_frugal(&it.0));
-    let filling = frugal().find(|it| it.1 == 1).or_else(|| frugal().find(|it| it.1 <= depth / LONG_PART));
-    filling.unwrap_or_else(|| {
-        let is_small = shape.batches.saturating_mul(2 * area(1, 1)).saturating_mul(depth) < FEWEST_FLOPS;
-        let for_workgroups = ENOUGH_WORKGROUPS.div_ceil(smallest.workgroups(shape));
-        let long_parts = with_parts(WORKGROUP_TILES[larger.len()]).1.min(depth / LONG_PART);
-        (smallest, for_workgroups.min(if is_small { 1 } else { depth / SHORTEST_PART }).max(long_parts).max(1))
+    let depth = shape.taps * shape.depth;
+    let flops = (2 * shape.batches * area(1, 1)).saturating_mul(depth);
+    let filling = LARGE_TILES.map(|sizes| {
+        let (tile, enough) =
+            (workgroups(sizes), ENOUGH_WORKGROUPS.max(ENOUGH_TILE_INVOCATIONS / (sizes[0] * sizes[1])));
+        Division { tile, teams: 1, parts: enough.div_ceil(tile.workgroups(shape)) }
+    });
+    let frugal = || filling.iter().filter(|it| 4 * area(it.tile.rows(), it.tile.columns()) <= 5 * area(32, 16));
+    let in_parts = || frugal().find(|it| flops >= LARGE_FLOPS && it.parts <= depth / LONG_PART);
+    frugal().find(|it| it.parts == 1).or_else(in_parts).copied().unwrap_or_else(|| {
+        let [small, smaller] = SMALL_TILES.map(workgroups);
+        let tile = if flops < TINY_FLOPS || small.workgroups(shape) >= ENOUGH_WORKGROUPS { small } else { smaller };
+        let most_parts = depth / if flops < TINY_FLOPS { 4 * LONG_PART } else { LONG_PART / 2 };
+        let parts = ENOUGH_WORKGROUPS.div_ceil(tile.workgroups(shape)).min(most_parts).max(1);
+        Division { tile, teams: if depth / parts >= LONG_PART / 2 { 4 } else { 1 }, parts }
     })
+}
+
+/// Of the product's [`Division`]. Tuning keeps them too.
+pub(super) fn teams(shape: &Product, target: &Target) -> usize {
+    if target.class == DeviceClass::Gpu { division(shape).teams } else { 1 }
 }
 
 /// The rows that each invocation of attention takes: the most that leave enough workgroups.

@@ -205,9 +205,11 @@ impl Lowering<'_, '_> {
         let [batches, columns, depth] = [batches, columns, depth / 4].map(Extent::all);
         let loops = ProductLoops { batches, rows: self.tiles(id), columns, depth };
         let (transposed, sums) = (Transposed::default(), ColumnSums::default());
-        let anchor = Anchor::Product { shape, loops, tile, transposed, parts: 1, lhs, rhs, sums };
+        let anchor =
+            Anchor::Product { shape, loops, tile, transposed, sharing: self.sharing(&shape, 1), lhs, rhs, sums };
         let sizes = [shape.batches, shape.rows, shape.columns];
-        let (output, stored) = (self.registry.scratch(id, sizes.into()), self.totals_in_order(sizes));
+        let (output, stored) =
+            (self.registry.scratch(id, sizes.into()), self.totals_from(Self::place_of_totals(sizes)));
         let mut kernel = self.scratch_kernel(id, anchor, output, stored);
         self.count_flops(&mut kernel, id);
         self.finished(Kernel { performed_flops: flops(&shape), ..kernel })

@@ -40,17 +40,19 @@ pub fn pack(blocks: &[(Span, u64)], buffer_size: u64) -> Vec<u64> {
 pub(super) fn pack_toward(blocks: &[(Span, u64)], buffer_size: u64, goal: Option<u64>) -> Vec<u64> {
     let Some(problem) = Problem::new(blocks, buffer_size) else { return best_fit(blocks, buffer_size) };
     let bound = peak(blocks.iter().copied());
-    let keys: [Priority; 3] = [
+    let keys: [Priority; 4] = [
         |span, size| (size, span.length() as u64),
         |span, size| (size.saturating_mul(span.length() as u64), size),
         |span, size| (span.length() as u64, size),
+        // Blocks of one size, as the pieces of large tensors are, leave no gap in the order of their first steps.
+        |span, size| (size, u64::MAX - span.first as u64),
     ];
     let sorted = keys.map(|key| {
         let mut order = Vec::from_iter(0..blocks.len());
         order.sort_by_key(|&block| Reverse(key(blocks[block].0, blocks[block].1)));
         problem.place(order)
     });
-    let best = sorted.into_iter().min_by_key(|packing| packing.height).expect("there are three orders");
+    let best = sorted.into_iter().min_by_key(|packing| packing.height).expect("there are some orders");
     let enough = bound.max(goal.unwrap_or(0));
     if best.height <= enough { best.offsets } else { problem.anneal(best, bound, enough).offsets }
 }

@@ -20,7 +20,7 @@ pub use measure::Measure;
 pub use timeline::{Event, Timeline};
 pub use transfer::{Transfer, Window};
 
-use crate::{Bytes, Ranges, Size, Target, Type};
+use crate::{Bytes, Limits, Ranges, Size, Target, Type};
 
 /// Before a tensor's name, the output that holds its gradient.
 pub const GRADIENT_PREFIX: &str = "gradient:";
@@ -279,6 +279,12 @@ pub struct Handover {
 }
 
 impl Plan {
+    /// Those of its target, without matrix units that no shader uses.
+    pub fn needs(&self) -> Limits {
+        let uses_matrices = self.shaders.iter().any(|wgsl| wgsl.contains("enable wgpu_cooperative_matrix;"));
+        Limits { matrices: self.target.matrices.filter(|_| uses_matrices), ..self.target.limits.clone() }
+    }
+
     /// For the greatest sizes.
     pub fn input_type(&self, name: &str) -> Option<&Type> {
         self.inputs.iter().find(|port| port.name == name).map(|port| &self[port.tensor].ty)

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceClass, Limits, Speed, Target, Tuning};
+use super::{DeviceClass, Limits, Matrices, Speed, Target, Tuning};
 use crate::foreign::stand_in;
 use crate::{Bytes, Diagnosis, Explain, Product, Remedy, Setting, Tile};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -58,6 +58,8 @@ struct StoredLimits {
     software: bool,
     subgroup_size: Option<u32>,
     wide_loads: bool,
+    /// From version 2 on. Like all that may be null, it may be missing.
+    matrices: Option<Matrices>,
     max_binding_bytes: u64,
     max_buffer_bytes: u64,
     offset_alignment_bytes: u64,
@@ -131,6 +133,7 @@ impl From<&Target> for StoredTarget {
                 software: limits.class == DeviceClass::Software,
                 subgroup_size: limits.subgroup_size,
                 wide_loads: limits.has_wide_loads,
+                matrices: limits.matrices,
                 max_binding_bytes: limits.max_binding.0,
                 max_buffer_bytes: limits.max_buffer.0,
                 offset_alignment_bytes: limits.offset_alignment.0,
@@ -156,6 +159,7 @@ impl From<StoredTarget> for Target {
                 class: if limits.software { DeviceClass::Software } else { DeviceClass::Gpu },
                 subgroup_size: limits.subgroup_size,
                 has_wide_loads: limits.wide_loads,
+                matrices: limits.matrices,
                 max_binding: Bytes(limits.max_binding_bytes),
                 max_buffer: Bytes(limits.max_buffer_bytes),
                 offset_alignment: Bytes(limits.offset_alignment_bytes),

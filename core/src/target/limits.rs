@@ -1,5 +1,7 @@
 //! A device's limits and features.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Bytes;
 
 /// Decides the structure of the kernels; either class gives right answers on any device.
@@ -20,6 +22,8 @@ pub struct Limits {
     /// Whether kernels move a vector of `f32` as two 64-bit integers, which the device must then have. A software
     /// driver moves each component on its own, so this halves its work.
     pub has_wide_loads: bool,
+    /// Products in half precision use these, where the device has them.
+    pub matrices: Option<Matrices>,
     pub max_binding: Bytes,
     pub max_buffer: Bytes,
     pub offset_alignment: Bytes,
@@ -28,12 +32,28 @@ pub struct Limits {
     pub max_workgroups_per_dimension: u32,
 }
 
+/// A GPU's matrix units, with which a subgroup multiplies square matrices of halves and sums in `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Matrices {
+    pub size: u32,
+    pub largest_subgroup: u32,
+}
+
+impl Matrices {
+    /// Whether there are kernels for them.
+    pub fn are_usable(&self) -> bool {
+        [8, 16].contains(&self.size) && [8, 16, 32, 64].contains(&self.largest_subgroup)
+    }
+}
+
 impl Limits {
     /// What every WebGPU device has.
     pub const WEBGPU: Self = Self {
         class: DeviceClass::Gpu,
         subgroup_size: None,
         has_wide_loads: false,
+        matrices: None,
         max_binding: Bytes::mib(128),
         max_buffer: Bytes::mib(256),
         offset_alignment: Bytes(256),
@@ -54,6 +74,8 @@ impl Limits {
             Some("`max_workgroups_per_dimension` must not be 0")
         } else if self.subgroup_size == Some(0) {
             Some("`subgroup_size` must not be 0")
+        } else if self.matrices.is_some_and(|matrices| !matrices.are_usable()) {
+            Some("`matrices` must have a `size` of 8 or 16, and a `largest_subgroup` of 8, 16, 32 or 64")
         } else {
             None
         }
@@ -73,6 +95,9 @@ impl Limits {
         }
         if self.has_wide_loads && !device.has_wide_loads {
             lacking.push("a software driver's 64-bit loads".into());
+        }
+        if let Some(Matrices { size, .. }) = self.matrices.filter(|&matrices| Some(matrices) != device.matrices) {
+            lacking.push(format!("the same units for {size}x{size} matrices"));
         }
         if self.max_binding > device.max_binding {
             lacking.push(format!("bindings of {}", self.max_binding));

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 
 pub(crate) use self::file::StoredTarget;
 pub use self::file::TargetFileError;
-pub use self::limits::{DeviceClass, Limits};
+pub use self::limits::{DeviceClass, Limits, Matrices};
 pub use self::speed::{Speed, Work};
 use crate::{Product, Tile};
 

@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use tenure_core::Target;
-use wgpu::{AdapterInfo, Backend, DeviceType, Features};
+use tenure_core::{Matrices, Target};
+use wgpu::{AdapterInfo, Backend, CooperativeScalarType, DeviceType, ExperimentalFeatures, Features};
 
 use crate::device::{name_of, target_of};
 use crate::{Device, Error};
+
+const FOR_MATRICES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 pub struct Adapter(wgpu::Adapter);
 
@@ -53,15 +56,33 @@ impl Adapter {
     }
 
     pub fn target(&self) -> Target {
-        target_of(&self.info(), &self.0.limits(), self.0.features())
+        target_of(&self.info(), &self.0.limits(), self.0.features()).with(|it| it.matrices = self.matrices())
+    }
+
+    /// The largest that multiply halves and sum in `f32`. Their kernels take more workgroup memory than the others.
+    fn matrices(&self) -> Option<Matrices> {
+        let has_all =
+            self.0.features().contains(FOR_MATRICES) && self.0.limits().max_compute_workgroup_storage_size >= 32 << 10;
+        let suited = self.0.cooperative_matrix_properties().into_iter().filter(|it| {
+            let types = [it.ab_type, it.cr_type] == [CooperativeScalarType::F16, CooperativeScalarType::F32];
+            has_all && types && [it.n_size, it.k_size] == [it.m_size; 2] && !it.saturating_accumulation
+        });
+        let size = suited.map(|it| it.m_size).max()?;
+        Some(Matrices { size, largest_subgroup: self.info().subgroup_max_size }).filter(Matrices::are_usable)
     }
 
     pub fn open(&self) -> Result<Device, Error> {
-        let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
-        wanted.set(Features::SHADER_INT64, self.target().has_wide_loads);
+        let (target, mut wanted) = (self.target(), Features::TIMESTAMP_QUERY);
+        wanted.set(FOR_MATRICES, target.matrices.is_some());
+        wanted.set(Features::SHADER_INT64, target.has_wide_loads);
+        // SAFETY: the token accepts that wgpu checks little of what a shader does with matrices. Tenure's own load and
+        // store them only inside arrays in workgroup memory.
+        #[expect(unsafe_code)]
+        let experimental_features = unsafe { ExperimentalFeatures::enabled() };
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("tenure"),
-            required_features: self.0.features() & wanted,
+            required_features: self.0.features() & (wanted | Features::SUBGROUP),
+            experimental_features,
             required_limits: self.0.limits(),
             // By default the allocator reserves 80 MiB at once; a plan's few buffers need no pool.
             memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: 0..1 },
@@ -72,7 +93,7 @@ impl Adapter {
             adapter: self.to_string(),
             cause: error.to_string(),
         };
-        opened.map(|(device, queue)| Device::from_wgpu(device, queue)).map_err(unavailable)
+        opened.map(|(device, queue)| Device { device, queue, target }).map_err(unavailable)
     }
 }
 

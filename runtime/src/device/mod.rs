@@ -8,7 +8,7 @@ mod target;
 use std::fmt;
 
 use futures_channel::oneshot;
-use tenure_core::{Bytes, Remedy, Setting, Target};
+use tenure_core::{Bytes, Plan, Remedy, Setting, Target};
 use wgpu::ErrorFilter;
 
 pub(crate) use self::platform::{Submission, each_beside};
@@ -20,7 +20,7 @@ use crate::Error;
 pub struct Device {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
-    target: Target,
+    pub(crate) target: Target,
 }
 
 impl Device {
@@ -40,7 +40,7 @@ impl Device {
     }
 
     /// Refuses what was compiled for more than the device has. Every kernel may take WebGPU's default workgroup.
-    pub(crate) fn check_runs(&self, target: &Target) -> Result<(), Error> {
+    pub(crate) fn check_runs(&self, plan: &Plan) -> Result<(), Error> {
         let (own, default) = (self.device.limits(), wgpu::Limits::default());
         let invocations = own.max_compute_invocations_per_workgroup.min(own.max_compute_workgroup_size_x);
         if invocations < default.max_compute_invocations_per_workgroup
@@ -50,7 +50,7 @@ impl Device {
                 vec![Remedy::other("opening it with WebGPU's default limits"), Remedy::Change(Setting::Device)];
             return Err(self.lacks("workgroups of 256 invocations and 16 KiB".into(), remedies));
         }
-        let Some(lacking) = target.lacking_in(&self.target) else { return Ok(()) };
+        let Some(lacking) = plan.needs().lacking_in(&self.target) else { return Ok(()) };
         Err(self
             .lacks(lacking, vec![Remedy::other("compiling for this device"), Remedy::set(Setting::Target, "portable")]))
     }

@@ -14,6 +14,7 @@ use tenure_core::{DType, DeviceClass, Target};
 use tenure_graph::ir::{Func, Graph, Node, NodeId, Op, Reduction};
 
 use self::softmax::Softmax;
+use super::partition::literal;
 
 /// Of queries and of keys. Fewer leave a workgroup idle, and more would loop beyond a driver's limit.
 const LENGTHS: std::ops::RangeInclusive<usize> = 8..=32_768;
@@ -186,8 +187,12 @@ impl Search<'_> {
 
     /// The product with a number that the node is a view of.
     fn scaling(&self, id: NodeId) -> Option<NodeId> {
+        let is_number = |id: NodeId| match &self.graph[id] {
+            node if matches!(node.op, Op::Broadcast(_)) => self.graph[node.inputs[0]].ty.elements() == 1,
+            node => literal(node).is_some(),
+        };
         match (&self.graph[id].op, &self.graph[id].inputs[..]) {
-            (Op::Map(Func::Mul), &[a, b]) => self.only_value(a).or(self.only_value(b)).map(|_| id),
+            (Op::Map(Func::Mul), factors) => factors.iter().any(|&it| is_number(it)).then_some(id),
             (Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_), &[source])
             | (Op::Map(Func::Mask), &[_, source, _]) => self.scaling(source),
             _ => None,

@@ -105,7 +105,7 @@ impl Search<'_> {
     }
 
     /// The one value of all the node's elements, if it is known to have one.
-    pub(super) fn only_value(&self, id: NodeId) -> Option<Scalar> {
+    fn only_value(&self, id: NodeId) -> Option<Scalar> {
         match &self.graph[id] {
             node if matches!(node.op, Op::Broadcast(_) | Op::Reshape(_)) => self.only_value(node.inputs[0]),
             node => literal(node),
