@@ -26,10 +26,16 @@ pub(super) fn search(simulation: &mut Simulation, room: u64, may_recompute_produ
         start = anneal(simulation, start, room, |candidate| !candidate.is_product);
     }
     if !may_recompute_products || simulation.run(&start).peak <= room {
-        start
-    } else {
-        anneal(simulation, start, room, |_| true)
+        return start;
     }
+    let found = anneal(simulation, start.clone(), room, |_| true);
+    let peak = simulation.run(&found).peak;
+    if peak <= room || peak as f64 > HOPELESS * room as f64 {
+        return found;
+    }
+    // Near the room the pull towards it is weak. So a near miss is tried again, from below.
+    let lowest = anneal(simulation, start, 0, |_| true);
+    if simulation.run(&lowest).peak < peak { anneal(simulation, lowest, room, |_| true) } else { found }
 }
 
 fn anneal(
