@@ -64,7 +64,7 @@ let {{ it }}_value = {{ "select(vec4<f32>(), " ~ it ~ ", has_" ~ it ~ ")" if gua
 {% for q in range(tile.quads) %}
     sum{{ number }}_{{ q }} = {% for other in range(tile.threads_down) %}right[0][{{ other }}][across + {{ q * tile.threads_across }}u]{{ ";" if loop.last else " + " }}{% endfor +%}
     if index < {{ tile.threads_across }}u && first_quad + {{ q * tile.threads_across }}u < {{ shape.columns // 4 }}u {
-        output1[({{ number }}u * row_tiles + row_tile) * {{ shape.columns // 4 }}u + first_quad + {{ q * tile.threads_across }}u] = sum{{ number }}_{{ q }};
+        output1[({{ number * ((shape.rows + 4 * row_quads - 1) // (4 * row_quads)) }}u + row_tile) * {{ shape.columns // 4 }}u + first_quad + {{ q * tile.threads_across }}u] = sum{{ number }}_{{ q }};
     }
 {% endfor %}
     workgroupBarrier();

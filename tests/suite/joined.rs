@@ -2,7 +2,7 @@
 
 use tenure::interp::Interpreter;
 use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
-use tenure::{Array, Backward, Bytes, Graph, Loss, Mode, Optimizer, Options, Target, Tensor, Tracer};
+use tenure::{Array, Backward, Bytes, Graph, Loss, Mode, Optimizer, Options, Size, Target, Tensor, Tracer};
 
 use crate::common::*;
 
@@ -14,12 +14,16 @@ fn in_training(body: impl for<'t> FnOnce(&'t Tracer) -> Tensor<'t>) -> Graph {
 
 /// Its rows fill no whole number of tiles.
 fn residual_network() -> Graph {
+    residual_network_for(|_| 5.into())
+}
+
+fn residual_network_for(batch: fn(&Tracer) -> Size) -> Graph {
     in_training(|t| {
         let unit = |x: Tensor<'_>, name: &str, kernel| {
             let x = t.tensor(x.id).through(name, Conv2d::new(12, kernel).half_padding().without_bias());
             x.through(format!("{name}_norm"), BatchNorm::new())
         };
-        let x = unit(t.input("x", [5, 3, 21, 23]), "stem", 3).tanh();
+        let x = unit(t.input("x", vec![batch(t), 3.into(), 21.into(), 23.into()]), "stem", 3).tanh();
         let x = (unit(unit(x, "a", 1).tanh(), "b", 3) + x).tanh();
         x.through("head", Conv2d::new(4, 1))
     })
@@ -41,6 +45,15 @@ fn products_take_the_statistics_of_a_batch_norm_in_both_directions() {
     assert_eq!(dispatches_with(&plan, "fn early_term"), 3);
     assert!(dispatches_with(&plan, "let terms = finish") >= 6);
     assert_agrees_when_portable(&graph);
+}
+
+#[test]
+fn they_do_so_for_a_batch_that_varies() {
+    let graph = residual_network_for(|t| t.dim("batch", 1..=5)).backward(&Backward::default().loss(Loss::Mse)).unwrap();
+    let plan = plan_for(&graph, &Target::portable());
+    assert!(dispatches_with(&plan, "fn early_term") == 3 && dispatches_with(&plan, "let terms = finish") >= 6);
+    let runs = [5, 1, 3].map(|batch| random_inputs(&graph.at_sizes(&[batch]).unwrap(), 0));
+    assert_agrees_on(&graph, &Options::default(), &Target::portable(), &runs);
 }
 
 #[test]
@@ -98,12 +111,7 @@ fn updates_share_dispatches_and_leave_the_interpreters_state() {
             assert!(executor.plan().dispatches().iter().any(|it| it.0.others.iter().any(|it| it.overwrites.is_some())));
             steps_of(&graph).iter().for_each(|inputs| _ = run(&mut executor, inputs));
             for (name, value) in &expected {
-                assert_eq!(
-                    difference(&executor.read_state(name).unwrap(), value, 1e-3),
-                    None,
-                    "{name} {optimizer:?} {:?}",
-                    target.class
-                );
+                assert_eq!(difference(&executor.read_state(name).unwrap(), value, 1e-3), None, "{name}");
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use std::array::from_fn;
 
-use tenure_core::{DType, Product, Scalar, Target, Tile};
+use tenure_core::{Condition, DType, Product, Scalar, Target, Tile};
 use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
 
 use super::element::Lowering;
@@ -17,7 +17,7 @@ use super::tiling::{self, Tiling};
 pub(crate) fn summed_rows(graph: &Graph, id: NodeId, target: &Target) -> Option<usize> {
     let shape = graph.product_at(id).filter(|it| it.batches == 1 && it.columns.is_multiple_of(4))?;
     let tile = tiling::tile(&shape, target, Tiling::WithSums).filter(|tile| matches!(tile, Tile::Workgroup { .. }))?;
-    let is_plain = graph[id].ty.dtype == DType::F32 && !graph[id].is_known && graph.ranges().dims.is_empty();
+    let is_plain = graph[id].ty.dtype == DType::F32 && !graph[id].is_known;
     (is_plain && tiling::depth_parts(&shape, target) == 1 && shape.rows > tile.rows()).then_some(tile.rows())
 }
 
@@ -48,13 +48,21 @@ impl Lowering<'_, '_> {
         places: &[Vec<Index>],
         candidates: &[NodeId],
     ) {
-        let Anchor::Product { shape, tile, .. } = kernel.anchor else { return };
+        let Anchor::Product { shape, tile, ref loops, .. } = kernel.anchor else { return };
+        // A tile must hold the rows of one block.
+        if loops.rows != loops.rows.without_gaps() || loops.columns.varies() {
+            return;
+        }
+        let tiles = loops.rows.count().div_ceil(tile.rows() as i64);
         let (block, row) = Index::variable("row", shape.rows).div_rem(tile.rows());
         let column = |lane: usize| Index::variable("quad", shape.columns / 4) * 4 + lane as i64;
         let (mut taken, mut terms) = (Vec::new(), Vec::<[ExprId; 4]>::new());
         for &sum in candidates {
-            let mut reads = self.partition.read_to_compute(sum).into_iter();
-            if reads.any(|read| candidates.contains(&read) && taken.first() != Some(&read)) {
+            let (mut reads, blocks) = (self.partition.read_to_compute(sum).into_iter(), self.graph[sum].ty.shape[0]);
+            let is_covered = Condition::at_most(self.extent(&self.digits(sum), 0, blocks).count(), &tiles);
+            if !self.graph.ranges().proves(&is_covered)
+                || reads.any(|read| candidates.contains(&read) && taken.first() != Some(&read))
+            {
                 continue;
             }
             self.has_strayed = false;

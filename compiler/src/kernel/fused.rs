@@ -174,6 +174,18 @@ pub(crate) struct ColumnSums {
 }
 
 impl Anchor {
+    /// Those over its results, and the one within each sum.
+    fn loops(&self) -> (Vec<&Extent>, Option<&Extent>) {
+        match self {
+            Self::Map { items } => (vec![items], None),
+            Self::Reduce { items, steps, .. } => (vec![items], Some(steps)),
+            Self::RowWise { items, steps, .. } => (vec![items, steps], None),
+            Self::Product { loops, .. } => (vec![&loops.batches, &loops.rows, &loops.columns], Some(&loops.depth)),
+            Self::Attention { attending: it, .. } => (vec![&it.batches, &it.rows, &it.columns], Some(&it.keys)),
+            Self::Transfer { .. } => (Vec::new(), None),
+        }
+    }
+
     /// What the loops read.
     pub fn operands(&self) -> Vec<ExprId> {
         match self {
@@ -255,15 +267,15 @@ impl Kernel {
 
     /// Whether its shader takes the values of the dimensions.
     pub fn reads_dims(&self) -> bool {
-        let extents = match &self.anchor {
-            Anchor::Map { items } => vec![items],
-            Anchor::Reduce { items, steps, .. } | Anchor::RowWise { items, steps, .. } => vec![items, steps],
-            Anchor::Product { loops, .. } => vec![&loops.batches, &loops.rows, &loops.columns, &loops.depth],
-            Anchor::Attention { attending: it, .. } => vec![&it.batches, &it.rows, &it.keys, &it.columns],
-            Anchor::Transfer { .. } => Vec::new(),
-        };
+        let (over_results, summed) = self.anchor.loops();
         let is_size = |id: ExprId| matches!(self.exprs[id], Expr::Size(_));
-        extents.into_iter().any(Extent::varies) || self.exprs.needed(self.roots()).into_iter().any(is_size)
+        over_results.into_iter().chain(summed).any(Extent::varies)
+            || self.exprs.needed(self.roots()).into_iter().any(is_size)
+    }
+
+    /// Whether it leaves the padding of its output unwritten.
+    pub fn skips_results(&self) -> bool {
+        self.anchor.loops().0.into_iter().any(Extent::varies)
     }
 
     /// Whether all stores come as four aligned neighbours.

@@ -72,7 +72,7 @@ impl Kernels {
     /// Whether it writes all of a tensor of whole words, for whatever sizes.
     fn writes_plainly(&self, kernel: &Kernel) -> bool {
         let output = &self.tensors[kernel.output.0];
-        kernel.slab.is_none() && output.encoding.is_plain() && !output.is_scratch && !kernel.reads_dims()
+        kernel.slab.is_none() && output.encoding.is_plain() && !output.is_scratch && !kernel.skips_results()
     }
 
     fn is_guest(&self, kernel: &Kernel) -> bool {
@@ -80,7 +80,7 @@ impl Kernels {
         let is_alike = |store: &Store| {
             let is_elementwise = |id: ExprId| match &kernel.exprs[id] {
                 Expr::Load(_, index) => *index == store.index || index.terms.is_empty(),
-                expr => matches!(expr, Expr::Literal(_) | Expr::Apply(..)),
+                expr => matches!(expr, Expr::Literal(_) | Expr::Size(_) | Expr::Apply(..)),
             };
             store.condition.is_none() && kernel.exprs.needed([store.value]).into_iter().all(is_elementwise)
         };
