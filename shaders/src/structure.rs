@@ -124,6 +124,8 @@ pub struct Softmax {
     pub shift: Vec<String>,
     pub power: Vec<String>,
     pub divisor: Vec<String>,
+    /// Whether all of a row's weights may be zero where its divisor is NaN. Its results are then zero.
+    pub may_drop_rows: bool,
     /// Whether both go to `output1`, as `[which, batch, row]`.
     pub stores_statistics: bool,
 }

@@ -119,14 +119,17 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
 {% for r in own_rows %}
         {
   {% if softmax %}
-            // What was summed so far moves to the new greatest score. While all keys are masked, zero stands in for that.
+            // What was summed so far moves to the new greatest score. What came of masked keys alone may be NaN, and goes.
             let before = greatest{{ r }};
-            greatest{{ r }} = max(before, greatest_found(down, {{ r }}u));
-            let greatest = select(greatest{{ r }}, 0.0, is_lowest(greatest{{ r }}));
-            let scale = select(exponential(shift(batch, vec4(before)) - shift(batch, vec4(greatest))), 0.0, is_lowest(before));
+            let greatest = max(before, greatest_found(down, {{ r }}u));
+            let starts = is_lowest(before) & !is_lowest(greatest);
+            let scale = select(exponential(shift(batch, vec4(before)) - shift(batch, vec4(greatest))), 1.0, is_lowest(before));
             let powers = {{ for_keys("softmax_power", r, "greatest", "0.0") }};
-            sum{{ r }} = sum{{ r }} * scale + ((powers.x + powers.y) + (powers.z + powers.w));
-           {% for q in own_quads %} total{{ r }}_{{ q }} *= scale;{% endfor +%}
+            greatest{{ r }} = greatest;
+            sum{{ r }} = select(sum{{ r }} * scale, 0.0, starts) + ((powers.x + powers.y) + (powers.z + powers.w));
+    {% for q in own_quads %}
+            total{{ r }}_{{ q }} = select(total{{ r }}_{{ q }} * scale, vec4(0.0), starts);
+    {% endfor %}
   {% endif %}
             let own = {{ for_keys("weight", r, "greatest" if softmax else "0.0", "0.0") }};
   {% if value %}
@@ -189,8 +192,9 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
   {% endif %}
   {% for q in own_quads %}
     {% set total = "total" ~ r ~ "_" ~ q %}
+    {% set quotient = "select(" ~ total ~ " / by, vec4(0.0), " ~ total ~ " == vec4(0.0))" if softmax and softmax.may_drop_rows else total ~ " / by" %}
         if first_quad + across + {{ 16 * q }}u < {{ groups(attending.columns, 4) }} {
-            finish(batch, row, first_quad + across + {{ 16 * q }}u, {{ total ~ " / by" if softmax else total if value else "vec4(sum)" }});
+            finish(batch, row, first_quad + across + {{ 16 * q }}u, {{ quotient if softmax else total if value else "vec4(sum)" }});
         }
   {% endfor %}
     }

@@ -36,7 +36,7 @@ def metered(*arguments):
     result = under_meter(*arguments)
     assert result.returncode == 0, result.stderr
     counts = json.loads(result.stderr.splitlines()[-1])
-    del counts["submissions"]
+    del counts["submissions"], counts["drains"]
     return json.loads(result.stdout), counts
 
 

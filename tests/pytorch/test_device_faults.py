@@ -79,6 +79,14 @@ def test_work_that_fails_without_a_word_gives_no_result(run, options, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("options", ["--shape 16x3x256x256", "--shape 8x3x4x4 --budget 2600B --target portable"])
+def test_the_device_stands_idle_only_once_in_a_run(options):
+    """The first has many uploads, and the second streams weights and downloads each chunk's result."""
+    jobs = (("bench", TINY / "model.onnx", *options.split(), "--runs", runs) for runs in (1, 4))
+    few, more = (json.loads(under_meter(*job).stderr.splitlines()[-1]) for job in jobs)
+    assert more["submissions"] - few["submissions"] > 3 * 10 and more["drains"] - few["drains"] == 3
+
+
 def test_timestamps_of_zero_still_rank_the_kernels():
     result = under_meter(
         "bench", TINY / "model.onnx", "--shape", "4x3x256x256", "--profile", meter=["--zero-timestamps"]

@@ -94,7 +94,12 @@ fn masked_keys_and_rows_and_huge_scores() {
     };
     let plain: Weights = |scores| (scores + scores.tracer().input("bias", [8, 200])).softmax(-1);
     let safe: Weights = |scores| safe_softmax(scores + scores.tracer().input("bias", [8, 200]));
-    for weights in [plain, safe] {
+    let zeroed: Weights = |scores| {
+        let bias = scores.tracer().input("bias", [8, 200]);
+        bias.greater(f32::NEG_INFINITY).select((scores + bias).softmax(-1), 0.0)
+    };
+    let dropped: Weights = |scores| (scores + scores.tracer().input("bias", [8, 200])).softmax(-1).dropout(0.5);
+    for weights in [plain, safe, zeroed, dropped] {
         let graph = attention([2, queries, keys, 4, 4], weights);
         let mut inputs = random_inputs(&graph, 0);
         inputs[2] = Array::new([queries, keys], (0..queries * keys).map(bias).collect()).unwrap();

@@ -103,6 +103,21 @@ fn a_step_that_overflows_changes_no_weight() {
 }
 
 #[test]
+fn a_sum_of_a_few_long_parts_is_no_overflow() {
+    for rows in [1000, 5000] {
+        let graph = trace(|t| {
+            let large = t.input("x", [rows, 16]).through("fc", Linear::new(32)) + 100.0;
+            large / large.sum(&[0], true)
+        });
+        let inputs = random_inputs(&graph, 0);
+        let expected = Interpreter::new(&graph, &WEIGHTS).run(&inputs).unwrap();
+        for target in targets() {
+            assert_close(&run(&mut load(&graph, &halves(), &target), &inputs)[0], &expected[0], 2e-3);
+        }
+    }
+}
+
+#[test]
 fn a_mask_of_the_lowest_float_is_no_overflow() {
     let graph = trace(|t| {
         let x = t.input("x", [8, 8]).through("in", Linear::new(8));

@@ -53,6 +53,16 @@ fn a_file_brings_its_limits_however_a_shell_saved_it() {
 }
 
 #[test]
+fn a_file_of_version_2_brings_its_matrix_units() {
+    let text = std::fs::read_to_string("tests/data/tiny/target_v2.json").unwrap();
+    let (card, name) = Target::from_json(&text).unwrap();
+    assert_eq!(card.matrices, Some(tenure::Matrices { size: 16, largest_subgroup: 32 }));
+    assert_eq!(card.to_json(&name), serde_json::from_str::<Value>(&text).unwrap());
+    let refusal = Target::from_json(&text.replace("\"size\": 16", "\"size\": 12")).unwrap_err();
+    assert!(refusal.to_string().contains("`matrices` must have a `size` of 8 or 16"), "{refusal}");
+}
+
+#[test]
 fn a_file_that_describes_no_device_is_refused_by_its_fault() {
     let (folder, text) = (tempfile::tempdir().unwrap(), std::fs::read_to_string(CARD).unwrap());
     let card = folder.path().join("card.json");

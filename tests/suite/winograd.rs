@@ -33,6 +33,20 @@ fn whole_and_ragged_tiles_with_any_padding() {
 }
 
 #[test]
+fn an_image_smaller_than_a_tile_is_reshaped_in_the_same_kernel() {
+    for [height, width] in [[3, 3], [5, 2], [1, 6]] {
+        let graph = trace(|t| {
+            let conv = |name, shape: [usize; 4]| t.input(name, shape).through(name, Conv2d::new(8, 3).padding(1));
+            // The method pays only for this one, and is then used for all filters of its shape.
+            t.output("wide", conv("large", [1, 8, 24, 24]));
+            conv("small", [4, 8, height, width]).flatten(1).tanh()
+        });
+        assert_eq!(uses(&plan_for(&graph, &slow_targets()[0])), 2);
+        assert_agrees_on(&graph, &Options::default(), &slow_targets()[0], &[random_inputs(&graph, 0)]);
+    }
+}
+
+#[test]
 fn the_batch_may_vary_but_not_the_image() {
     let varying = |axis: usize| {
         trace(|t| {

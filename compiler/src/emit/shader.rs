@@ -112,9 +112,9 @@ fn structure(
             };
             let inner_products = inner_products.into_iter().map(inner).collect();
             let (weight, value) = (returning(&[weight]), value.map(|quad| returning(&quad)));
-            let softmax = softmax.map(|roots| {
+            let softmax = softmax.map(|(roots, may_drop_rows)| {
                 let [score, shift, power, divisor] = roots.map(|root| returning(&[root]));
-                Softmax { score, shift, power, divisor, stores_statistics: kernel.statistics.is_some() }
+                Softmax { score, shift, power, divisor, may_drop_rows, stores_statistics: kernel.statistics.is_some() }
             });
             helpers.extend(softmax.iter().flat_map(|_| ["from_bits", "exponential"]));
             Structure::Attention { attending, inner_products, weight, value, softmax }

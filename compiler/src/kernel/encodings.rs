@@ -82,8 +82,8 @@ fn large_operands(graph: &Graph) -> HashSet<NodeId> {
 }
 
 fn can_narrow_its_output(kernel: &Kernel, target: &Target) -> bool {
-    // A long sum leaves a half's range.
-    let is_sum = matches!(kernel.anchor, Anchor::Reduce { .. }) && kernel.flops == 0;
+    // A long sum leaves a half's range, and a short one may add up the parts of such a one.
+    let is_sum = kernel.is_sum || matches!(kernel.anchor, Anchor::Reduce { .. }) && kernel.flops == 0;
     let can_flag_overflow = kernel.reads().len() + kernel.writes().count() < target.max_bindings;
     // Elements that share a word must be written together.
     let writes_whole_words = kernel.stores_whole_vectors();

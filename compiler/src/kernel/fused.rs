@@ -103,6 +103,8 @@ pub(crate) struct Kernel {
     pub layer: Arc<str>,
     pub region: Option<RegionId>,
     pub is_backward: bool,
+    /// Whether it adds up along axes, which windows do not count as.
+    pub is_sum: bool,
     pub exprs: Exprs,
     pub anchor: Anchor,
     /// What one invocation, or one call of a product's epilogue, writes.
@@ -158,8 +160,8 @@ pub(crate) enum Anchor {
         inner_products: Vec<(usize, [[ExprId; 4]; 2])>,
         weight: ExprId,
         value: Option<[ExprId; 4]>,
-        /// The score, the shift, the power and the divisor.
-        softmax: Option<[ExprId; 4]>,
+        /// The score, the shift, the power and the divisor, and whether rows may be dropped.
+        softmax: Option<([ExprId; 4], bool)>,
     },
     /// No shader, but a copy between the host and the device.
     Transfer { source: TensorId, window: Window },
@@ -194,7 +196,7 @@ impl Anchor {
             Self::RowWise { stages, .. } => stages.iter().map(|stage| stage.1).collect(),
             Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
             Self::Attention { inner_products, weight, value, softmax, .. } => {
-                let quads = inner_products.iter().flat_map(|it| it.1).chain(*value).chain(*softmax);
+                let quads = inner_products.iter().flat_map(|it| it.1).chain(*value).chain(softmax.map(|it| it.0));
                 quads.flatten().chain([*weight]).collect()
             }
         }
@@ -230,6 +232,7 @@ impl Kernel {
             layer: "".into(),
             region,
             is_backward: false,
+            is_sum: false,
             exprs: Exprs::default(),
             anchor,
             stores: Vec::new(),

@@ -37,7 +37,7 @@ impl Kernels {
     }
 
     /// The two run where the host stood or, if the guest must wait, after all others.
-    fn find_host(&self, guest: &Entry, done: &mut Vec<Entry>, spare: u64, target: &Target) -> bool {
+    fn find_host(&self, guest: &Entry, done: &mut [Entry], spare: u64, target: &Target) -> bool {
         if !self.is_guest(&guest.0) || self.arena_bytes([guest.0.output]) > spare {
             return false;
         }

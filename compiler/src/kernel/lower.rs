@@ -68,6 +68,7 @@ impl Lowering<'_, '_> {
         let mut kernel = Kernel {
             layer: graph[anchor.unwrap_or(job.like)].layer.clone(),
             is_backward: graph[job.value].is_backward,
+            is_sum: anchor.is_some_and(|anchor| sums_along_axes(graph, anchor)),
             stores,
             slab: job.offset.map(|(axis, offset)| {
                 let (length, total) = (graph[job.value].ty.shape[axis], graph[job.like].ty.shape[axis]);
@@ -268,6 +269,11 @@ impl Lowering<'_, '_> {
         let points = (0..width * neighbours).map(point).collect();
         (items, points)
     }
+}
+
+fn sums_along_axes(graph: &Graph, id: NodeId) -> bool {
+    let is_of_windows = matches!(graph[graph[id].inputs[0]].op, Op::Unfold { .. });
+    matches!(graph[id].op, Op::Reduce { kind: Reduction::Sum, .. }) && !is_of_windows
 }
 
 /// The second-fastest axis: the width of a channels-last image.

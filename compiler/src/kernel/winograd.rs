@@ -223,14 +223,16 @@ impl Lowering<'_, '_> {
             let loaded = from_fn(|y| from_fn(|x| self.exprs.push(Expr::Load(products, at(y, x)), DType::F32)));
             self.transformed(id, &result_matrix(), loaded)
         });
+        // A place beyond every tile's image would, once reshaped, be taken for another of the same tile.
+        let [height, width] = [0, 1].map(|axis| image[axis].min(TILE));
         let point = |number: usize| {
-            let (offsets, lane) = ([number / 4 / TILE, number / 4 % TILE], number % 4);
+            let (offsets, lane) = ([number / 4 / width, number / 4 % width], number % 4);
             let [y, x] = [0, 1].map(|axis| corner[axis].clone() + offsets[axis] as i64);
             let condition = self.condition(&[(y.clone(), image[0]), (x.clone(), image[1])]);
             let at = vec![sample.clone(), channel.clone() + lane as i64, y, x];
             Point { at, total: Some(lanes[lane][offsets[0]][offsets[1]]), condition }
         };
-        (Anchor::Map { items }, (0..4 * TILE * TILE).map(point).collect())
+        (Anchor::Map { items }, (0..4 * height * width).map(point).collect())
     }
 
     fn winograd_shape(&self, id: NodeId) -> Product {

@@ -47,6 +47,7 @@ impl Lowering<'_, '_> {
             total: Some(self.exprs.push(Expr::Total(lane), DType::F32)),
         };
         let points = (0..columns.min(4)).map(point).collect();
+        let softmax = softmax.map(|roots| (roots, attention.softmax.may_drop_rows));
         (Anchor::Attention { attending, inner_products, weight, value, softmax }, points)
     }
 

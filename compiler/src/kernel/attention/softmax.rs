@@ -22,6 +22,8 @@ pub(in crate::kernel) struct Softmax {
     pub result: NodeId,
     /// Whether anything else needs the statistics.
     pub is_read_later: bool,
+    /// Whether a selection after the division may drop all of a row, and with it a NaN.
+    pub may_drop_rows: bool,
 }
 
 impl Search<'_> {
@@ -39,6 +41,7 @@ impl Search<'_> {
         let dependents = self.dependents(greatest, result);
         let mut known = BTreeSet::from([greatest, result]);
         let [powers, divisors] = self.quotient_before(graph[result].inputs[0], &dependents, &mut known)?;
+        let may_drop_rows = known.iter().any(|&id| graph[id].op == Op::Map(Func::Select));
         let [exponents] = self.operands(Func::Exp, powers, &mut known)?;
         let [score, shifts] = self.operands(Func::Sub, exponents, &mut known)?;
         let sum = sinks.keys().copied().find(|&id| is_reduction(id, Reduction::Sum) && dependents.contains(&id))?;
@@ -48,10 +51,22 @@ impl Search<'_> {
         let mut of_rows = vec![sum];
         let shift = self.spread_function(shifts, greatest, &mut of_rows)?;
         let divisor = self.spread_function(divisors, sum, &mut of_rows)?;
+        // A row's sum may then be zero while its powers are no NaN, so its results would not tell whether it was dropped.
+        if may_drop_rows && shift != greatest && divisor == sum {
+            return None;
+        }
         known.extend(of_rows.iter().chain([&shifts, &divisors]));
 
         let is_read = |id: &NodeId| *id != result && self.readers[id.0].iter().any(|reader| *reader > result);
-        let softmax = Softmax { greatest, shift, sum, divisor, result, is_read_later: dependents.iter().any(is_read) };
+        let softmax = Softmax {
+            greatest,
+            shift,
+            sum,
+            divisor,
+            result,
+            may_drop_rows,
+            is_read_later: dependents.iter().any(is_read),
+        };
         let is_apart = !dependents.contains(&graph[result].inputs[1]) && !dependents.contains(&score);
         let is_private = dependents.iter().all(|id| *id == result || !self.roots.contains(id));
         (is_softmax && is_apart && is_private && dependents.is_subset(&known)).then_some((softmax, of_rows))
