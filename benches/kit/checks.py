@@ -8,7 +8,17 @@ from commands import KIT, Failed, Result, Shell, Skipped
 from drivers import Meter
 
 # The modules of tests/suite that depend on the device and read nothing from a checkout.
-KERNEL_MODULES = ["kernels", "products", "joined", "attention", "winograd", "matrices", "drivers", "scalars", "precision"]
+KERNEL_MODULES = [
+    "kernels",
+    "products",
+    "joined",
+    "attention",
+    "winograd",
+    "matrices",
+    "drivers",
+    "scalars",
+    "precision",
+]
 RUNTIME_MODULES = ["executor", "regions"]
 # These translate hundreds of shaders.
 SLOW_MODULES = ["training", "gradients", "random_graphs"]

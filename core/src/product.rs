@@ -38,6 +38,11 @@ impl Tile {
         }
     }
 
+    /// Whether a GPU's matrix units can take the place of its invocations' arithmetic.
+    pub fn suits_matrices(&self) -> bool {
+        matches!(self, Self::Workgroup { rows: 8, quads: 2, .. }) && self.rows().min(self.columns()) >= 64
+    }
+
     pub fn workgroups(&self, shape: &Product) -> usize {
         shape.batches * shape.rows.div_ceil(self.rows()) * shape.columns.div_ceil(self.columns())
     }

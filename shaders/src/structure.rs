@@ -50,6 +50,7 @@ pub enum Structure {
         /// Without it, the weights themselves are summed.
         value: Option<Vec<String>>,
         softmax: Option<Softmax>,
+        gate: Option<Gate>,
     },
 }
 
@@ -113,6 +114,13 @@ pub struct InnerProduct {
     pub quads: usize,
     pub by_row: Vec<String>,
     pub by_key: Vec<String>,
+}
+
+/// A block of keys is skipped where `comparison(batch, row, key)` is `closes_if` at its four corners.
+#[derive(Debug, Serialize)]
+pub struct Gate {
+    pub comparison: Vec<String>,
+    pub closes_if: bool,
 }
 
 /// `total.z` is the greatest `score` of the row so far, and `total.w` the sum of its `power`s. The weights are not

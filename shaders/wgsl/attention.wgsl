@@ -22,6 +22,7 @@ fn {{ name }}(batch: u32, {{ parameters }}){{ " -> " ~ result if result }} {
 {{ function("score", of_pair, "f32", softmax.score) ~ function("shift", "total: vec4<f32>", "f32", softmax.shift) -}}
 {{ function("softmax_power", of_pair, "f32", softmax.power) ~ function("divisor", "total: vec4<f32>", "f32", softmax.divisor) -}}
 {% endif %}
+{{ function("comparison", "row: u32, key: u32", "bool", gate.comparison) if gate else "" -}}
 {{ function("weight", of_pair, "f32", weight) -}}
 {{ function("value", "key: u32, quad: u32", "vec4<f32>", value) if value else "" -}}
 {{ function("finish", "row: u32, quad: u32, total: vec4<f32>", none, finish) -}}
@@ -81,6 +82,15 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
 {% endfor %}
 
     for (var first_key = 0u; first_key < keys; first_key += 64u) {
+{% if gate %}
+        let corners = vec4({% for row in [0, rows - 1] %}{% for key in [0, 63] %}comparison(batch, first_row + {{ row }}u, first_key + {{ key }}u){{ ");" if row and key else ", " }}{% endfor %}{% endfor +%}
+  {% if softmax %}
+        // The first block always counts, so that a row without any key comes out as the model has it.
+  {% endif %}
+        if {{ "all(corners)" if gate.closes_if else "!any(corners)" }}{{ " & (first_key > 0u)" if softmax }} {
+            continue;
+        }
+{% endif %}
 {% for inner in inner_products %}
   {% set n = loop.index0 %}
        {% for r in own_rows %} var inner{{ n }}_{{ r }} = vec4<f32>();{% endfor +%}

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::data::{FileError, write_atomically};
 use crate::failure::{Cause, Failure};
 use crate::{
-    Array, CompileError, Device, Diagnosis, Executor, Explain, Graph, Options, Product, Program, Remedy, Setting,
-    Target, Tile, Type, Weights, compile_all, tile_variants,
+    Array, CompileError, Device, Diagnosis, Executor, Explain, Graph, Options, Precision, Product, Program, Remedy,
+    Setting, Target, Tile, Type, Weights, compile_all, tile_variants,
 };
 
 const RUNS: usize = 3;
@@ -73,11 +73,11 @@ pub fn tune(
     let dispatches = plain.manifest().plans.iter().flat_map(|plan| plan.dispatches());
     let used = HashSet::<Product>::from_iter(dispatches.filter_map(|(dispatch, _)| dispatch.product));
 
-    let path = cache_path(target, device);
+    let path = cache_path(target, options, device);
     let mut known = path.as_deref().and_then(read_cache).unwrap_or_default();
     known.retain(|(shape, tile)| tile_variants(shape, target).contains(tile));
     let new = used.iter().filter(|&shape| known.iter().all(|(cached, _)| cached != shape));
-    let variants = Vec::from_iter(new.map(|shape| (*shape, tile_variants(shape, target))));
+    let variants = Vec::from_iter(new.map(|shape| (*shape, alike_variants(shape, options, target))));
     let run_with = |tiles| Ok(trial(&compile_all(graphs, options, &with_tiles(tiles))?, weights, device)?);
     known.extend(fastest(&variants, run_with, device, progress)?);
     if let Some(path) = path.filter(|_| !variants.is_empty()) {
@@ -85,6 +85,16 @@ pub fn tune(
     }
     known.retain(|(shape, _)| used.contains(shape));
     Ok(with_tiles(known))
+}
+
+/// Matrix units round in their own way, so a product stays on them or off them, and all variants give the same.
+fn alike_variants(shape: &Product, options: &Options, target: &Target) -> Vec<Tile> {
+    let mut tiles = tile_variants(shape, target);
+    if options.precision == Precision::F16 && target.matrices.is_some() {
+        let uses_matrices = tiles[0].suits_matrices();
+        tiles.retain(|tile| tile.suits_matrices() == uses_matrices);
+    }
+    tiles
 }
 
 /// Runs the model with the first variant of every product, then with the second, and so on. All must give the same.
@@ -120,10 +130,10 @@ fn read_cache(path: &Path) -> Option<Tiles> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
-/// One file for each release, adapter, driver and target.
-fn cache_path(target: &Target, device: &Device) -> Option<PathBuf> {
+/// One file for each release, adapter, driver, target and precision.
+fn cache_path(target: &Target, options: &Options, device: &Device) -> Option<PathBuf> {
     let info = device.wgpu().adapter_info();
-    let key = format!("{} {device} {} {target:?}", env!("CARGO_PKG_VERSION"), info.driver_info);
+    let key = format!("{} {device} {} {target:?} {:?}", env!("CARGO_PKG_VERSION"), info.driver_info, options.precision);
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
     Some(dirs::cache_dir()?.join("tenure").join(format!("tiles-{hash:016x}.json")))
 }

@@ -29,6 +29,9 @@ SCALARS = f"""<ir_version: 10, opset_import: ["": 20]> m (float[3, 700] x, int8[
     hf = Cast<to=1>(h)  bf = Cast<to=1>(b)  qf = Cast<to=1>(q)  mf = Cast<to=1>(m)  nf = Cast<to=1>(n)
     w = Where(f, p, r)  y = Max({", ".join(UNARY)}, w, u, g, hf, bf, qf, mf, nf)
 }}"""
+CAUSAL = """<ir_version: 10, opset_import: ["": 23]> m (float[1, 2, 100, 8] x) => (float y) {
+    y = Attention<is_causal=1>(x, x, x)
+}"""
 FAULTS = """async shaders => {
     const device = await (await navigator.gpu.requestAdapter()).requestDevice();
     const reports = await Promise.all(shaders.map(code => device.createShaderModule({code}).getCompilationInfo()));
@@ -42,6 +45,7 @@ UNEVEN_BARRIER = (
 
 def test_every_kind_of_kernel_is_valid_and_uniform(browser, tmp_path):
     onnx.save(onnx.parser.parse_model(SCALARS), tmp_path / "scalars.onnx")
+    onnx.save(onnx.parser.parse_model(CAUSAL), tmp_path / "causal.onnx")
     cases = [case / "model.onnx" for case in (ROOT / "tests" / "data" / "gradient").iterdir()]
     jobs = [
         *([model] for model in [*cases, tmp_path / "scalars.onnx"]),
@@ -57,13 +61,16 @@ def test_every_kind_of_kernel_is_valid_and_uniform(browser, tmp_path):
     plans = [
         ["resnet18", "--batch", 32, "--loss", "cross-entropy", "--optimizer", "adam"],
         *([model, "--backward"] for model in cases),
+        [tmp_path / "causal.onnx", "--wrt", "x"],
         ["vgg16", "--batch", 128],
     ]
     for number, job in enumerate(plans, len(jobs)):
         tenure("plan", *job, "--emit-wgsl", tmp_path / str(number))
     shaders = sorted({path.read_text() for path in tmp_path.glob("*/*.wgsl")})
     assert len(shaders) > 80
-    assert all(any(mark in shader for shader in shaders) for mark in ("early_term", "by_key1", "struct Group"))
+    assert all(
+        any(mark in shader for shader in shaders) for mark in ("early_term", "by_key1", "let corners", "struct Group")
+    )
 
     # Only a secure context has WebGPU, and a file is one.
     (tmp_path / "empty.html").touch()

@@ -64,6 +64,19 @@ fn gradients_take_four_more_and_keep_no_scores() {
 }
 
 #[test]
+fn blocks_that_positions_mask_whole_are_skipped() {
+    let ahead: Weights = |scores| {
+        let is_behind = scores.coordinates(2).less(scores.coordinates(1).detach() - scores.tracer().size(5));
+        safe_softmax(is_behind.select(scores.full_like(f32::NEG_INFINITY), scores))
+    };
+    for (sizes, weights) in [([1, 200, 150, 4, 4], causal as Weights), ([1, 160, 140, 4, 4], ahead)] {
+        let graph = with_gradients(attention(sizes, weights));
+        assert_eq!(dispatches_with(&plan_for(&graph, &Target::portable()), "let corners"), 5);
+        assert_fused(&graph, 5, &Target::portable());
+    }
+}
+
+#[test]
 fn dropout_is_drawn_again_for_the_gradients() {
     let graph = with_gradients(attention([2, 20, 70, 8, 8], |scores| scores.softmax(-1).dropout(0.25)));
     assert_fused(&graph, 5, &Target::portable().with(|it| it.max_bindings = 12));

@@ -5,7 +5,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use tenure_core::plan::TensorId;
 use tenure_core::{DType, Encoding, Scalar, Size, Target, Tile};
 use tenure_graph::ir::{Func, Reduction};
-use tenure_shaders::{ColumnSums, InnerProduct, Operand, Shader, Softmax, Stage, Structure};
+use tenure_shaders::{ColumnSums, Gate, InnerProduct, Operand, Shader, Softmax, Stage, Structure};
 
 use super::bindings::{Bindings, Tensors};
 use super::scalar::{self, Helpers};
@@ -104,7 +104,7 @@ fn structure(
                 ((late > 0).then_some(ColumnSums { early, late }), target.tuning.has_array_totals);
             Structure::Product { shape, loops, tile, transposed, has_array_totals, sharing, lhs, rhs, sums }
         }
-        Anchor::Attention { attending, inner_products, weight, value, softmax } => {
+        Anchor::Attention { attending, inner_products, weight, value, softmax, gate } => {
             let inner = |(quads, [by_row, by_key]): (usize, [[ExprId; 4]; 2])| InnerProduct {
                 quads,
                 by_row: returning(&by_row),
@@ -112,12 +112,13 @@ fn structure(
             };
             let inner_products = inner_products.into_iter().map(inner).collect();
             let (weight, value) = (returning(&[weight]), value.map(|quad| returning(&quad)));
+            let gate = gate.map(|(comparison, closes_if)| Gate { comparison: returning(&[comparison]), closes_if });
             let softmax = softmax.map(|(roots, may_drop_rows)| {
                 let [score, shift, power, divisor] = roots.map(|root| returning(&[root]));
                 Softmax { score, shift, power, divisor, may_drop_rows, stores_statistics: kernel.statistics.is_some() }
             });
             helpers.extend(softmax.iter().flat_map(|_| ["from_bits", "exponential"]));
-            Structure::Attention { attending, inner_products, weight, value, softmax }
+            Structure::Attention { attending, inner_products, weight, value, softmax, gate }
         }
         Anchor::RowWise { items, steps, ref stages, team } => {
             let terms = Vec::from_iter(stages.iter().map(|&(_, term)| returning(&[term])));

@@ -6,9 +6,10 @@ use std::array::from_fn;
 use tenure_core::{Condition, DType, Product, Scalar, Target, Tile};
 use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
 
+use super::anchor::{Anchor, ColumnSums};
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, ColumnSums, Kernel};
+use super::fused::Kernel;
 use super::index::{Index, ravel};
 use super::partition::literal;
 use super::tiling::{self, Tiling};

@@ -6,8 +6,9 @@ use tenure_core::plan::TensorId;
 use tenure_graph::ir::{Commit, Graph, NodeId, Op};
 use tenure_shaders::Extent;
 
+use super::anchor::Anchor;
 use super::expr::{Expr, Exprs};
-use super::fused::{Anchor, Home, Kernel, Store};
+use super::fused::{Home, Kernel, Store};
 use super::index::Index;
 use super::layout::Layout;
 use super::partition::Partition;

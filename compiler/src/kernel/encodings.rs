@@ -6,8 +6,9 @@ use tenure_core::plan::TensorId;
 use tenure_core::{Encoding, Scalar, Target};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
 
+use super::anchor::Anchor;
 use super::expr::Expr;
-use super::fused::{Anchor, Home, Kernel, Kernels, Store};
+use super::fused::{Home, Kernel, Kernels, Store};
 use crate::Precision;
 
 impl Kernels {

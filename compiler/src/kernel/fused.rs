@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tenure_core::plan::{Port, Role, Slab, TensorId, Window};
-use tenure_core::{Bytes, Encoding, Product, Size, Tile, Type, Work};
-use tenure_graph::ir::{Reduction, Region, RegionId};
-use tenure_shaders::{Attending, Extent, ProductLoops, Sharing, Team, Transposed};
+use tenure_core::{Bytes, Encoding, Size, Type, Work};
+use tenure_graph::ir::{Region, RegionId};
+use tenure_shaders::Extent;
 
+use super::anchor::{Anchor, ColumnSums};
 use super::derivation::Derivation;
 use super::expr::{Expr, ExprId, Exprs};
 use super::index::Index;
@@ -130,87 +131,6 @@ pub(crate) struct Store {
     pub condition: Option<ExprId>,
     /// The flags that all hold where the value is real, and not computed from padding. None if that is not known.
     pub presence: Option<Vec<ExprId>>,
-}
-
-/// The loop structure, with the names of the variables that its expressions use.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Anchor {
-    /// One invocation per `item`.
-    Map { items: Extent },
-    /// Per `item`, total `i` combines `terms[i]` over every `step`.
-    Reduce { items: Extent, steps: Extent, kind: Reduction, terms: Vec<ExprId>, team: Team },
-    /// Per `item`, total `i` combines the term of `stages[i]` over every `step`, and may use the totals before it. Then
-    /// each `step` stores its elements.
-    RowWise { items: Extent, steps: Extent, stages: Vec<(Reduction, ExprId)>, team: Team },
-    /// A matrix product or convolution; `tenure_shaders::Structure` names its variables.
-    Product {
-        shape: Product,
-        loops: ProductLoops,
-        tile: Tile,
-        transposed: Transposed,
-        sharing: Sharing,
-        lhs: [ExprId; 4],
-        rhs: [ExprId; 4],
-        sums: ColumnSums,
-    },
-    /// A product whose left operand is computed from inner products. `tenure_shaders::Structure` has the details.
-    Attention {
-        attending: Attending,
-        /// Each with its quads, and its operands by row and by key.
-        inner_products: Vec<(usize, [[ExprId; 4]; 2])>,
-        weight: ExprId,
-        value: Option<[ExprId; 4]>,
-        /// The score, the shift, the power and the divisor, and whether rows may be dropped.
-        softmax: Option<([ExprId; 4], bool)>,
-    },
-    /// No shader, but a copy between the host and the device.
-    Transfer { source: TensorId, window: Window },
-}
-
-/// The terms of sums over the rows of each of a product's tiles, for four columns.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct ColumnSums {
-    /// The first, if the others read it.
-    pub early: Option<[ExprId; 4]>,
-    pub late: Vec<[ExprId; 4]>,
-}
-
-impl Anchor {
-    /// Those over its results, and the one within each sum.
-    fn loops(&self) -> (Vec<&Extent>, Option<&Extent>) {
-        match self {
-            Self::Map { items } => (vec![items], None),
-            Self::Reduce { items, steps, .. } => (vec![items], Some(steps)),
-            Self::RowWise { items, steps, .. } => (vec![items, steps], None),
-            Self::Product { loops, .. } => (vec![&loops.batches, &loops.rows, &loops.columns], Some(&loops.depth)),
-            Self::Attention { attending: it, .. } => (vec![&it.batches, &it.rows, &it.columns], Some(&it.keys)),
-            Self::Transfer { .. } => (Vec::new(), None),
-        }
-    }
-
-    /// What the loops read.
-    pub fn operands(&self) -> Vec<ExprId> {
-        match self {
-            Self::Map { .. } | Self::Transfer { .. } => Vec::new(),
-            Self::Reduce { terms, .. } => terms.clone(),
-            Self::RowWise { stages, .. } => stages.iter().map(|stage| stage.1).collect(),
-            Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
-            Self::Attention { inner_products, weight, value, softmax, .. } => {
-                let quads = inner_products.iter().flat_map(|it| it.1).chain(*value).chain(softmax.map(|it| it.0));
-                quads.flatten().chain([*weight]).collect()
-            }
-        }
-    }
-
-    /// The terms that are computed with the stores.
-    pub fn late_terms(&self) -> &[[ExprId; 4]] {
-        if let Self::Product { sums, .. } = self { &sums.late } else { &[] }
-    }
-
-    fn column_terms(&self) -> impl Iterator<Item = ExprId> {
-        let early = if let Self::Product { sums, .. } = self { sums.early } else { None };
-        early.into_iter().chain(self.late_terms().iter().copied()).flatten()
-    }
 }
 
 impl Store {

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use tenure_core::plan::TensorId;
 use tenure_core::{Bytes, Target};
 
+use super::anchor::Anchor;
 use super::expr::{Expr, ExprId, Exprs};
-use super::fused::{Anchor, Home, Kernel, Kernels, Store};
+use super::fused::{Home, Kernel, Kernels, Store};
 use super::index::Index;
 
 /// How many kernels back a host is looked for.

@@ -1,24 +1,21 @@
 //! From a job to a kernel: the loop structure, and the elements that one invocation stores.
 
 use std::collections::BTreeSet;
-use tenure_core::DeviceClass;
 use tenure_core::plan::{Slab, TensorId};
 use tenure_core::shape::{inverse, permuted, with};
 use tenure_graph::ir::{Graph, NodeId, Op, Reduction};
 use tenure_shaders::Extent;
 
+use super::anchor::Anchor;
 use super::element::Lowering;
-use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, Kernel, Store};
+use super::expr::ExprId;
+use super::fused::{Kernel, Store};
 use super::index::{Index, ravel, reshaped, unravel};
 use super::job::{Job, Offset};
 use super::layout::Layout;
 use super::partition::Partition;
-use super::tiling::{self, Tiling};
+use super::tiling::Tiling;
 use crate::CompileError;
-
-/// Sums of up to this many terms are written out, so that neighbouring windows share their loads.
-const LONGEST_UNROLLED: usize = 32;
 
 /// An element that an invocation stores, in the anchor's coordinates if there is one.
 pub(super) struct Point {
@@ -154,102 +151,9 @@ impl Lowering<'_, '_> {
         (Store { index: self.address(job.like, &at), value, condition: point.condition, presence }, at)
     }
 
-    /// A sum of terms per element: for a reduction, a product too thin for tiles, or one whose `parts` are in a tensor.
-    fn reduction(&mut self, id: NodeId, parts: Option<TensorId>) -> (Anchor, Vec<Point>) {
-        let (graph, layouts) = (self.graph, self.registry.layouts);
-        let (node, source) = (&graph[id], graph[id].inputs[0]);
-        let (shape, source_layout) = (&node.ty.shape, layouts[source.0]);
-        let (kind, length, is_along_memory) = match &node.op {
-            Op::Reduce { kind, axes } => {
-                let fastest = source_layout.fastest_axis(&graph[source].ty.shape);
-                (
-                    *kind,
-                    graph[source].ty.elements() / node.ty.elements(),
-                    fastest.is_some_and(|axis| axes.contains(&axis)),
-                )
-            }
-            _ => {
-                let count = parts.map(|parts| self.registry.tensors[parts.0].ty.shape[0]);
-                (Reduction::Sum, count.unwrap_or(graph.terms_per_element(id)), false)
-            }
-        };
-        let layout = layouts[id.0];
-        let is_unrolled = length <= LONGEST_UNROLLED;
-        let has_vectors = layout.fastest_axis(shape).is_some_and(|axis| shape[axis] % 4 == 0);
-        let width = if has_vectors && (is_unrolled || !is_along_memory) { 4 } else { 1 };
-        let is_window = is_unrolled
-            && parts.is_none()
-            && matches!((&node.op, &graph[source].op), (Op::Conv(_), _) | (_, Op::Unfold { .. }));
-        let neighbours = if is_window {
-            tiling::neighbours(row_axis(shape, layout).map_or(1, |axis| shape[axis]), length, self.target)
-        } else {
-            1
-        };
-        let (items, points) = self.block(id, layout, width, neighbours);
-
-        let per_step = match length {
-            _ if is_unrolled => length,
-            // A GPU reaches its memory's speed only with several loads under way in each invocation.
-            _ if (is_along_memory || self.target.class == DeviceClass::Gpu) && length % 4 == 0 => 4,
-            _ => 1,
-        };
-        let steps = length / per_step;
-        let mut combined = |at: &Vec<Index>| {
-            let first = Index::variable("step", steps) * per_step as i64;
-            let term = |offset: usize| match parts {
-                Some(parts) => self.part(id, parts, at, first.clone() + offset as i64),
-                None => self.term(id, at, first.clone() + offset as i64),
-            };
-            let terms: Vec<_> = (0..per_step).map(term).collect();
-            terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, kind.func(), vec![total, term]))
-        };
-        let terms: Vec<_> = points.iter().map(&mut combined).collect();
-        let (anchor, totals) = if is_unrolled {
-            (Anchor::Map { items }, terms)
-        } else {
-            let team = tiling::team(items.length(), steps, is_along_memory, self.target);
-            let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
-            let steps =
-                parts.map_or_else(|| self.terms_extent(id, length), |_| Extent::all(length)).in_groups_of(per_step);
-            (Anchor::Reduce { items, steps, kind, terms, team }, totals)
-        };
-        let point = |(at, total)| Point { at, total: Some(total), condition: None };
-        (anchor, points.into_iter().zip(totals).map(point).collect())
-    }
-
-    /// The term at `position` of the element `at`.
-    fn term(&mut self, id: NodeId, at: &[Index], position: Index) -> ExprId {
-        let node = &self.graph[id];
-        let Op::Reduce { axes, .. } = &node.op else { return self.product_term(id, at, position) };
-        let source = node.inputs[0];
-        let order = self.in_memory_order(source, axes);
-        let mut at = at.to_vec();
-        for (&axis, coordinate) in order.iter().zip(unravel(position, &permuted(&self.graph[source].ty.shape, &order)))
-        {
-            at[axis] = coordinate;
-        }
-        self.element(source, &at)
-    }
-
-    fn in_memory_order(&self, id: NodeId, axes: &[usize]) -> Vec<usize> {
-        let order = self.registry.layouts[id.0].order(self.graph[id].ty.shape.len());
-        order.into_iter().filter(|axis| axes.contains(axis)).collect()
-    }
-
-    /// The loop over the `length` terms of one element.
-    fn terms_extent(&self, id: NodeId, length: usize) -> Extent {
-        let (node, digits) = (&self.graph[id], self.digits(id));
-        let Op::Reduce { axes, .. } = &node.op else { return self.extent(&digits, node.ty.shape.len(), length) };
-        self.extent_over(
-            &digits,
-            &self.graph[node.inputs[0]].ty.shape,
-            self.in_memory_order(node.inputs[0], axes).into_iter(),
-        )
-    }
-
     /// The invocations, and the coordinates in the node that invocation `item` takes: `width` neighbours in memory, at
     /// each of `neighbours` consecutive positions of a row.
-    fn block(&self, id: NodeId, layout: Layout, width: usize, neighbours: usize) -> (Extent, Vec<Vec<Index>>) {
+    pub fn block(&self, id: NodeId, layout: Layout, width: usize, neighbours: usize) -> (Extent, Vec<Vec<Index>>) {
         let (node, mut digits) = (&self.graph[id], self.digits(id));
         digits.retain(|digit| !matches!(&node.op, Op::Reduce { axes, .. } if axes.contains(&digit.axis)));
         let (shape, order) = (&node.ty.shape, layout.order(node.ty.shape.len()));
@@ -277,7 +181,7 @@ fn sums_along_axes(graph: &Graph, id: NodeId) -> bool {
 }
 
 /// The second-fastest axis: the width of a channels-last image.
-fn row_axis(shape: &[usize], layout: Layout) -> Option<usize> {
+pub(super) fn row_axis(shape: &[usize], layout: Layout) -> Option<usize> {
     layout.order(shape.len()).into_iter().rev().filter(|&axis| shape[axis] > 1).nth(1)
 }
 

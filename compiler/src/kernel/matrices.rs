@@ -1,12 +1,13 @@
 //! Moves the large products of a plan in half precision onto a GPU's matrix units.
 
-use tenure_core::{Encoding, Scalar, Target, Tile};
+use tenure_core::{Encoding, Scalar, Target};
 use tenure_graph::Graph;
 use tenure_graph::ir::Func;
 use tenure_shaders::MatrixUse;
 
+use super::anchor::Anchor;
 use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, Kernel, Kernels};
+use super::fused::{Kernel, Kernels};
 use crate::Precision;
 
 impl Kernels {
@@ -26,14 +27,13 @@ impl Kernels {
     /// Which of its operands are no halves yet. None where the kernel does not suit the units.
     fn scaled_operands(&self, kernel: &Kernel, may_scale: bool, has_fixed_sizes: bool) -> Option<[bool; 2]> {
         let Anchor::Product { shape, loops, tile, transposed, lhs, rhs, .. } = &kernel.anchor else { return None };
-        let is_large = matches!(tile, Tile::Workgroup { rows: 8, quads: 2, .. }) && tile.columns() >= 64;
         let is_scaled = [lhs, rhs].map(|quad| !quad.iter().all(|&id| self.is_half(kernel, id)));
         // A scale must not follow whatever padding holds.
         let sees_no_padding = shape.columns.is_multiple_of(4)
             && !loops.columns.varies()
             && !(transposed.lhs && loops.rows.varies())
             && (has_fixed_sizes || kernel.stores.iter().all(|store| store.presence.is_some()));
-        (is_large && (is_scaled == [false; 2] || may_scale && sees_no_padding)).then_some(is_scaled)
+        (tile.suits_matrices() && (is_scaled == [false; 2] || may_scale && sees_no_padding)).then_some(is_scaled)
     }
 
     fn is_half(&self, kernel: &Kernel, id: ExprId) -> bool {

@@ -6,9 +6,10 @@ use tenure_core::{Product, Scalar};
 use tenure_graph::ir::{Func, NodeId, Reduction};
 use tenure_shaders::Extent;
 
+use super::anchor::Anchor;
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, Kernel};
+use super::fused::Kernel;
 use super::index::{Index, ravel, unravel};
 use super::tiling::{self, Tiling};
 use crate::CompileError;

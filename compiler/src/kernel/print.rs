@@ -5,8 +5,9 @@ use std::fmt;
 use tenure_core::shape::join;
 use tenure_graph::ir::Op;
 
+use super::anchor::Anchor;
 use super::expr::Expr;
-use super::fused::{Anchor, Kernel, Kernels};
+use super::fused::{Kernel, Kernels};
 
 impl fmt::Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,10 +7,10 @@ use tenure_core::{Bytes, DType, Product, Scalar, Tile};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
 use tenure_shaders::{Extent, ProductLoops, Sharing, Transposed};
 
+use super::anchor::{Anchor, ColumnSums};
 use super::derivation::{Arrangement, Derivation, Panels};
 use super::element::Lowering;
 use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, ColumnSums};
 use super::index::{Index, ravel, unravel};
 use super::lower::Point;
 use super::registry::Key;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenure_graph::ir::{Graph, NodeId, Op};
 
+use super::anchor::Anchor;
 use super::element::Lowering;
 use super::expr::Expr;
-use super::fused::Anchor;
 use super::index::{Index, unravel};
 use super::lower::Point;
 use super::partition::LARGEST_EXPRESSION;

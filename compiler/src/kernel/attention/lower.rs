@@ -8,9 +8,11 @@ use tenure_graph::ir::{NodeId, Op};
 use tenure_shaders::{Attending, Extent};
 
 use super::Attention;
+use super::gate::closing_comparison;
+use crate::kernel::anchor::Anchor;
 use crate::kernel::element::Lowering;
 use crate::kernel::expr::{Expr, ExprId};
-use crate::kernel::fused::{Anchor, Kernel};
+use crate::kernel::fused::Kernel;
 use crate::kernel::index::{Index, unravel};
 use crate::kernel::lower::Point;
 use crate::kernel::tiling;
@@ -47,8 +49,9 @@ impl Lowering<'_, '_> {
             total: Some(self.exprs.push(Expr::Total(lane), DType::F32)),
         };
         let points = (0..columns.min(4)).map(point).collect();
+        let gate = closing_comparison(&self.exprs, weight, softmax.map(|roots| roots[0]));
         let softmax = softmax.map(|roots| (roots, attention.softmax.may_drop_rows));
-        (Anchor::Attention { attending, inner_products, weight, value, softmax }, points)
+        (Anchor::Attention { attending, inner_products, weight, value, softmax, gate }, points)
     }
 
     pub(in crate::kernel) fn add_softmax_statistics(&mut self, kernel: &mut Kernel, id: NodeId) {

@@ -5,6 +5,7 @@
 //! is one kernel, which computes the scores that it needs anew. The first computes the softmax as it goes, and keeps
 //! each row's maximum and sum, its *statistics*, for the others.
 
+mod gate;
 mod lower;
 mod softmax;
 

@@ -1,150 +1,25 @@
-//! Winograd's method for 3x3 convolutions with frozen filters, which takes a quarter of the multiplications.
-//!
-//! Each 4x4 *tile* of results needs 6x6 inputs. Those and the filters are transformed, as polynomials are by taking
-//! their values at six points, after which the convolution is 36 matrix products. A third kernel transforms these back.
-//! The transformed filters are four times as large, and are computed ahead of time.
+//! The three kernels.
 
 use std::array::from_fn;
-use std::collections::{BTreeMap, BTreeSet};
 
 use tenure_core::plan::TensorId;
-use tenure_core::{Array, Bytes, DType, Product, Scalar, Target, Type, Work};
-use tenure_graph::ir::{Func, Graph, NodeId, Op};
+use tenure_core::{DType, Product, Scalar};
+use tenure_graph::ir::{Func, NodeId, Op};
 use tenure_shaders::{Extent, ProductLoops, Transposed};
 
-use super::derivation::{Arrangement, Derivation, Panels};
-use super::element::Lowering;
-use super::expr::{Expr, ExprId};
-use super::fused::{Anchor, ColumnSums, Kernel};
-use super::index::{Index, ravel, unravel};
-use super::lower::Point;
-use super::product::PANEL;
-use super::registry::Key;
-use super::tiling::{self, Tiling};
-use crate::{CompileError, Options};
-
-const TILE: usize = 4;
-const SPAN: usize = TILE + 2;
-const PRODUCTS: usize = SPAN * SPAN;
-/// The points are 0, plus and minus these two, and infinity. They lose fewer digits than 1 and 2 do.
-const A: f32 = 0.75;
-const B: f32 = 1.5;
-/// It costs memory, so it must be estimated to take at most this share of the plain kernel's time.
-const WORTHWHILE: f64 = 0.8;
-
-/// The filters, by their output and input channels, for which a program uses the method.
-#[derive(Clone, Debug)]
-pub(crate) struct Winograd(BTreeSet<[usize; 2]>);
-
-impl Winograd {
-    pub const NOWHERE: Self = Self(BTreeSet::new());
-
-    pub fn where_it_wins(graphs: &[Graph], options: &Options, target: &Target) -> Self {
-        let mut gains = BTreeMap::<_, f64>::new();
-        // The transforms would magnify the rounding of halves.
-        for graph in graphs.iter().filter(|_| options.precision.narrow_encoding().is_none()) {
-            for (id, shape) in graph.nodes().filter_map(|(id, _)| Some((id, products(graph, id)?))) {
-                let [plain, transformed] = seconds(graph, id, &shape, target);
-                *gains.entry([shape.columns, shape.depth]).or_default() += WORTHWHILE * plain - transformed;
-            }
-        }
-        Self(gains.into_iter().filter(|gain| gain.1 > 0.0).map(|gain| gain.0).collect())
-    }
-
-    pub fn is_anywhere(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    pub(super) fn computes(&self, graph: &Graph, id: NodeId, target: &Target) -> bool {
-        products(graph, id).is_some_and(|shape| {
-            self.0.contains(&[shape.columns, shape.depth])
-                && operand_bytes(&shape).iter().all(|&bytes| bytes <= target.largest_tensor().0)
-                && tiling::tile(&shape, target, Tiling::Whole).is_some()
-        })
-    }
-}
-
-/// The products that take the place of the node, if the method suits it.
-fn products(graph: &Graph, id: NodeId) -> Option<Product> {
-    let node = &graph[id];
-    let (Op::Conv(conv), &[samples, columns, height, width]) = (&node.op, &node.ty.shape[..]) else { return None };
-    let (filters, depth) = (&graph[node.inputs[1]], graph[node.inputs[0]].ty.shape[1]);
-    let is_plain =
-        conv.groups == 1 && conv.strides == [1, 1] && conv.dilations == [1, 1] && filters.ty.shape[2..] == [3, 3];
-    // The padding of an image whose size varies would reach all results of a tile.
-    let has_fixed_image = graph.ranges().dims.is_empty()
-        || node.present.as_ref().is_some_and(|it| it.is_exact && it.digits.iter().all(|digit| digit.axis == 0));
-    let is_frozen = filters.is_known && !node.is_known && node.ty.dtype == DType::F32;
-    let rows = samples * height.div_ceil(TILE) * width.div_ceil(TILE);
-    (is_plain && has_fixed_image && is_frozen && columns.is_multiple_of(4) && depth.is_multiple_of(4))
-        .then_some(Product { batches: PRODUCTS, rows, columns, taps: 1, depth })
-}
-
-/// Of the transformed inputs, the transformed filters, and their products.
-fn operand_bytes(shape: &Product) -> [u64; 3] {
-    let Product { rows, columns, depth, .. } = *shape;
-    [rows * depth, depth * columns.next_multiple_of(PANEL), rows * columns].map(|it| (4 * PRODUCTS * it) as u64)
-}
-
-fn flops(shape: &Product) -> u64 {
-    2 * (shape.batches * shape.rows) as u64 * (shape.columns * shape.depth) as u64
-}
-
-/// The estimates for the plain kernel, and for the three.
-fn seconds(graph: &Graph, id: NodeId, shape: &Product, target: &Target) -> [f64; 2] {
-    let [x, filters, y] = [graph[id].inputs[0], graph[id].inputs[1], id].map(|id| graph[id].ty.device_bytes().0);
-    let [inputs, wide_filters, products] = operand_bytes(shape);
-    let kernel = |flops, bytes| target.speed.seconds(Work::Dispatch { flops, bytes: Bytes(bytes) });
-    let transforms = kernel(0, x + inputs) + kernel(0, products + y);
-    [kernel(graph.flops_of(id), x + filters + y), transforms + kernel(flops(shape), inputs + wide_filters + products)]
-}
-
-/// For each point, the coefficients of the polynomial that is zero at all the others.
-fn input_matrix() -> [[f32; SPAN]; SPAN] {
-    let (product, sum) = (A * A * B * B, A * A + B * B);
-    let at = |point: f32, other: f32| [0.0, -point * other * other, -other * other, point, 1.0, 0.0];
-    [[product, 0.0, -sum, 0.0, 1.0, 0.0], at(A, B), at(-A, B), at(B, A), at(-B, A), [0.0, product, 0.0, -sum, 0.0, 1.0]]
-}
-
-/// For each point, its powers over the value that the polynomial above has there.
-fn filter_matrix() -> [[f64; 3]; SPAN] {
-    let (a, b) = (f64::from(A), f64::from(B));
-    let at = |point: f64, other: f64| {
-        [1.0, point, point * point].map(|power| power / (2.0 * point * point * (point * point - other * other)))
-    };
-    [[1.0 / (a * a * b * b), 0.0, 0.0], at(a, b), at(-a, b), at(b, a), at(-b, a), [0.0, 0.0, 1.0]]
-}
-
-/// For each result, that power of each point.
-fn result_matrix() -> [[f32; SPAN]; TILE] {
-    from_fn(|power| {
-        let of = |point: f32| (0..power).fold(1.0, |product, _| product * point);
-        [of(0.0), of(A), of(-A), of(B), of(-B), f32::from(power == TILE - 1)]
-    })
-}
-
-/// From `[column, depth, 3, 3]` to the panels of the 36 products.
-pub(super) fn transformed_filters(filters: &Array, panels: &Panels) -> Array {
-    let (matrix, shape) = (filter_matrix(), panels.shape());
-    let (filters, per_product) =
-        (filters.as_floats().expect("filters are floats"), shape[1..].iter().product::<usize>());
-    let times = |row: &[f64; 3], values: [f64; 3]| row[0] * values[0] + row[1] * values[1] + row[2] * values[2];
-    let mut transformed = vec![0.0; PRODUCTS * per_product];
-    for place in 0..per_product {
-        let (panel, k) = (place / panels.width / panels.depth, place / panels.width % panels.depth);
-        let column = panel * panels.width + place % panels.width;
-        let Some(filter) = filters.get(9 * (column * panels.depth + k)..).and_then(<[_]>::first_chunk::<9>) else {
-            continue;
-        };
-        for (down, row) in matrix.iter().enumerate() {
-            let half = from_fn(|x| times(row, from_fn(|y| filter[3 * y + x].into())));
-            for (across, row) in matrix.iter().enumerate() {
-                transformed[(down * SPAN + across) * per_product + place] = times(row, half) as f32;
-            }
-        }
-    }
-    Array::from_data(Type::new(DType::F32, shape), transformed)
-}
+use super::transforms::{input_matrix, result_matrix};
+use super::{PRODUCTS, SPAN, TILE, flops, products};
+use crate::CompileError;
+use crate::kernel::anchor::{Anchor, ColumnSums};
+use crate::kernel::derivation::{Arrangement, Derivation, Panels};
+use crate::kernel::element::Lowering;
+use crate::kernel::expr::{Expr, ExprId};
+use crate::kernel::fused::Kernel;
+use crate::kernel::index::{Index, ravel, unravel};
+use crate::kernel::lower::Point;
+use crate::kernel::product::PANEL;
+use crate::kernel::registry::Key;
+use crate::kernel::tiling::{self, Tiling};
 
 /// What one invocation of a transform takes: four channels of one tile.
 struct Share {
