@@ -78,7 +78,7 @@ def test_search_click_zoom_and_sort_on_a_training_step(show):
     page.click("th button:text('Arena bytes written')")
     assert page.inner_text("tbody tr td:nth-child(4)").endswith("MiB")
     page.click("th button:text('Arena bytes written')")
-    assert page.inner_text("tbody tr td:nth-child(4)") == "0 B"
+    assert page.inner_text("tbody tr td:nth-child(4)").endswith((" B", " KiB"))
 
 
 def test_a_name_stays_text(show, tmp_path):

@@ -116,6 +116,28 @@ def test_a_size_never_seen_matches_pytorch_in_training_and_inference(network):
     same_weights(module.state_dict(), eager)
 
 
+def llama():
+    """It has a causal mask, and two heads for each of its keys."""
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=1, use_cache=False, **sizes)
+    return transformers.LlamaForCausalLM(config), *gpt2()[1:]
+
+
+@pytest.mark.parametrize("spelling", ["sdpa", pytest.param("eager", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("network", [llama, *(pytest.param(it, marks=pytest.mark.slow) for it in (bert, gpt2))])
+def test_a_gpus_kernels_for_attention_train_as_pytorch_does(network, spelling):
+    torch.manual_seed(0)
+    module, batch, dims = network()
+    module.set_attn_implementation(spelling)
+    eager, settings = copy.deepcopy(module), {"dims": dims, "target": "portable"}
+    trainer = tenure.Trainer(module, batch(3, 20), loss=loss, optimizer=sgd(module, 0.02), **settings)
+    optimizer = sgd(eager, 0.02)
+    for x, labels in (batch(3, 70), batch(2, 9)):
+        close(trainer.step(x, labels), eager_step(lambda x: eager(**x), optimizer, x, labels, loss))
+    same_weights(module.state_dict(), eager)
+    assert "fn by_key1" in trainer.plan.html()
+
+
 def of_sequences(x):
     batch, length, _ = x.shape
     positions = torch.arange(length)

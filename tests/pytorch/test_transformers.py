@@ -39,6 +39,7 @@ def test_minilms_arena_is_linear_in_the_length():
     arenas = [plan["arena_bytes"] for plan in plans]
     print(arenas)
     assert arenas[2] <= 2.05 * arenas[1] and arenas[1] <= 2.05 * arenas[0]
+    assert not any("Softmax" in tensor["name"] for tensor in plans[2]["tensors"])
 
 
 class First(torch.nn.Module):

@@ -68,10 +68,12 @@ fn extreme<'t>(node: &Node<'t>, kind: Reduction) -> Result<Tensor<'t>> {
 /// Before opset 13, all axes from `axis` on count as one.
 fn softmax<'t>(node: &Node<'t>, along: impl Fn(Tensor<'t>, isize) -> Tensor<'t>) -> Result<Tensor<'t>> {
     let x = node.input(0)?;
-    if node.opset < 13 {
-        return Ok(along(as_matrix(x, node.int("axis", 1)?)?, 1).reshape(x.sizes()));
+    let axis = node.int("axis", if node.opset < 13 { 1 } else { -1 })?;
+    // Along the last axis alone it keeps its shape, by which attention is known.
+    if node.opset < 13 && axis != -1 && axis + 1 != x.rank() as i64 {
+        return Ok(along(as_matrix(x, axis)?, 1).reshape(x.sizes()));
     }
-    Ok(along(x, node.int("axis", -1)? as isize))
+    Ok(along(x, axis as isize))
 }
 
 fn instance_norm<'t>(node: &Node<'t>) -> Result<Tensor<'t>> {
