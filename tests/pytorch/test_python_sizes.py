@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 import math
 import pickle
 import random
@@ -12,6 +13,7 @@ import pytest
 import tenure
 import torch
 import transformers
+from harness import TINY
 from small_jobs import Function, close, eager_step, least_budget, mlp, same_weights, sgd
 from tenure._native import Runner
 from tenure._torch.capture import Source
@@ -125,11 +127,15 @@ def llama():
 
 @pytest.mark.parametrize("spelling", ["sdpa", pytest.param("eager", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("network", [llama, *(pytest.param(it, marks=pytest.mark.slow) for it in (bert, gpt2))])
-def test_a_gpus_kernels_for_attention_train_as_pytorch_does(network, spelling):
+def test_a_gpus_kernels_for_attention_train_as_pytorch_does(network, spelling, tmp_path):
+    # The portable target has one binding too few for the gradients under a mask.
+    card = json.loads((TINY / "target_v1.json").read_text())
+    card["limits"] |= {"subgroup_size": None, "max_binding_bytes": 2**27, "max_buffer_bytes": 2**28, "max_bindings": 12}
+    (tmp_path / "card.json").write_text(json.dumps(card))
     torch.manual_seed(0)
     module, batch, dims = network()
     module.set_attn_implementation(spelling)
-    eager, settings = copy.deepcopy(module), {"dims": dims, "target": "portable"}
+    eager, settings = copy.deepcopy(module), {"dims": dims, "target": str(tmp_path / "card.json")}
     trainer = tenure.Trainer(module, batch(3, 20), loss=loss, optimizer=sgd(module, 0.02), **settings)
     optimizer = sgd(eager, 0.02)
     for x, labels in (batch(3, 70), batch(2, 9)):
