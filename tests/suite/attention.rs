@@ -79,7 +79,7 @@ fn blocks_that_positions_mask_whole_are_skipped() {
 #[test]
 fn dropout_is_drawn_again_for_the_gradients() {
     let graph = with_gradients(attention([2, 20, 70, 8, 8], |scores| scores.softmax(-1).dropout(0.25)));
-    assert_fused(&graph, 5, &Target::portable().with(|it| it.max_bindings = 12));
+    assert_fused(&graph, 5, &Target::portable().with(|it| it.max_bindings = 10));
     // With too few bindings, the other kernels take over.
     assert_fused(&graph, 0, &Target::portable().with(|it| it.max_bindings = 4));
 }
