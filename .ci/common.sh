@@ -25,5 +25,10 @@ browser() {
 # Makes the package importable from the checkout, over the library of this build. A wheel would compile it all again.
 use_python_package() {
     ln -sf "$root/target/$1/libtenure_native.so" python/tenure/_native.abi3.so
-    export PYTHONPATH=$root/python
+    # What pip would write for torch to find the backend by.
+    local record=$tools/entry-points/tenure-0.dist-info
+    mkdir -p "$record"
+    printf 'Name: tenure\nVersion: 0\n' >"$record/METADATA"
+    sed -n 's/^\[project.entry-points.\(.*\)\]/[\1]/;T;N;s/"//gp' pyproject.toml >"$record/entry_points.txt"
+    export PYTHONPATH=$root/python:$tools/entry-points
 }

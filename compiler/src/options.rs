@@ -1,9 +1,10 @@
 //! What to compile for, besides the device.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{Bytes, Encoding};
 
 /// How weights and activations are stored. Arithmetic is in `f32` either way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Precision {
     #[default]
@@ -21,7 +22,7 @@ impl Precision {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Options {
     /// Whether tensors share arena bytes. Turning it off tells a kernel's fault from the memory plan's.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tenure_core::plan::{PlacedTensor, SlotPiece};
 use tenure_core::shape::permuted;
 use tenure_core::{Loadable, Manifest, Plan, Residents, Rows, Slot, Wanted, Weights};
@@ -17,6 +18,9 @@ use crate::memory::Resident;
 use crate::rewrite::Ceilings;
 
 /// What [`compile`](crate::compile) makes. No weight has been read yet, so it is cheap to make and to keep.
+///
+/// Only the same build can read what it is serialised to. An [`Artifact`](tenure_core::Artifact) lasts.
+#[derive(Serialize, Deserialize)]
 pub struct Program {
     pub(crate) manifest: Manifest,
     pub(crate) graphs: Vec<Arc<Graph>>,

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Array, ArrayError, Diagnosis, Explain, Remedy, Scalar, Setting, Type};
 
 /// A named tensor that the model owns: a frozen weight, or a state slot's first value.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: String,
     pub ty: Type,
@@ -23,7 +25,7 @@ impl Parameter {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Gets a gradient unless others are asked for.
     Trainable,
@@ -34,7 +36,7 @@ pub enum Kind {
 }
 
 /// Where a parameter's values come from when no checkpoint gives them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Init {
     /// The model file holds them.
     Given(Array),

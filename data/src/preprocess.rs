@@ -78,6 +78,13 @@ impl Preprocess {
 
     /// Reads the `config.json` that timm publishes with a model.
     pub fn from_timm_config(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let parsed = read_with(path.as_ref(), |bytes| Self::from_timm_json(&bytes));
+        let by_hand = [Setting::Resize, Setting::Crop, Setting::Mean, Setting::Std].map(Remedy::Give);
+        parsed.map_err(|error| error.trying([Remedy::other("timm's config.json"), Remedy::Together(by_hand.into())]))
+    }
+
+    /// From the content of such a file, or from its `pretrained_cfg` alone.
+    pub fn from_timm_json(bytes: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Config {
             input_size: [usize; 3],
@@ -87,24 +94,20 @@ impl Preprocess {
             mean: [f32; 3],
             std: [f32; 3],
         }
-        let parsed = read_with(path.as_ref(), |bytes| {
-            let json: serde_json::Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
-                .map_err(|error| stand_in(&bytes).map_or_else(|| error.to_string(), String::from))?;
-            let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
-            let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
-                config.map_err(|error| error.to_string())?;
-            let scaled = [height, width].map(|side| (side as f64 / crop_pct) as usize);
-            let resize = match crop_mode.as_deref().unwrap_or("center") {
-                "center" if scaled[0] == scaled[1] => Resize::ShorterSide(scaled[0]),
-                "center" => Resize::Around(scaled),
-                "squash" => Resize::Exact(scaled),
-                "border" => Resize::Within(scaled),
-                mode => return Err(format!("the crop mode `{mode}` is not supported")),
-            };
-            Ok(Self { resize, crop: Some([height, width]), interpolation, mean, std })
-        });
-        let by_hand = [Setting::Resize, Setting::Crop, Setting::Mean, Setting::Std].map(Remedy::Give);
-        parsed.map_err(|error| error.trying([Remedy::other("timm's config.json"), Remedy::Together(by_hand.into())]))
+        let json: serde_json::Value = serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0)
+            .map_err(|error| stand_in(bytes).map_or_else(|| error.to_string(), String::from))?;
+        let config = Config::deserialize(json.get("pretrained_cfg").unwrap_or(&json));
+        let Config { input_size: [_, height, width], interpolation, crop_pct, crop_mode, mean, std } =
+            config.map_err(|error| error.to_string())?;
+        let scaled = [height, width].map(|side| (side as f64 / crop_pct) as usize);
+        let resize = match crop_mode.as_deref().unwrap_or("center") {
+            "center" if scaled[0] == scaled[1] => Resize::ShorterSide(scaled[0]),
+            "center" => Resize::Around(scaled),
+            "squash" => Resize::Exact(scaled),
+            "border" => Resize::Within(scaled),
+            mode => return Err(format!("the crop mode `{mode}` is not supported")),
+        };
+        Ok(Self { resize, crop: Some([height, width]), interpolation, mean, std })
     }
 
     /// The settings that ask for it.

@@ -14,6 +14,7 @@ pub enum Attribute {
     Float(f32),
     Text(String),
     Ints(Vec<i64>),
+    Texts(Vec<String>),
 }
 
 /// The first `count` results of a standard operator. A mistake is recorded in the tracer, as with any operation.
@@ -43,6 +44,9 @@ fn encoded(value: Attribute) -> proto::Attribute {
         Attribute::Int(int) => proto::Attribute { int, ..of(proto::Kind::Int) },
         Attribute::Float(float) => proto::Attribute { float, ..of(proto::Kind::Float) },
         Attribute::Text(text) => proto::Attribute { text: text.into(), ..of(proto::Kind::Text) },
+        Attribute::Texts(texts) => {
+            proto::Attribute { texts: texts.into_iter().map(Into::into).collect(), ..of(proto::Kind::Texts) }
+        }
         Attribute::Ints(ints) => proto::Attribute { ints, ..of(proto::Kind::Ints) },
     }
 }

@@ -1,10 +1,12 @@
 //! Arrays cross as a pair: the elements as `float32` or `int64`, and the name of their own type.
 
-use numpy::ndarray::ArrayViewD;
-use numpy::{PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
+use std::sync::Arc;
+
+use numpy::ndarray::{ArrayD, ArrayViewD};
+use numpy::{IntoPyArray, PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tenure::{Array, DType};
+use tenure::{Array, DType, Data};
 
 use crate::error::raised;
 
@@ -49,4 +51,29 @@ pub fn to_python<'py>(py: Python<'py>, array: &Array) -> Returned<'py> {
         None => copied(py, array.shape(), array.as_ints().unwrap_or_default()),
     };
     (elements, array.dtype().to_string())
+}
+
+/// As [`to_python`], with no copy of floats that nothing else holds.
+pub fn into_python(py: Python<'_>, array: Array) -> Returned<'_> {
+    let Data::Float(values) = array.data().clone() else { return to_python(py, &array) };
+    let ty = array.ty().clone();
+    drop(array);
+    let owned = ArrayD::from_shape_vec(ty.shape, Arc::unwrap_or_clone(values));
+    (owned.expect("an array has as many elements as its shape").into_pyarray(py).into_any(), ty.dtype.to_string())
+}
+
+/// Whether `from_python` would give this array, bit for bit.
+pub fn is_same((elements, name): &Given<'_>, array: &Array) -> bool {
+    fn are_equal<T: numpy::Element + bytemuck::Pod>(given: &PyReadonlyArrayDyn<'_, T>, own: Option<&[T]>) -> bool {
+        given
+            .as_slice()
+            .ok()
+            .zip(own)
+            .is_some_and(|(a, b)| bytemuck::cast_slice::<T, u8>(a) == bytemuck::cast_slice::<T, u8>(b))
+    }
+    *name == array.dtype().to_string()
+        && match elements {
+            Elements::Floats(values) => values.shape() == array.shape() && are_equal(values, array.as_floats()),
+            Elements::Ints(values) => values.shape() == array.shape() && are_equal(values, array.as_ints()),
+        }
 }

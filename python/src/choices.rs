@@ -1,7 +1,7 @@
 //! The options that `compile` and `Trainer` share with the command.
 
 use pyo3::prelude::*;
-use tenure::{Bytes, Precision, Session, TargetChoice};
+use tenure::{Bytes, PlanCache, Planner, Precision, Session, TargetChoice};
 
 use crate::device;
 use crate::error::{InputError, raised};
@@ -30,10 +30,23 @@ pub struct Choices {
     target: Py<Target>,
     device: Option<String>,
     tune: bool,
+    build: String,
 }
 
 impl Choices {
     pub fn open(self) -> PyResult<Session> {
+        self.of_library()?.open_on(device::open(self.device)?).map_err(raised)
+    }
+
+    /// It opens a device only where a choice asks for one.
+    pub fn planner(self) -> PyResult<Planner> {
+        if self.tune || self.target.get().0 == TargetChoice::Device {
+            return self.open().map(|session| session.planner);
+        }
+        self.of_library()?.planner().map_err(raised)
+    }
+
+    pub fn of_library(&self) -> PyResult<tenure::Choices> {
         let precision = match &*self.precision {
             "f32" => Precision::F32,
             "f16" => Precision::F16,
@@ -48,6 +61,12 @@ impl Choices {
         choices.options.any_batch = true;
         (choices.target, choices.tune) = (Some(self.target.get().0.clone()), self.tune);
         (choices.options.precision, choices.options.budget) = (precision, self.budget.as_ref().map(parse).transpose()?);
-        choices.open_on(device::open(self.device)?).map_err(raised)
+        (choices.device, choices.cache) = (self.device.clone(), PlanCache::of_user(self.build.clone()));
+        Ok(choices)
     }
+}
+
+#[pyfunction]
+pub fn check_choices(choices: Choices) -> PyResult<()> {
+    choices.of_library().map(drop)
 }

@@ -14,8 +14,7 @@ static OPENER: OnceLock<u32> = OnceLock::new();
 /// Models share the device of one name, for as long as it works.
 pub fn open(wanted: Option<String>) -> PyResult<Device> {
     static OPEN: Mutex<BTreeMap<Option<String>, Device>> = Mutex::new(BTreeMap::new());
-    refuse_fork()?;
-    OPENER.get_or_init(std::process::id);
+    note_use()?;
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(device) = open.get(&wanted).filter(|device| device.wait().is_ok()) {
         return Ok(device.clone());
@@ -24,6 +23,12 @@ pub fn open(wanted: Option<String>) -> PyResult<Device> {
     let device = adapter.and_then(|adapter| adapter.open()).map_err(raised)?;
     open.insert(wanted, device.clone());
     Ok(device)
+}
+
+/// Before this process loads a driver.
+pub fn note_use() -> PyResult<()> {
+    OPENER.get_or_init(std::process::id);
+    refuse_fork()
 }
 
 /// A fork copies none of the driver's threads, so the child would wait for them for ever.

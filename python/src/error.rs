@@ -42,7 +42,7 @@ impl Words for Arguments {
     }
 }
 
-fn message(error: &impl Explain) -> String {
+pub fn message(error: &impl Explain) -> String {
     error.diagnosis().worded(&Arguments)
 }
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tenure::ir::Batching;
+use tenure::ir::{Batching, Kind, Parameter};
 use tenure::onnx;
-use tenure::training::{self, Group, Settings};
-use tenure::{Backward, Dim, Failure, InputSpec, Loss, Remedy, Shapes, Type};
+use tenure::training::{self, Average, Group, Settings, TracedGroup};
+use tenure::{Backward, Dim, Failure, Init, InputSpec, Loss, Remedy, Shapes, Type};
 
 use crate::array::{self, Returned};
 use crate::error::raised;
@@ -16,13 +16,58 @@ use crate::sizes::Ends;
 #[pyclass(frozen)]
 pub struct Graph(pub tenure::Graph);
 
+/// An element type and a shape.
+type NamedType = (String, Vec<usize>);
+
+#[derive(FromPyObject)]
+enum AnyRule<'py> {
+    Written(PyRef<'py, Rule>),
+    Traced(PyRef<'py, Graph>),
+}
+
 #[pymethods]
 impl Graph {
-    /// A training step for the first output. Each group has the name of its settings, its rule and its weights.
-    fn trained(&self, groups: Vec<(String, PyRef<'_, Rule>, Vec<String>)>) -> PyResult<Self> {
-        let group = |(settings, rule, weights): (_, PyRef<'_, Rule>, _)| Group { settings, rule: rule.0, weights };
-        let request = groups.into_iter().map(group).fold(Backward::default().loss(Loss::Output), Backward::group);
+    /// A training step for the first output. Each group has the name of its settings, its rule and its weights, and each
+    /// average its name, the name and type of what it follows, and the name of its share.
+    fn trained(
+        &self,
+        groups: Vec<(String, AnyRule<'_>, Vec<String>)>,
+        clip_norm: Option<f32>,
+        accumulation: Option<usize>,
+        averages: Vec<(String, String, NamedType, String)>,
+    ) -> PyResult<Self> {
+        let mut request = Backward::default().loss(Loss::Output);
+        for (settings, rule, weights) in groups {
+            request = match rule {
+                AnyRule::Written(rule) => request.group(Group { settings, rule: rule.0, weights }),
+                AnyRule::Traced(it) => {
+                    request.traced_group(TracedGroup { settings, update: it.0.clone().into(), weights })
+                }
+            };
+        }
+        for (name, of, (dtype, shape), share) in averages {
+            let of = Parameter::new(of, Type::new(array::dtype(&dtype)?, shape), Init::Uniform(0.0), Kind::Buffer);
+            request.averages.push(Average { name, of, share });
+        }
+        (request.clip_norm, request.accumulation) = (clip_norm, accumulation);
         self.0.clone().backward(&request).map(Self).map_err(raised)
+    }
+
+    fn pullback(&self, seeds: Vec<(String, String)>, wrt: Vec<String>) -> PyResult<Self> {
+        self.0.clone().pullback(&seeds, &wrt).map(Self).map_err(raised)
+    }
+
+    fn with_changing(&self, names: Vec<String>) -> Self {
+        Self(self.0.clone().with_changing(&names))
+    }
+
+    /// Its slots then keep the values that the caller writes.
+    fn without_changes(&self) -> Self {
+        Self(tenure::Graph { commits: Vec::new(), ..self.0.clone() })
+    }
+
+    fn outputs(&self) -> Vec<&str> {
+        self.0.outputs().iter().map(|output| &*output.name).collect()
     }
 
     /// The names of the parameters that a run changes.
@@ -75,12 +120,7 @@ impl Graph {
 /// Says how an input differs from the type that it must have, if it does, and what else to try.
 #[pyfunction]
 #[pyo3(signature = (name, expected, found, remedy=None))]
-pub fn check_input(
-    name: &str,
-    expected: (String, Vec<usize>),
-    found: (String, Vec<usize>),
-    remedy: Option<String>,
-) -> PyResult<()> {
+pub fn check_input(name: &str, expected: NamedType, found: NamedType, remedy: Option<String>) -> PyResult<()> {
     let [expected, found] = [expected, found].map(|(dtype, shape)| array::dtype(&dtype).map(|it| Type::new(it, shape)));
     InputSpec::fixed(name, &expected?)
         .check(&found?)

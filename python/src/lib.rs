@@ -3,6 +3,7 @@
 mod array;
 mod choices;
 mod device;
+mod embed;
 mod error;
 mod graph;
 mod places;
@@ -25,9 +26,11 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::choices::Target;
+    use super::choices::{Target, check_choices};
     #[pymodule_export]
     use super::device::refuse_fork;
+    #[pymodule_export]
+    use super::embed::embed;
     #[pymodule_export]
     use super::graph::{Graph, Onnx, Rule, check_input};
     #[pymodule_export]
@@ -35,9 +38,9 @@ mod _native {
     #[pymodule_export]
     use super::places::Places;
     #[pymodule_export]
-    use super::plan::Plan;
+    use super::plan::{Plan, plan};
     #[pymodule_export]
-    use super::runner::Runner;
+    use super::runner::{Runner, Snapshot};
     #[pymodule_export]
     use super::sizes::{Cover, Formula};
     #[pymodule_export]

@@ -1,72 +1,160 @@
 use pyo3::prelude::*;
 use tenure::plan::{Role, Space};
-use tenure::view::{page, text};
+use tenure::view::{json, page, text};
+use tenure::{Cause, CompileError, OwnWeights};
+
+use crate::choices::Choices;
+use crate::error::{message, raised};
+use crate::graph::Graph;
 
 /// All the device memory that a model takes, and what runs in it. It draws itself in a notebook.
 #[pyclass(frozen, module = "tenure")]
-pub struct Plan(pub tenure::Plan);
+pub struct Plan {
+    plan: tenure::Plan,
+    /// Why the budget is not met, if it is not. The plan is then the smallest that was found.
+    refusal: Option<String>,
+}
+
+impl Plan {
+    pub fn fitting(plan: tenure::Plan) -> Self {
+        Self { plan, refusal: None }
+    }
+
+    fn of_summary<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
+        py.import("json")?.call_method1("loads", (json::summary(&self.plan)[key].to_string(),))
+    }
+}
+
+/// The plan that a runner would have for these graphs. It takes no device memory, and reads no weight.
+#[pyfunction]
+pub fn plan(py: Python<'_>, graphs: Vec<PyRef<'_, Graph>>, choices: Choices) -> PyResult<Plan> {
+    let graphs = Vec::from_iter(graphs.iter().map(|graph| graph.0.clone()));
+    py.detach(|| match choices.planner()?.compile(&graphs, &OwnWeights) {
+        Ok(mut program) => {
+            program.leave_room(None);
+            Ok(Plan::fitting(program.plan().clone()))
+        }
+        Err(failure) => match failure.cause() {
+            Cause::Compile(CompileError::OverBudget(over)) => {
+                Ok(Plan { plan: over.smallest.clone(), refusal: Some(message(&failure)) })
+            }
+            _ => Err(raised(failure)),
+        },
+    })
+}
 
 #[pymethods]
 impl Plan {
+    /// Whether it meets the budget. If not, it is the smallest plan that was found.
+    #[getter]
+    fn fits(&self) -> bool {
+        self.refusal.is_none()
+    }
+
+    /// Where it does not fit, a budget that is sure to be met.
+    #[getter]
+    fn min_budget_bytes(&self) -> Option<u64> {
+        self.refusal.as_ref().map(|_| self.total_bytes())
+    }
+
+    /// The rows of the first input.
+    #[getter]
+    fn batch<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.of_summary(py, "batch")
+    }
+
+    /// The peak of the arena's live bytes.
+    #[getter]
+    fn lower_bound_bytes(&self) -> u64 {
+        self.plan.lower_bound.0
+    }
+
+    #[getter]
+    fn gradient_bytes(&self) -> u64 {
+        self.plan.bytes_of(Role::Gradient).0
+    }
+
+    /// The weights that each run uploads.
+    #[getter]
+    fn streamed_bytes(&self) -> u64 {
+        self.plan.streamed_bytes().0
+    }
+
+    #[getter]
+    fn dispatches(&self) -> u64 {
+        self.plan.dispatch_count()
+    }
+
+    #[getter]
+    fn kernels<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.of_summary(py, "kernels")
+    }
+
+    #[getter]
+    fn tensors<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.of_summary(py, "tensors")
+    }
+
     /// Weights, optimiser, arena and staging together.
     #[getter]
     fn total_bytes(&self) -> u64 {
-        self.0.total_bytes().0
+        self.plan.total_bytes().0
     }
 
     /// The weights that stay on the device.
     #[getter]
     fn weight_bytes(&self) -> u64 {
-        self.0.weight_bytes().0
+        self.plan.weight_bytes().0
     }
 
     #[getter]
     fn optimizer_bytes(&self) -> u64 {
-        self.0.bytes_of(Role::Optimizer).0
+        self.plan.bytes_of(Role::Optimizer).0
     }
 
     /// Inputs, activations, gradients and outputs share these.
     #[getter]
     fn arena_bytes(&self) -> u64 {
-        self.0.bytes_in(Space::Arena).0
+        self.plan.bytes_in(Space::Arena).0
     }
 
     #[getter]
     fn staging_bytes(&self) -> u64 {
-        self.0.staging_bytes().0
+        self.plan.staging_bytes().0
     }
 
     /// Of the convolutions and matrix products of one run.
     #[getter]
     fn flops(&self) -> u64 {
-        self.0.flops()
+        self.plan.flops()
     }
 
     /// The time of one run by the target's speed, which is a rough guide.
     #[getter]
     fn estimated_ms(&self) -> f64 {
-        1e3 * self.0.estimated_time().as_secs_f64()
+        1e3 * self.plan.estimated_time().as_secs_f64()
     }
 
     /// The part of `flops` that is spent to save memory.
     #[getter]
     fn recomputed_flops(&self) -> u64 {
-        self.0.recomputed_flops
+        self.plan.recomputed_flops
     }
 
     /// What was done to fit the budget.
     #[getter]
     fn measures(&self) -> Vec<String> {
-        self.0.measures.iter().map(ToString::to_string).collect()
+        self.plan.measures.iter().map(ToString::to_string).collect()
     }
 
     /// A page to explore, which needs no network.
     fn html(&self) -> String {
-        page::render(&self.0, "Memory plan", &text::inputs(&self.0))
+        page::render(&self.plan, "Memory plan", &text::inputs(&self.plan))
     }
 
     fn __repr__(&self) -> String {
-        format!("Plan for {}\n{}", text::inputs(&self.0), text::summary(&self.0).join("\n"))
+        let heading = self.refusal.iter().cloned().chain([format!("Plan for {}", text::inputs(&self.plan))]);
+        Vec::from_iter(heading.chain(text::summary(&self.plan))).join("\n")
     }
 
     /// A frame keeps the page's styles and script apart from the notebook's.

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenure::data::write_atomically;
-use tenure::{Array, Artifact, Bytes, CompileError, Executor, Failure, Manifest};
+use tenure::{Array, Artifact, Bytes, CompileError, Executor, Failure, Manifest, Outputs};
 
 use crate::array::{self, Given, Returned};
 use crate::choices::Choices;
@@ -63,6 +63,23 @@ impl Runner {
         let state = self.0.as_ref().expect("the runner is alive");
         py.detach(|| work(&mut state.lock().unwrap_or_else(PoisonError::into_inner)))
     }
+
+    /// `run` gets a function that tells it whether to go on, which it may not after a Ctrl-C.
+    fn running(
+        &self,
+        py: Python<'_>,
+        run: impl Send + FnOnce(&mut Executor, &mut dyn FnMut() -> bool) -> Result<Outputs, tenure::Error>,
+    ) -> PyResult<Outputs> {
+        let mut signal = Ok(());
+        let mut goes_on = || {
+            IS_HANDLING_SIGNALS.set(true);
+            signal = Python::attach(|py| py.check_signals());
+            IS_HANDLING_SIGNALS.set(false);
+            signal.is_ok()
+        };
+        let results = self.locked(py, |it| run(it.executor()?, &mut goes_on).map_err(raised));
+        signal.and(results)
+    }
 }
 
 #[pymethods]
@@ -114,7 +131,7 @@ impl Runner {
     }
 
     fn plan(&self, py: Python<'_>) -> PyResult<Plan> {
-        self.locked(py, |it| Ok(Plan(it.manifest().plans[0].clone())))
+        self.locked(py, |it| Ok(Plan::fitting(it.manifest().plans[0].clone())))
     }
 
     /// The names of the first plan's inputs and outputs.
@@ -138,6 +155,19 @@ impl Runner {
         self.locked(py, |it| it.compiled()?.write(values).map_err(raised))
     }
 
+    fn restore(&self, py: Python<'_>, snapshot: &Snapshot) -> PyResult<()> {
+        self.locked(py, |it| it.compiled()?.write(snapshot.0.clone()).map_err(raised))
+    }
+
+    fn succeed(&self, py: Python<'_>, earlier: &Self) -> PyResult<()> {
+        let state = earlier.0.as_ref().expect("the runner is alive");
+        self.locked(py, |it| {
+            let mut earlier = state.lock().unwrap_or_else(PoisonError::into_inner);
+            it.compiled()?.succeed(earlier.compiled()?);
+            Ok(())
+        })
+    }
+
     fn read<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Returned<'py>> {
         Ok(array::to_python(py, &self.locked(py, |it| it.compiled()?.read(name).map_err(raised))?))
     }
@@ -159,19 +189,53 @@ impl Runner {
         unwanted: Vec<String>,
         outputs: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
-        let (py, inputs, mut signal) = (outputs.py(), array::all_from_python(inputs)?, Ok(()));
-        let goes_on = || {
-            IS_HANDLING_SIGNALS.set(true);
-            signal = Python::attach(|py| py.check_signals());
-            IS_HANDLING_SIGNALS.set(false);
-            signal.is_ok()
-        };
+        let (py, inputs) = (outputs.py(), array::all_from_python(inputs)?);
         let is_allowed = |plan| plans.as_ref().is_none_or(|plans| plans.contains(&plan));
         let is_wanted = |name: &str| unwanted.iter().all(|it| it != name);
-        let results =
-            self.locked(py, |it| it.executor()?.run_among(is_allowed, &inputs, is_wanted, goes_on).map_err(raised));
-        signal?;
-        results?.into_iter().try_for_each(|(name, array)| outputs.set_item(name, array::to_python(py, &array)))
+        let results = self.running(py, |it, goes_on| it.run_among(is_allowed, &inputs, is_wanted, goes_on))?;
+        results.into_iter().try_for_each(|(name, array)| outputs.set_item(name, array::into_python(py, array)))
+    }
+
+    /// Whether the plan can run as `forward` and then `backward`.
+    fn pauses(&self, py: Python<'_>, plan: usize) -> PyResult<bool> {
+        self.locked(py, |it| Ok(it.manifest().plans[plan].pause().is_some()))
+    }
+
+    fn forward<'py>(&self, py: Python<'py>, plan: usize, inputs: Vec<(String, Given<'_>)>) -> PyResult<Results<'py>> {
+        let inputs = array::all_from_python(inputs)?;
+        Ok(results(py, self.running(py, |it, goes_on| it.forward(plan, &inputs, goes_on))?))
+    }
+
+    fn backward<'py>(&self, py: Python<'py>, gradients: Vec<(String, Given<'_>)>) -> PyResult<Results<'py>> {
+        let gradients = array::all_from_python(gradients)?;
+        Ok(results(py, self.running(py, |it, goes_on| it.backward(&gradients, goes_on))?))
+    }
+}
+
+type Results<'py> = HashMap<String, Returned<'py>>;
+
+fn results(py: Python<'_>, outputs: Outputs) -> Results<'_> {
+    outputs.into_iter().map(|(name, array)| (name, array::into_python(py, array))).collect()
+}
+
+/// Values as they were at one moment. They share the memory of those that a runner had, where they were the same.
+#[pyclass(frozen)]
+pub struct Snapshot(Vec<(String, Array)>);
+
+#[pymethods]
+impl Snapshot {
+    #[new]
+    fn new(py: Python<'_>, values: Vec<(String, Given<'_>)>, runner: Option<&Runner>) -> PyResult<Self> {
+        let names = Vec::from_iter(values.iter().map(|(name, _)| name));
+        let last = |it: &mut Backing| {
+            let runner = it.compiled()?;
+            Ok(Vec::from_iter(names.iter().map(|name| runner.last_value(name).cloned())))
+        };
+        let earlier = runner.map_or(Ok(vec![None; values.len()]), |runner| runner.locked(py, last))?;
+        let kept = |((name, given), earlier): (_, Option<Array>)| {
+            Ok((name, earlier.filter(|it| array::is_same(&given, it)).map_or_else(|| array::from_python(given), Ok)?))
+        };
+        values.into_iter().zip(earlier).map(kept).collect::<PyResult<_>>().map(Self)
     }
 }
 

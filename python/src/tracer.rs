@@ -19,6 +19,7 @@ enum Setting {
     Float(f32),
     Text(String),
     Ints(Vec<i64>),
+    Texts(Vec<String>),
 }
 
 #[pyclass(unsendable)]
@@ -128,6 +129,7 @@ impl Tracer {
             Setting::Float(value) => (name, Attribute::Float(value)),
             Setting::Text(value) => (name, Attribute::Text(value)),
             Setting::Ints(values) => (name, Attribute::Ints(values)),
+            Setting::Texts(values) => (name, Attribute::Texts(values)),
         };
         let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.map(|number| self.tensor(number))));
         let results = onnx::apply(&self.0, operator, &inputs, settings.into_iter().map(attribute).collect(), count);
@@ -145,6 +147,24 @@ impl Tracer {
     fn with_slopes(&self, value: usize, slopes: Vec<(usize, usize)>) -> PyResult<Traced> {
         let slopes = Vec::from_iter(slopes.into_iter().map(|(x, slope)| (self.tensor(x), self.tensor(slope))));
         self.checked(self.tensor(value).with_slopes(&slopes))
+    }
+
+    fn marked(&self, x: usize) -> PyResult<Traced> {
+        self.checked(self.tensor(x).marked())
+    }
+
+    fn give_gradients(&self, results: Vec<[usize; 2]>, operands: Vec<[usize; 2]>) {
+        let [results, operands] =
+            [results, operands].map(|pairs| Vec::from_iter(pairs.into_iter().map(|pair| pair.map(|x| self.tensor(x)))));
+        self.0.give_gradients(&results, &operands);
+    }
+
+    /// Each seed is a result and its gradient.
+    fn gradients(&self, seeds: Vec<[usize; 2]>, wrt: Vec<usize>) -> PyResult<Vec<Traced>> {
+        let seeds =
+            Vec::from_iter(seeds.into_iter().map(|[y, gradient]| (self.tensor(y), Some(self.tensor(gradient)))));
+        let gradients = self.0.gradients_from(&seeds, &Vec::from_iter(wrt.into_iter().map(|x| self.tensor(x))));
+        gradients.into_iter().map(|gradient| self.checked(gradient)).collect()
     }
 
     fn require(&self, condition: usize, message: &str) -> PyResult<()> {

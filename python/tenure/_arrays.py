@@ -49,6 +49,8 @@ def type_of(array: Any) -> Type:
 
 def viewed(tensor: Any) -> NDArray[Any]:
     """Unlike `Tensor.numpy`, this leaves no mark on the tensor's storage."""
+    if tensor.is_meta:
+        raise InputError("a tensor on torch's meta device has no values; load the weights, or ask `tenure.plan`")
     return np.from_dlpack(tensor.detach().cpu().resolve_neg())
 
 

@@ -1,4 +1,4 @@
-"""The options that `compile` and `Trainer` share with the command."""
+"""The options that `compile`, `Trainer` and the rest share with the command."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ Precision = Literal["f32", "f16"]
 # "device", "portable", or the file that `tenure devices --describe` wrote.
 Target = str | os.PathLike[str]
 
+# Plans on disk hold for one build of the compiler.
+BUILD = "{0.st_size} {0.st_mtime_ns}".format(os.stat(_native.__file__))
+
 
 class Choices(NamedTuple):
     budget: str | None
@@ -18,6 +21,19 @@ class Choices(NamedTuple):
     target: _native.Target
     device: str | None
     tune: bool
+    build: str
+
+
+def choices(
+    budget: str | float | None = None,
+    precision: Precision = "f32",
+    target: Target = "device",
+    device: str | int | None = None,
+    tune: bool = False,
+) -> Choices:
+    chosen = Choices(text(budget), precision, _native.Target(os.fspath(target)), text(device), tune, BUILD)
+    _native.check_choices(chosen)
+    return chosen
 
 
 def text(option: str | float | None) -> str | None:

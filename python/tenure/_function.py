@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from . import _native
 from ._dims import Dim, Dims, Sizing, Types, at_values
+from ._progress import task
 from ._trace import Source, Trace
 from .errors import InputError, TraceError
 
@@ -18,6 +19,7 @@ class Function:
     def __init__(self, source: Source, dims: Dims) -> None:
         self.source, self.dims = source, dims
 
+    @task("tracing")
     def trace(self, types: Types) -> Trace:
         """For as wide a range around these types as the source can be traced for."""
         sizing = self.dims.sizing(types)
@@ -28,6 +30,7 @@ class Function:
                     return wider
         return self._trace_at(sizing)
 
+    @task("tracing")
     def few_branches(self, first: Trace) -> list[Trace] | None:
         """The traces that take what `first` does not of the ranges and the batches. None if they would be too many."""
         declared, batch = first.sizing.declared, self.dims.batch

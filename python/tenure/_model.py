@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._choices import Choices, Precision, Target, text
+from ._choices import Precision, Target, choices, text
 from ._dims import Dims, Ranges, types_of, usual_axes
 from ._nesting import Outline, by_name, constants, in_signature_order, key_order, spread, take_apart
 from ._onnx import OnnxFile
@@ -107,6 +107,15 @@ def compile(
         device: A part of an adapter's name, or its index in `tenure devices`. The best by default.
         tune: Whether to time the variants of each kernel and take the fastest. The choices are cached.
     """
+    entry, mirror, positions, arguments = inference(model, example, dims, output)
+    session = Session([entry], mirror, choices(budget, precision, target, device, tune))
+    return Model(Compiled(session, entry, positions, arguments), text(device))
+
+
+def inference(
+    model: nn.Module | Path, example: Any, dims: Ranges | None, output: str | Sequence[str] | None
+) -> tuple[Entry, Mirror, Sequence[str], Outline]:
+    """What is to be traced, with its mirror, the names of its positional arguments, and the example's outline."""
     (args, kwargs), layers = spread(() if example is None else example), names(output)
     arrays: dict[str, Any] = {}
     if isinstance(model, str | os.PathLike):
@@ -123,10 +132,7 @@ def compile(
         types = types_of(arrays)
         entry = Entry(Inference(capture, layers), Dims(types, usual_axes(types), dims or {}))
     entry.source.take(arguments)
-    session = Session(
-        [entry], mirror, Choices(text(budget), precision, _native.Target(os.fspath(target)), text(device), tune)
-    )
-    return Model(Compiled(session, entry, positions, arguments), text(device))
+    return entry, mirror, positions, arguments
 
 
 def load(path: Path, *, device: str | int | None = None) -> Model:

@@ -17,6 +17,7 @@ from ._delivery import Delivery, unpacked
 from ._dims import Dims, Types, at_values
 from ._function import Function
 from ._nesting import Outline, put_together, take_apart
+from ._progress import task
 from ._signals import Deferral, signals_deferred
 from ._trace import HOST, Mirror, Source, Trace, Values
 from .errors import DeviceError, Error, TraceError
@@ -100,7 +101,7 @@ class Session:
         _native.refuse_fork()
         # The script keeps its weights, and the device's memory is free at once.
         weakref.finalize(self, close, mirror).atexit = False
-        with HOST:
+        with HOST, task("compiling"):
             traces = {entry: entry.trace(entry.dims.largest) for entry in entries}
             self._load(self._compile(traces)[entries[0]])
             # The first check of a trace prepares the later ones, and would slow the first call of its sizes.
@@ -175,7 +176,8 @@ class Session:
             cause = cause or objection
         else:
             entry.count_retrace(cause)
-            route = self._new_route(entry, types)
+            with task("compiling"):
+                route = self._new_route(entry, types)
         entry.routes = [route, *(it for it in entry.routes if it is not route)]
         return route
 
@@ -190,7 +192,7 @@ class Session:
         if first.trace.takes(types):
             return first
         trace = entry.trace(types)
-        with signals_deferred():
+        with signals_deferred(), task("planning"):
             position = first.program.add(trace)
             if position is not None and first.program is self._loaded:
                 self._mirror.add(trace)
@@ -228,13 +230,8 @@ class Session:
             return None
 
     def _compile(self, traces: Mapping[Entry, Trace]) -> dict[Entry, Route]:
-        # A branch may need more memory than the greatest sizes do, and would find none later.
-        every, branches = list(traces.values()), list[tuple[Entry, Trace]]()
-        for entry in (it for it, first in traces.items() if first.types == it.dims.largest):
-            for trace in entry.few_branches(traces[entry]) or []:
-                if not trace.name_in_dispute(every):
-                    every.append(trace)
-                    branches.append((entry, trace))
+        branches = branches_beside(traces)
+        every = [*traces.values(), *(trace for _, trace in branches)]
         self._unload()
         program = Program(self._runner(every, self._total_bytes), every)
         self._total_bytes = program.runner.plan().total_bytes
@@ -250,6 +247,7 @@ class Session:
             entry.routes = [it for it in entry.routes if it.program in self._programs] or entry.routes[:1]
         return routes
 
+    @task("planning")
     def _runner(self, traces: Sequence[Trace], earlier_bytes: int | None = None) -> _native.Runner:
         weights = self._mirror.values(traces) if self._choices.tune else []
         return _native.Runner([trace.graph for trace in traces], weights, self._choices, earlier_bytes)
@@ -262,7 +260,7 @@ class Session:
     def _load(self, route: Route) -> None:
         program = route.program
         if program is not self._loaded:
-            with signals_deferred():
+            with signals_deferred(), task("building shaders and sending weights"):
                 self._unload()
                 self._mirror.load(program.runner, [*program.traces.values(), route.trace])
                 self._loaded, self._programs = program, [program, *(it for it in self._programs if it is not program)]
@@ -271,6 +269,17 @@ class Session:
         with signals_deferred():
             self._mirror.unload()
             self._loaded = None
+
+
+def branches_beside(traces: Mapping[Entry, Trace]) -> list[tuple[Entry, Trace]]:
+    """To be planned with these. A branch may need more memory than the greatest sizes do, and would find none later."""
+    every, branches = list(traces.values()), []
+    for entry in (it for it, first in traces.items() if first.types == it.dims.largest):
+        for trace in entry.few_branches(traces[entry]) or []:
+            if not trace.name_in_dispute(every):
+                every.append(trace)
+                branches.append((entry, trace))
+    return branches
 
 
 def close(mirror: Mirror) -> None:

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tenure_core::plan::{Location, PlacedTensor};
 use tenure_core::{Array, Artifact, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
 
+use crate::halves::Paused;
 use crate::memory::Memory;
 use crate::pipelines::{self, Pipelines};
 use crate::ports::{download, upload};
@@ -19,6 +20,8 @@ pub struct Engine {
     /// For each plan.
     pub(crate) steps: Vec<Steps>,
     pub(crate) memory: Memory,
+    /// Whatever else uses the memory ends it.
+    pub(crate) paused: Option<Paused>,
     pipelines: Pipelines,
 }
 
@@ -74,6 +77,7 @@ impl Engine {
         if plans.len() != self.steps.len() || plans[0].buffers != self.plan().buffers {
             return Err(Error::Value("the executor has other plans than the program; call `catch_up` first".into()));
         }
+        self.paused = None;
         let planned = self.plan().total_bytes();
         let send_all = async {
             for resident in program.residents(weights, Wanted::ComputedFrom(&|name| names.contains(name))) {
@@ -108,6 +112,7 @@ impl Engine {
         mut goes_on: impl FnMut() -> bool,
     ) -> Result<Outputs, Error> {
         let (portions, planned) = (route(&self.manifest, is_allowed, inputs)?, self.plan().total_bytes());
+        self.paused = None;
         let run_all = async {
             let mut results = Vec::new();
             for portion in portions {
@@ -116,7 +121,8 @@ impl Engine {
                 }
                 let plan = &self.manifest.plans[portion.plan];
                 upload(&mut self.memory, plan, &portion.dims, &portion.inputs(&self.manifest, inputs)).await?;
-                self.steps[portion.plan].run(&self.device, plan, &portion.dims, &mut self.memory, &mut goes_on).await?;
+                let (steps, all) = (&self.steps[portion.plan], 0..plan.steps.len());
+                steps.run(all, plan, &portion.dims, &mut self.memory, &mut goes_on).await?;
                 results.push(download(&mut self.memory, plan, &portion.dims, &is_wanted).await?);
             }
             Ok(results)
@@ -143,6 +149,7 @@ impl Engine {
             manifest: manifest.clone(),
             steps: Vec::new(),
             memory,
+            paused: None,
             pipelines: pipelines.clone(),
         })
     }
@@ -155,6 +162,7 @@ impl Engine {
         send: impl AsyncFn(&mut Memory, T) -> Result<(), Error>,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
+        self.paused = None;
         let (device, plans, planned) = (&self.device, &manifest.plans[self.steps.len()..], self.plan().total_bytes());
         self.memory.add_host_buffers(&manifest.plans[0])?;
 

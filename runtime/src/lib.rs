@@ -8,6 +8,7 @@ mod corner;
 mod device;
 mod engine;
 mod error;
+mod halves;
 mod memory;
 mod outputs;
 mod pipelines;

@@ -3,18 +3,23 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use tenure_core::plan::Location;
+use tenure_core::plan::{Location, Port};
 use tenure_core::{Array, Bytes, Encoding, InputError, Plan};
 
 use crate::corner::Corner;
 use crate::memory::{DIMS, Memory, OVERFLOW_FLAGS};
 use crate::{Error, Outputs};
 
-/// `arrays` are in the order of the plan's inputs, and of their types.
-pub(crate) async fn upload(memory: &mut Memory, plan: &Plan, dims: &[usize], arrays: &[Array]) -> Result<(), Error> {
+/// Each array has its port's type.
+pub(crate) async fn upload(
+    memory: &mut Memory,
+    plan: &Plan,
+    dims: &[usize],
+    arrays: &[(&Port, Array)],
+) -> Result<(), Error> {
     memory.forget_downloads();
     let mut encoded = Vec::new();
-    for (port, array) in plan.inputs.iter().zip(arrays) {
+    for (port, array) in arrays {
         let (tensor, corner) = (&plan[port.tensor], Corner::new(&plan[port.tensor], array.shape()));
         let words =
             tensor.encoding.encode(array).map_err(|cause| InputError::Value { name: port.name.clone(), cause })?;

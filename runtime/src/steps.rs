@@ -1,6 +1,7 @@
 //! A plan's steps, bound to pipelines and buffers.
 
 use std::iter::once;
+use std::ops::Range;
 
 use tenure_core::plan::{Dispatch, Step, Transfer};
 use tenure_core::{Bytes, Plan, Size};
@@ -60,20 +61,21 @@ impl Steps {
         Self { steps }
     }
 
-    /// Submits one run's steps. The last submission is still at work on return. `goes_on` is asked between them.
+    /// Submits these of the plan's steps. The last submission is still at work on return. `goes_on` is asked between them.
     pub async fn run(
         &self,
-        device: &Device,
+        steps: Range<usize>,
         plan: &Plan,
         dims: &[usize],
         memory: &mut Memory,
         goes_on: &mut dyn FnMut() -> bool,
     ) -> Result<(), Error> {
+        let device = memory.queue.device.clone();
         if let Some(flags) = memory.on_device.get(&OVERFLOW_FLAGS) {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
         let (mut pending, mut effort, mut in_flight) = (Vec::new(), 0u64, None);
-        for step in self.due(dims) {
+        for step in self.due(steps, dims) {
             let must_submit = match step {
                 Due::Transfer(..) => true,
                 Due::Launch(launch, _) => {
@@ -111,9 +113,9 @@ impl Steps {
         });
     }
 
-    /// One run's steps in order, with the repeats written out.
-    pub fn due<'a>(&'a self, dims: &'a [usize]) -> impl Iterator<Item = Due<'a>> {
-        due(&self.steps, dims, 0).filter(|step| !matches!(step, Due::Launch(_, [0, _])))
+    /// In order, with the repeats written out.
+    pub fn due<'a>(&'a self, steps: Range<usize>, dims: &'a [usize]) -> impl Iterator<Item = Due<'a>> {
+        due(&self.steps[steps], dims, 0).filter(|step| !matches!(step, Due::Launch(_, [0, _])))
     }
 }
 

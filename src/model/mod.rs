@@ -23,7 +23,7 @@ pub use self::weights::WeightUse;
 use crate::data::{Interpolation, Preprocess};
 use crate::failure::{Failure, Result};
 use crate::monitor::Monitor;
-use crate::{Artifact, Builtin, Graph, InputSpec, Mode, Shapes, Weights, onnx};
+use crate::{Artifact, Builtin, Graph, InputSpec, Mode, Program, Shapes, Weights, onnx};
 
 /// What [`ModelSource::open`] gives.
 pub struct Model {
@@ -45,6 +45,21 @@ pub enum Network {
 }
 
 impl Model {
+    /// A program that the caller has compiled for photos. `fingerprint` tells it from all that compute something else.
+    pub fn of_program(
+        name: &str,
+        program: &Program,
+        weights: &dyn Weights,
+        (preprocess, fingerprint): (&Preprocess, &str),
+        monitor: Arc<dyn Monitor>,
+    ) -> Result<Self> {
+        let (mut bytes, fingerprint) = (Vec::new(), serde_json::to_string(fingerprint)?);
+        let notes = [(notes::PREPROCESS, serde_json::to_string(preprocess)?), (notes::FINGERPRINT, fingerprint)];
+        Artifact::write(&mut bytes, program, weights, &notes)?;
+        let (network, weights) = (Network::Artifact(Artifact::from_bytes(bytes)?), ChosenWeights::default());
+        Ok(Self { name: name.into(), network, weights, outputs: Vec::new(), monitor, is_taken_as_it_is: false })
+    }
+
     /// A built-in returns its pooled features, unless other outputs were asked for.
     pub fn with_features_by_default(mut self) -> Self {
         if let (Network::Builtin(builtin), []) = (&self.network, &self.outputs[..]) {

@@ -75,7 +75,13 @@ impl ModelSource {
         let name = &self.name;
         if !path.is_file() {
             let builtins = join(BUILTINS.iter().map(|builtin| builtin.name), ", ");
-            return Err(Failure::unsuitable(format!("`{name}` is neither a file nor one of {builtins}")));
+            let failure = Failure::unsuitable(format!("`{name}` is neither a file nor one of {builtins}"));
+            let is_a_name = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter))
+                && path.extension().is_none_or(|ending| ending != "onnx" && ending != "tenure");
+            let in_python = format!(
+                "for any of timm's models, use Python: tenure.embed({name:?}, \"photos\", \"features\"), or tenure.compile"
+            );
+            return Err(if is_a_name { failure.noting(in_python) } else { failure });
         }
         match format_of(path) {
             Some(PHOTO) => {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::plan_cache::PlanCache;
 use super::planner::Planner;
 use crate::data::read_text;
 use crate::failure::{Failure, Result};
@@ -54,12 +55,15 @@ pub struct Choices {
     pub options: Options,
     /// Whether to [`tune`](crate::tune) each program on the device.
     pub tune: bool,
+    /// Where programs are kept from one process to the next.
+    pub cache: Option<PlanCache>,
     pub monitor: Arc<dyn Monitor>,
 }
 
 impl Default for Choices {
     fn default() -> Self {
-        Self { device: None, target: None, options: Options::default(), tune: false, monitor: Arc::new(Silent) }
+        let (options, monitor) = (Options::default(), Arc::new(Silent));
+        Self { device: None, target: None, options, tune: false, cache: None, monitor }
     }
 }
 
@@ -107,7 +111,8 @@ impl Choices {
             TargetChoice::File(path) => described(path)?,
             TargetChoice::Given(target, name) => (target.clone(), name.clone()),
         };
-        Ok(Planner { target, target_name, options: self.options.clone(), tune_on: None, monitor: self.monitor.clone() })
+        let Self { options, cache, monitor, .. } = self.clone();
+        Ok(Planner { target, target_name, options, tune_on: None, cache, monitor })
     }
 }
 

@@ -1,12 +1,14 @@
 //! From what a user chooses to an open device and compiled programs.
 
 mod choices;
+mod plan_cache;
 mod planner;
 mod runner;
 mod speed;
 mod tuning;
 
 pub use choices::{Choices, Session, TargetChoice};
+pub use plan_cache::PlanCache;
 pub use planner::{Batch, Planner};
 pub use runner::Runner;
 pub use speed::measure_speed;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::plan_cache::{Entry, PlanCache};
 use super::tuning::tune;
 use crate::failure::{Failure, Result};
 use crate::monitor::{Monitor, Unit};
@@ -21,6 +22,7 @@ pub struct Planner {
     pub target_name: String,
     pub options: Options,
     pub(crate) tune_on: Option<Device>,
+    pub(crate) cache: Option<PlanCache>,
     pub(crate) monitor: Arc<dyn Monitor>,
 }
 
@@ -34,8 +36,14 @@ impl Planner {
                 progress.set(done as u64, total as u64)
             })?;
         }
+        let entry = self.cache.as_ref().and_then(|cache| cache.entry(graphs, (&self.options, format!("{target:?}"))));
+        if let Some(program) = entry.as_ref().and_then(Entry::read) {
+            return Ok(program);
+        }
         let _task = self.monitor.begin("compiling", Unit::Nothing);
-        Ok(crate::compile_all(graphs, &self.options, &target)?)
+        let program = crate::compile_all(graphs, &self.options, &target)?;
+        entry.inspect(|entry| entry.write(&program));
+        Ok(program)
     }
 
     /// The rows that `batch` asks for. The largest batch is a multiple of `step` up to `most`, and from then on this

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::choices::Session;
+use super::plan_cache::{Entry, PlanCache, is_small};
 use crate::failure::Result;
 use crate::{Array, Bytes, CompileError, Encoding, Error, Executor, Graph, Program, Unloaded, Weights};
 
@@ -13,6 +14,7 @@ pub struct Runner {
     executor: Option<Executor>,
     unloaded: Unloaded,
     is_ahead_of_executor: bool,
+    cache: Option<PlanCache>,
 }
 
 impl Runner {
@@ -21,8 +23,17 @@ impl Runner {
     pub fn new(session: &Session, graphs: &[Graph], weights: &dyn Weights, earlier: Option<Bytes>) -> Result<Self> {
         let mut program = session.planner.compile(graphs, weights)?;
         program.leave_room(earlier);
-        let unloaded = Unloaded::from(&session.device);
-        Ok(Self { program, weights: HashMap::new(), executor: None, unloaded, is_ahead_of_executor: false })
+        let (unloaded, cache) =
+            (Unloaded::from(&session.device), session.planner.cache.clone().filter(|_| graphs.iter().all(is_small)));
+        Ok(Self { program, weights: HashMap::new(), executor: None, unloaded, is_ahead_of_executor: false, cache })
+    }
+
+    /// Takes the place of a runner that changes no state: that one leaves the device, and this one gets its values and
+    /// its pipelines.
+    pub fn succeed(&mut self, earlier: &mut Self) {
+        self.weights = std::mem::take(&mut earlier.weights);
+        earlier.unload();
+        std::mem::swap(&mut self.unloaded, &mut earlier.unloaded);
     }
 
     pub fn program(&self) -> &Program {
@@ -32,7 +43,14 @@ impl Runner {
     /// Gives the new plan's position. The weights that only it reads must be written before the next run.
     pub fn extend(&mut self, graph: &Graph) -> Result<usize, CompileError> {
         self.is_ahead_of_executor = true;
-        self.program.extend(graph)?;
+        let entry = self.cache.as_ref().and_then(|cache| cache.entry(std::slice::from_ref(graph), &self.program));
+        match entry.as_ref().and_then(Entry::read) {
+            Some(extended) => self.program = extended,
+            None => {
+                self.program.extend(graph)?;
+                entry.inspect(|entry| entry.write(&self.program));
+            }
+        }
         Ok(self.plan_count() - 1)
     }
 
@@ -42,6 +60,11 @@ impl Runner {
         let names = Vec::from_iter(values.iter().map(|(name, _)| name.clone()));
         self.weights.extend(values);
         self.send(&names).inspect_err(|_| self.forget(&names))
+    }
+
+    /// What was last sent or read under this name.
+    pub fn last_value(&self, name: &str) -> Option<&Array> {
+        self.weights.get(name)
     }
 
     /// The present value of a slot.
@@ -100,5 +123,6 @@ impl Runner {
 
 fn have_the_same_bits(a: &Array, b: &Array) -> bool {
     let encoding = Encoding::plain(a.dtype());
-    a.ty() == b.ty() && matches!((encoding.encode(a), encoding.encode(b)), (Ok(a), Ok(b)) if a == b)
+    a.ty() == b.ty()
+        && matches!((encoding.encode(a), encoding.encode(b)), (Ok(a), Ok(b)) if std::ptr::eq(&*a, &*b) || a == b)
 }

@@ -169,15 +169,53 @@ fn ties_and_zeros_get_pytorchs_gradients() {
 }
 
 #[test]
-fn a_repeat_between_the_loss_and_a_weight_is_refused() {
+fn a_repeat_has_the_derivatives_of_its_body_written_out() {
+    fn step<'t>([state, matrix, rows, count]: [Tensor<'t>; 4]) -> Tensor<'t> {
+        (state.matmul(matrix) + rows * count.cast(DType::F32)).tanh() * matrix
+    }
+    let derivatives = |is_repeated: bool| {
+        let graph = trace(|t| {
+            let x = t.input("x", [6, 2]);
+            let (matrix, first) = (x.narrow(0, 1, 2).sin(), x.narrow(0, 0, 2));
+            let [last, all] = if is_repeated {
+                let results = t.repeat(3, |body| {
+                    let state = body.carry(first);
+                    let next = step([state, matrix, body.chunk(x, 0), body.iteration()]);
+                    body.update(state, next);
+                    body.collect(next + state, 1);
+                });
+                [results[0], results[1]]
+            } else {
+                let (mut state, mut all) = (first, Vec::new());
+                for count in 0..3 {
+                    let next = step([state, matrix, x.narrow(0, 2 * count, 2), t.int(count)]);
+                    all.push(next + std::mem::replace(&mut state, next));
+                }
+                [state, t.concat(&all, 1)]
+            };
+            let slopes = t.gradients(last.total() + all.cumulative(Reduction::Sum, 1).sin().total(), &[x])[0];
+            t.stack(&[slopes, t.gradients(slopes * slopes, &[x])[0]], 0)
+        });
+        let inputs = random_inputs(&graph, 0);
+        run(&mut load(&graph, &Options::default(), device().target()), &inputs).remove(0)
+    };
+    assert_close(&derivatives(true), &derivatives(false), 1e-5);
+}
+
+#[test]
+fn a_repeat_within_a_repeat_has_no_gradient() {
     let graph = trace(|t| {
         let (x, weight) = (t.input("x", [4]), t.weight("w", [4], tenure::Init::Fill(2.0)));
-        t.repeat(3, |body| {
-            let power = body.carry(x);
-            body.update(power, power * weight);
+        t.repeat(3, |outer| {
+            let power = outer.carry(x);
+            let next = t.repeat(2, |inner| {
+                let power = inner.carry(power);
+                inner.update(power, power * weight);
+            });
+            outer.update(power, next[0]);
         })[0]
     });
-    assert!(graph.backward(&Backward::default()).unwrap_err().to_string().contains("a repeat has no gradient"));
+    assert!(graph.backward(&Backward::default()).unwrap_err().to_string().contains("write one of them out"));
 }
 
 proptest! {

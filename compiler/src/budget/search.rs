@@ -3,10 +3,12 @@
 //! For a few ways to share it, each graph is [shrunk](Shrinker) to the arena's room, and the weights that have no room
 //! are streamed. Of the programs that fit, the one of least estimated time wins.
 
+use std::collections::HashMap;
+
 use tenure_core::plan::Staging;
 use tenure_core::{Bytes, Encoding, Target};
 use tenure_graph::Graph;
-use tenure_graph::ir::{Node, Op};
+use tenure_graph::ir::Op;
 
 use super::goal::{Fitted, Goal};
 use super::shrink::Shrinker;
@@ -158,9 +160,12 @@ fn computes_nothing_twice(fitted: &Fitted) -> bool {
     fitted.schedules.iter().all(|schedule| schedule.recomputed_flops == 0)
 }
 
-/// In the plain encoding, of the graph that has most.
+/// In the plain encoding. A name counts once, however many graphs have it.
 fn parameter_bytes(graphs: &[Graph], is_counted: fn(&Op) -> bool, target: &Target) -> Bytes {
-    let aligned = |node: &Node| node.ty.device_bytes().0.next_multiple_of(target.offset_alignment.0);
-    let of_graph = |graph: &Graph| graph.nodes.iter().filter(|node| is_counted(&node.op)).map(aligned).sum();
-    Bytes(graphs.iter().map(of_graph).max().unwrap_or(0))
+    let mut by_name = HashMap::new();
+    for graph in graphs {
+        let counted = graph.nodes().filter(|(_, node)| is_counted(&node.op));
+        by_name.extend(counted.filter_map(|(id, _)| graph.parameter_at(id)).map(|it| (&it.name, it.ty.device_bytes())));
+    }
+    Bytes(by_name.values().map(|bytes| bytes.0.next_multiple_of(target.offset_alignment.0)).sum())
 }

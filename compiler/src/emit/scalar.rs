@@ -64,7 +64,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         Func::Rem if to.is_float() => helper("remainder"),
         // Vulkan leaves `%` undefined for negative integers.
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
-        Func::Detach | Func::Slope => operands[0].clone(),
+        Func::Detach | Func::Slope | Func::Marked(_) => operands[0].clone(),
         Func::BitAnd => infix("&"),
         Func::BitXor => infix("^"),
         Func::Reinterpret => builtin(&format!("bitcast<{}>", name(to))),

@@ -1,5 +1,6 @@
 //! How a tensor that is computed ahead of time is arranged for the kernels that read it.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::movement::{Strided, pad, permute};
 use tenure_core::shape::permuted;
 use tenure_core::{Array, Scalar, Type};
@@ -8,13 +9,13 @@ use tenure_graph::ir::NodeId;
 use super::index::{Index, ravel};
 use super::layout::Layout;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Derivation {
     pub node: NodeId,
     pub arrangement: Arrangement,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Arrangement {
     Plain(Layout),
     Panels(Panels),
@@ -24,7 +25,7 @@ pub(crate) enum Arrangement {
 
 /// The right-hand side of a product, cut into panels of `width` columns that a tile reads front to back. Columns
 /// and depth are filled up with zeros.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Panels {
     pub batches: usize,
     pub columns: usize,

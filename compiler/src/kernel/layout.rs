@@ -1,13 +1,14 @@
 //! Chooses the order in memory of each tensor's axes. The graph keeps its logical shapes, and since kernels compute
 //! every address, no layout ever needs a transposition of its own.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::shape::strides;
 use tenure_graph::ir::{Graph, Node, Op};
 
 use super::ports::Ports;
 
 /// Row-major, except that one axis may be moved innermost: axis 1 gives channels-last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Layout {
     innermost: Option<usize>,
 }

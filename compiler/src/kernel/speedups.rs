@@ -1,5 +1,6 @@
 //! The ways to compute a product that take memory of their own, which a budget may have no room for.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{DeviceClass, Target};
 use tenure_graph::Graph;
 
@@ -7,7 +8,7 @@ use super::winograd::Winograd;
 use crate::Options;
 
 /// All plans of a program take the same, so that they share their weights.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Speedups {
     /// Whether a product that would not fill the device is summed in parts of its depth.
     pub cuts_depth: bool,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use tenure_core::Bytes;
-use tenure_core::plan::TensorId;
+use tenure_core::plan::{Port, TensorId};
 use tenure_graph::ir::RegionId;
 
 use super::liveness::Lifetimes;
@@ -83,23 +83,25 @@ fn order_within(
         _ => 0,
     };
 
+    let is_late = if depth == 0 { after_the_pause(kernels, &bundles, &followers) } else { vec![false; bundles.len()] };
     let entry = |bundle: usize| {
         let is_eager =
             matches!(strategy, Strategy::AsWritten) && bundles[bundle].writes.iter().all(|id| arena_bytes(id) == 0);
-        (!is_eager, bundle)
+        (is_late[bundle], !is_eager, bundle)
     };
     let mut ready = BTreeSet::from_iter((0..bundles.len()).filter(|&bundle| waiting[bundle] == 0).map(entry));
     let (mut ordered, mut written) = (Vec::new(), BTreeSet::new());
     loop {
-        let growth = |&&(_, bundle): &&(bool, usize)| {
+        let growth = |&&(is_late, _, bundle): &&(bool, bool, usize)| {
             let taken: i64 = bundles[bundle].writes.difference(&written).map(arena_bytes).sum();
-            taken - bundles[bundle].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum::<i64>()
+            let freed: i64 = bundles[bundle].reads.iter().filter(|read| readers_left[read] == 1).map(arena_bytes).sum();
+            (is_late, taken - freed)
         };
         let next = match strategy {
             Strategy::AsWritten => ready.first(),
             Strategy::LeastGrowth => ready.iter().take(MOST_CANDIDATES).min_by_key(growth),
         };
-        let Some(&(_, next)) = next else { return ordered };
+        let Some(&(_, _, next)) = next else { return ordered };
         ready.remove(&entry(next));
         let bundle = &bundles[next];
         written.extend(&bundle.writes);
@@ -113,6 +115,23 @@ fn order_within(
             None => ordered.push(bundle.members[0]),
         }
     }
+}
+
+/// For each bundle, whether it waits until the forward pass has given all its results. None does, unless the caller
+/// hands in gradients.
+fn after_the_pause(kernels: &Kernels, bundles: &[Bundle], followers: &[BTreeSet<usize>]) -> Vec<bool> {
+    let mut is_late = vec![kernels.inputs.iter().any(Port::is_gradient); bundles.len()];
+    let results = kernels.outputs.iter().filter(|port| !port.is_gradient()).chain(&kernels.requirements);
+    let results = BTreeSet::from_iter(results.map(|port| port.tensor));
+    let mut leaders = vec![Vec::new(); bundles.len()];
+    followers.iter().enumerate().for_each(|(leader, all)| all.iter().for_each(|&it| leaders[it].push(leader)));
+    let mut pending = Vec::from_iter((0..bundles.len()).filter(|&it| !bundles[it].writes.is_disjoint(&results)));
+    while let Some(bundle) = pending.pop() {
+        if std::mem::take(&mut is_late[bundle]) {
+            pending.extend(&leaders[bundle]);
+        }
+    }
+    is_late
 }
 
 fn bundles(kernels: &Kernels, reads: &[Vec<TensorId>], members: &[usize], depth: usize) -> Vec<Bundle> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
 use tenure_core::plan::{Buffer, Location, Port, Space, Span, Staging, TensorId};
 use tenure_core::{Bytes, Target};
 use tenure_graph::ir::ValueNumbers;
@@ -28,7 +29,7 @@ impl Placement {
 }
 
 /// A tensor that is loaded once, named by the first plan that reads it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Resident {
     pub plan: usize,
     pub tensor: TensorId,

@@ -1,5 +1,6 @@
 //! A choice of how to cut a graph, and the stages that carry it out. Each adds what it has done to `measures`.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::plan::Measure;
 use tenure_core::{Bytes, Target};
 use tenure_graph::Graph;
@@ -22,7 +23,7 @@ pub(crate) struct Cuts {
 }
 
 /// Limits below the target's own.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Ceilings {
     /// The bytes above which a frozen weight is cut into pieces.
     pub weight: Option<Bytes>,

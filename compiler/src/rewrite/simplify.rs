@@ -73,7 +73,7 @@ fn drop_markers(graph: &Graph) -> Result<Graph, TraceError> {
     rewrite(graph, |id, operands| {
         let is_idle = match graph[id].op {
             Op::Map(Func::Detach) => !is_known[graph[id].inputs[0].0],
-            Op::Map(Func::Slope) => true,
+            Op::Map(Func::Slope | Func::Marked(_)) => true,
             Op::Reduce { .. } => graph[id].sizes() == operands[0].sizes(),
             _ => false,
         };

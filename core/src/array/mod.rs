@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 pub use self::dtype::{DType, Scalar};
 pub use self::encoding::{Access, Encoding, device_int};
@@ -30,13 +31,13 @@ pub enum ArrayError {
 }
 
 /// A row-major tensor in host memory. It has no tie to a device or a graph, and clones share their elements.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Array {
     ty: Type,
     data: Data,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 /// The elements of an array. All floats are held as `f32`, and all else as `i64`.
 pub enum Data {
     Float(Arc<Vec<f32>>),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::storable::{Storable, stored_as, stored_enum, stored_struct};
 use crate::plan::{self, TensorId};
@@ -27,6 +27,18 @@ impl Header {
 
     pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(json).map(Self::restored)
+    }
+}
+
+impl Serialize for plan::Manifest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.stored().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for plan::Manifest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Manifest::deserialize(deserializer).map(Self::restored)
     }
 }
 

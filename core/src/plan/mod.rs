@@ -4,6 +4,7 @@ mod bounds;
 mod check;
 mod manifest;
 mod measure;
+mod pause;
 mod print;
 mod range;
 mod timeline;
@@ -11,6 +12,8 @@ mod totals;
 mod transfer;
 
 use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{Array, Encoding, InterpretError, Product};
 
@@ -26,7 +29,7 @@ use crate::{Bytes, Limits, Ranges, Size, Target, Type};
 pub const GRADIENT_PREFIX: &str = "gradient:";
 
 /// The position of a tensor among those that have a place in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TensorId(pub usize);
 
 #[derive(Clone, Debug)]

@@ -1,10 +1,12 @@
 //! Answers to a model's questions about sizes, and the ranges within which they stay true.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Condition, Range, Ranges, Size};
 
 /// A model is traced at one value of each dimension, its *example*. Whatever it asks about a size is answered there,
 /// and the ranges shrink to the values with the same answer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assumptions {
     pub ranges: Ranges,
     pub example: Vec<usize>,

@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::shape::gcd;
 pub use assumptions::Assumptions;
 pub use cover::Cover;
@@ -30,14 +32,14 @@ pub use spelling::Notation;
 /// assert_eq!(halved, (height + 1).div_floor(2));
 /// assert_eq!(halved.at(&[225]), 113);
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Size {
     /// Each product with its coefficient, which is not 0. Products and their factors are sorted.
     terms: Vec<(Vec<Factor>, i64)>,
     constant: i64,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 enum Factor {
     Dim(usize),
     /// Rounded down. The divisor is above 1.

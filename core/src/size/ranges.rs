@@ -1,5 +1,7 @@
 //! The values of the dimensions for which a graph or a plan holds.
 
+use serde::{Deserialize, Serialize};
+
 use super::interval::{Interval, Search, Verdict, search};
 use super::{Factor, Size};
 
@@ -7,7 +9,7 @@ use super::{Factor, Size};
 const PROOF_PARTS: usize = 1 << 14;
 
 /// The values of one dimension, both ends included.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Range {
     pub name: String,
     pub least: usize,
@@ -15,13 +17,13 @@ pub struct Range {
 }
 
 /// A claim about a size.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Condition {
     pub size: Size,
     pub test: Test,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Test {
     Zero,
     NotZero,
@@ -29,7 +31,7 @@ pub enum Test {
 }
 
 /// The values within each dimension's range that meet all the conditions. With no dimensions, all sizes are fixed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ranges {
     pub dims: Vec<Range>,
     pub conditions: Vec<Condition>,

@@ -39,7 +39,7 @@ pub(super) fn gradient<'t>(
         Op::Conv(conv) if position == 0 => g.conv_transpose(operands[1], conv, &shape[2..]),
         Op::Conv(conv) => g.conv_filter_gradient(operands[0], conv, &x.shape()),
         Op::Carry { .. } | Op::Final | Op::Chunk { .. } | Op::Collect { .. } => {
-            g.tracer().fail("a repeat has no gradient; take it inside the body, or write the loop out")
+            g.tracer().fail("a gradient that is taken inside a repeat cannot leave the body; take it after the repeat")
         }
         Op::Weight(_) | Op::State(_) | Op::Constant(_) | Op::Size(_) | Op::Below { .. } => return None,
         Op::Input { .. }
@@ -87,7 +87,7 @@ fn scalar<'t>(
     let (a, b) = (operands[0], operands[operands.len() - 1]);
     let only_where = |condition: Tensor<'t>, value: Tensor<'t>| condition.select(value, 0.0);
     Some(match (func, position) {
-        (Func::Add, _) | (Func::Sub | Func::Rem, 0) => g,
+        (Func::Add | Func::Marked(_), _) | (Func::Sub | Func::Rem, 0) => g,
         (Func::Neg | Func::Sub, _) => -g,
         (Func::Abs, _) => a.less(0.0).select(-g, only_where(a.greater(0.0), g)),
         (Func::Sqrt, _) => g * 0.5 / y,
@@ -112,8 +112,8 @@ fn scalar<'t>(
         (Func::Select | Func::Mask, 1) => only_where(a, g),
         (Func::Select | Func::Mask, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
-        // Behind a mask, an infinite slope must not make NaN.
-        (Func::Slope, 1) => only_where(!g.equal(0.0), g * b),
+        // Behind a mask, an infinite slope must not make NaN. A finite one stays, for the next derivative.
+        (Func::Slope, 1) => g * only_where((!g.equal(0.0)).maximum(b.is_finite()), b),
         // Zero is a gradient too, so an optimiser still decays the weights behind it.
         (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.sizes()),
         (Func::Detach | Func::Slope, _) => return None,

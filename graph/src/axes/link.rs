@@ -35,7 +35,7 @@ impl Link {
         let at_example =
             if let Op::Sized(sized) = &node.op { Some(sized.at(&graph.assumptions.example)) } else { None };
         match at_example.as_ref().unwrap_or(&node.op) {
-            Op::Map(_) => each(&|axis| (all_at(axis), false)),
+            Op::Map(_) | Op::Carry { .. } | Op::Final => each(&|axis| (all_at(axis), false)),
             Op::Permute(order) => each(&|axis| (vec![Some(order[axis])], false)),
             Op::Broadcast(_) => each(&|axis| (vec![is_kept(axis).then_some(axis)], false)),
             Op::Slice { steps, .. } => each(&|axis| (all_at(axis), !is_kept(axis) || steps[axis] != 1)),

@@ -53,8 +53,7 @@ impl Rebatch<'_> {
             return self.pushed(tracer, id, operands, self.reshaped(&before, &to)?);
         }
         let links = Link::from_operand(self.graph, id, operand, Cut::along(rows.axis));
-        let link =
-            links.into_iter().find(|link| !link.shifts && !matches!(node.op, Op::Chunk { .. } | Op::Collect { .. }))?;
+        let link = links.into_iter().find(|link| !link.shifts)?;
         let along = |cut: Cut| Rows { axis: cut.axis, ..rows.clone() };
         let operand = |((&old, &new), cut): ((&NodeId, &Tensor<'t>), &Option<Cut>)| match cut {
             Some(cut) => self.with_rows(old, new, along(*cut)),

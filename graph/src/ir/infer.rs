@@ -120,7 +120,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
     use Func::*;
     match (func, operands) {
         (Cast(to), [_]) => Some(to),
-        (Detach, &[x]) | (Hash, &[x @ DType::I32, DType::I32]) => Some(x),
+        (Detach | Marked(_), &[x]) | (Hash, &[x @ DType::I32, DType::I32]) => Some(x),
         (BitAnd | BitXor, &[a, b]) if a == b && !a.is_float() && a != DType::Bool => Some(a),
         (Reinterpret, [DType::F32]) => Some(DType::I32),
         (Reinterpret, [DType::I32]) => Some(DType::F32),
@@ -180,7 +180,7 @@ pub(crate) fn result_region(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result
 }
 
 pub(crate) fn is_known(graph: &Graph, op: &Op, inputs: &[NodeId]) -> bool {
-    !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. } | Op::Map(Func::Detach))
+    !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. } | Op::Map(Func::Detach | Func::Marked(_)))
         && !matches!(op, Op::Sized(_) | Op::Size(_) | Op::Below { .. })
         && inputs.iter().all(|&id| graph[id].is_known)
 }

@@ -28,17 +28,18 @@ pub use sized::{Shape, Sized};
 pub use tenure_core::{Init, Kind, Parameter};
 pub use verify::InvalidGraph;
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{Assumptions, Ranges, Size, Type};
 
 /// The position of a node in its graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(pub usize);
 
 /// The position of a repeat region in its graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RegionId(pub usize);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<NodeId>,
@@ -69,7 +70,7 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Region {
     pub count: usize,
     /// In a padded graph, how many of the iterations reach a present position.
@@ -77,7 +78,7 @@ pub struct Region {
     pub parent: Option<RegionId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Named {
     pub name: String,
     pub node: NodeId,
@@ -86,13 +87,13 @@ pub struct Named {
 }
 
 /// Gives the state slot `slot` a new value, once per run, after every reader of the old one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub slot: NodeId,
     pub value: NodeId,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Graph {
     pub nodes: Vec<Node>,
     pub parameters: Vec<Parameter>,
@@ -106,21 +107,32 @@ pub struct Graph {
     pub layers: Vec<Named>,
     pub batching: Batching,
     pub doubts: Vec<Doubt>,
+    /// Only the graph that was traced has them. No pass keeps them.
+    pub own_gradients: Vec<OwnGradient>,
     /// The values of the dimensions for which it holds. While it is traced, its tracer has them.
     pub assumptions: Assumptions,
     /// The first layer that made a dimension keep one value.
     pub pinned_in: Option<String>,
 }
 
+/// A function whose gradient the model gives itself, as a PyTorch `autograd.Function` does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OwnGradient {
+    /// Each of its results, and the node that stands for that result's gradient. All are [`Func::Marked`].
+    pub results: Vec<(NodeId, NodeId)>,
+    /// Each of its operands, and its gradient as computed from those.
+    pub operands: Vec<(NodeId, NodeId)>,
+}
+
 /// Why training an imported graph may not be training the model that it was exported from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Doubt {
     /// A tensor of the file, or a weight of that model which the file lacks.
     pub name: String,
     pub cause: DoubtKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DoubtKind {
     /// The exporter has folded it into another tensor, or another into it.
     Rewritten,
@@ -129,7 +141,7 @@ pub enum DoubtKind {
 }
 
 /// Which inputs have the batch as their first axis.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Batching {
     /// Those whose first axis is as long as the first input's.
     #[default]

@@ -1,10 +1,11 @@
 //! The primitives. Every operator that users see is a short function over these.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{Array, DType, Scalar, Size, Type};
 
 use super::{RegionId, Sized};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {
     /// The graph's input at `position`.
     Input {
@@ -166,7 +167,7 @@ impl FoldTerms {
 }
 
 /// One entry per spatial axis in each list.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conv {
     pub strides: Vec<usize>,
     pub dilations: Vec<usize>,
@@ -174,7 +175,7 @@ pub struct Conv {
     pub groups: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Func {
     Neg,
     Abs,
@@ -215,6 +216,8 @@ pub enum Func {
     Detach,
     /// Of a value, what it was computed from, and its derivative by that: the value, whose gradient goes by the derivative.
     Slope,
+    /// The operand itself, as a node that is merged with no other, so that a gradient can be taken at it or replaced.
+    Marked(usize),
     /// 31 well-mixed bits of two `i32`s.
     Hash,
     BitAnd,
@@ -223,7 +226,7 @@ pub enum Func {
     Reinterpret,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reduction {
     Sum,
     Product,

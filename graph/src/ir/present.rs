@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tenure_core::Size;
 use tenure_core::shape::strides;
 
 /// A bound on one digit of a position: along `axis`, position `p` is present if `p / stride % length < size`. An axis
 /// has several digits where a reshape has merged several that vary.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Digit {
     pub axis: usize,
     pub stride: usize,
@@ -19,7 +20,7 @@ pub struct Digit {
 /// The positions of a node's loops that matter: those of its result, but for a reduction those of its operand, and for
 /// a matrix product the summed axis too, as one after the result's last. A kernel may skip all others. Their results
 /// are read by nothing but masks, and their terms are masked already.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Present {
     pub digits: Vec<Digit>,
     /// Whether all results within the bounds are real. If not, some may be computed from whatever memory held.

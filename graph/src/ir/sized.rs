@@ -1,11 +1,12 @@
 //! Primitives whose shapes are formulas of dimensions. The compiler replaces them before it plans.
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{DType, Size, Type};
 
 use super::Op;
 
 /// An [`Op`] of the same name, with sizes in place of numbers. It is used only where a size or an operand varies.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Sized {
     Input { position: usize, dtype: DType, shape: Vec<Size> },
     Iota(Size),

@@ -81,6 +81,14 @@ impl Graph {
         for Named { name, node, .. } in &self.requirements {
             ensure!(self[*node].ty == Type::new(DType::Bool, []), "the requirement `{name}` is not a bool scalar");
         }
+        if !self.own_gradients.is_empty() {
+            let needed = self.ancestors(self.roots());
+            let mut stand_ins = self.own_gradients.iter().flat_map(|own| &own.results).map(|result| result.1);
+            ensure!(
+                stand_ins.all(|id| !needed.contains(&id)),
+                "a function's own backward stores its gradient or indexes by it; let it only return gradients"
+            );
+        }
         let mut committed: HashSet<NodeId> = HashSet::new();
         for commit in &self.commits {
             let (slot, value) = (&self[commit.slot], &self[commit.value]);

@@ -5,7 +5,10 @@ use tenure_core::shape::{checked_elements, with};
 use tenure_core::{Array, DType, Size, Type};
 
 use super::Tensor;
-use crate::ir::{Conv, Op, Shape};
+use crate::ir::{Conv, Op, Reduction, Shape};
+
+/// With more positions and places than this, sorting the positions is faster than a product with their matches.
+const LONGEST_PRODUCT: usize = 1024;
 
 impl Tensor<'_> {
     /// The gradient of `conv`'s input, whose spatial axes have the sizes `image`, from that of its result.
@@ -120,6 +123,14 @@ impl Tensor<'_> {
             positions.value().and_then(|known| sources_table(known.as_ints()?, length.fixed()? as usize))
         {
             return pick(source, self.tracer.constant(table)).sum(&[axis as isize + 1], false);
+        }
+        if self.tracer.greatest(length) > LONGEST_PRODUCT && self.tracer.bounded(count) > LONGEST_PRODUCT {
+            let columns = source.transpose(0, axis as isize);
+            let rest = &Vec::from_iter(columns.sizes().into_iter().skip(1))[..];
+            let updates = columns.reshape(vec![1.into(), count.clone(), rest.iter().product()]);
+            let [is_hit, sums] =
+                updates.combined_by_place(positions.unsqueeze(0), length.clone(), Some(Reduction::Sum));
+            return is_hit.select(sums, 0.0).reshape([&shape[axis..=axis], rest].concat()).transpose(0, axis as isize);
         }
         let matches = |places: Self| positions.unsqueeze(1).equal(places);
         let sums_at = |places: Self| {

@@ -4,6 +4,7 @@ use tenure_core::shape::{permuted, with};
 use tenure_core::{Array, Condition, DType, Size, Type};
 
 use super::Tensor;
+use super::sorting::SHORT;
 use crate::ir::{Op, Reduction};
 
 impl Tensor<'_> {
@@ -31,29 +32,19 @@ impl Tensor<'_> {
         is_hit.select(self.coordinates(axis), self.tracer.int(none)).reduce(kind, &[axis], true)
     }
 
-    /// The `count` largest or smallest elements in order, and their positions. Each element is compared with every other.
+    /// The `count` largest or smallest elements in order, and their positions.
     pub fn top_k(self, count: impl Into<Size>, axis: isize, takes_largest: bool) -> (Self, Self) {
         let (count, length, tracer) = (count.into(), self.size(axis), self.tracer);
         if !tracer.ask(Condition::at_most(&count, &length)) {
             return (tracer.fail(format!("cannot take {} of {} elements", tracer.pin(&count), self.dim(axis))), self);
         }
-        let keys = if self.dtype().is_float() { self.order_keys() } else { self };
-        let (keys, order) = (keys.transpose(axis, -1), tracer.iota(length));
-        let (own, other) = (keys.unsqueeze(-1), keys.unsqueeze(-2));
-        let is_better = if takes_largest { other.greater(own) } else { other.less(own) };
-        // Known tensors are stored, and this one would be as large as all the comparisons.
-        let is_earlier = order.less(order.detach().unsqueeze(1));
-        let ranks = is_better.maximum(other.equal(own).minimum(is_earlier)).cast(DType::I32).sum(&[-1], false);
-        let holders = ranks.unsqueeze(-2).equal(tracer.iota(count).unsqueeze(1)).select(order, 0.0);
-        let positions = holders.sum(&[-1], false).transpose(axis, -1);
+        let positions = self.transpose(axis, -1).sorting_order(count, takes_largest).transpose(axis, -1);
         (self.along(axis, |axis| self.pick_elements(axis, positions)), positions)
     }
 
     /// The running sum, product or extreme, in as many passes as the length has bits.
     pub fn cumulative(self, kind: Reduction, axis: isize) -> Self {
-        let distances = std::iter::successors(Some(1), |distance| Some(2 * distance));
-        let distances = distances.take_while(|&distance| distance < self.tracer.greatest(&self.size(axis)));
-        distances.fold(self, |x, distance| {
+        self.tracer.doublings(&self.size(axis)).fold(self, |x, distance| {
             let earlier = x.shifted(axis, distance, kind);
             let both = x.map(kind.func(), &[earlier]);
             // A later factor that is infinite must leave the gradients of earlier results alone.
@@ -80,7 +71,6 @@ impl Tensor<'_> {
     }
 
     /// PyTorch's `scatter` or, with a reduction, `scatter_reduce`. Of several updates to one place the last counts.
-    /// Each place is compared with each index along the axis.
     pub fn scatter(self, axis: isize, indices: Self, updates: Self, reduction: Option<Reduction>) -> Self {
         let (shape, given) = (self.sizes(), indices.sizes());
         let Some(axis) = self.axis(axis) else { return self };
@@ -105,14 +95,19 @@ impl Tensor<'_> {
         if count == 0.into() {
             return self;
         }
+        let has_table = |_: &Array| places.is_fixed() && tracer.reserve_table(&[self.dim(0), self.dim(1)]).is_ok();
+        let known = reduction.is_none().then(|| positions.value().filter(has_table)).flatten();
+        if known.is_none() && tracer.greatest(&places) > SHORT && tracer.bounded(&count) > SHORT {
+            let [is_hit, new] = updates.combined_by_place(positions.reshape(vec![rows, count]), places, reduction);
+            return is_hit.select(reduction.map_or(new, |kind| self.map(kind.func(), &[new])), self);
+        }
         // [row, place, update, 1]
         let is_hit = || self.coordinates(1).unsqueeze(-1).equal(positions.detach().unsqueeze(1));
         if let Some(kind) = reduction {
             let identity = self.identity(kind);
             return self.map(kind.func(), &[is_hit().select(updates.unsqueeze(1), identity).reduce(kind, &[2], false)]);
         }
-        let has_table = |_: &Array| places.is_fixed() && tracer.reserve_table(&[self.dim(0), self.dim(1)]).is_ok();
-        let last = match positions.value().filter(has_table) {
+        let last = match known {
             Some(known) => {
                 let [rows, places, count] = [self.dim(0), self.dim(1), positions.dim(1)];
                 let mut last = vec![-1; rows * places];

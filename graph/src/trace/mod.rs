@@ -27,6 +27,7 @@ mod random;
 mod repeat;
 mod size_values;
 mod sizes;
+mod sorting;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;

@@ -10,7 +10,8 @@ use crate::ir::{Op, Region, RegionId};
 pub struct Body<'t> {
     region: RegionId,
     counter: Tensor<'t>,
-    carries: usize,
+    /// The counter is the first.
+    carries: Vec<Tensor<'t>>,
     exits: Vec<(Op, [Tensor<'t>; 2])>,
 }
 
@@ -40,19 +41,29 @@ impl Tracer {
         let parent = self.region.replace(Some(region));
         self.edit(|graph| graph.regions.push(Region { count, present: None, parent }));
         let counter = self.push(Op::Carry { region, position: 0 }, &[self.scalar(DType::I32, Scalar::Int(0))]);
-        let mut traced = Body { region, counter, carries: 1, exits: Vec::new() };
+        let mut traced = Body { region, counter, carries: vec![counter], exits: Vec::new() };
         traced.update(counter, counter + 1.0);
         body(&mut traced);
+        // The gradient reads each carry as it was in each iteration. Without one, these are never computed.
+        let asked = traced.exits.len();
+        traced.carries.split_off(1).into_iter().for_each(|carry| traced.collect(carry.unsqueeze(0), 0));
         self.region.set(parent);
         let (layer, is_backward) = (self.enter("".into()), self.set_backward(false));
         let leave = |(op, [first, value]): (Op, [Tensor<'t>; 2])| {
             self.follow(&value.node());
             self.push(op, &[first, value])
         };
-        let results = Vec::from_iter(traced.exits.into_iter().map(leave)).split_off(1);
+        let results = Vec::from_iter(traced.exits.into_iter().map(leave))[1..asked].to_vec();
         self.enter(layer);
         self.set_backward(is_backward);
         results
+    }
+
+    /// For a pass: a region with the count of another, within the body that is being traced.
+    pub fn region_like(&self, other: RegionId) -> RegionId {
+        let region = Region { parent: self.region.get(), ..self.graph().regions[other.0].clone() };
+        self.edit(|graph| graph.regions.push(region));
+        RegionId(self.graph().regions.len() - 1)
     }
 }
 
@@ -69,8 +80,9 @@ impl<'t> Body<'t> {
 
     /// A variable that starts as `first`, and that [`update`](Self::update) changes in place.
     pub fn carry(&mut self, first: Tensor<'t>) -> Tensor<'t> {
-        self.carries += 1;
-        first.apply(Op::Carry { region: self.region, position: self.carries - 1 })
+        let carry = first.apply(Op::Carry { region: self.region, position: self.carries.len() });
+        self.carries.push(carry);
+        carry
     }
 
     /// Sets what `carry` holds in the next iteration. Its last value is a result of the repeat.
@@ -81,5 +93,13 @@ impl<'t> Body<'t> {
     /// The values of `x` in all iterations, joined along `axis`, are a result of the repeat.
     pub fn collect(&mut self, x: Tensor<'t>, axis: isize) {
         self.exits.push((Op::Collect { axis: x.axis(axis).unwrap_or(0) }, [self.counter, x]));
+    }
+}
+
+impl Tensor<'_> {
+    /// These values in the shape of `other`, as if they were computed from it. A carry that starts so is seen to have the
+    /// rows of `other`, although only its later values depend on them.
+    pub fn in_rows_of(self, other: Self) -> Self {
+        other.tracer.scalar(DType::Bool, Scalar::Int(0)).select(other.cast(self.dtype()), self)
     }
 }

@@ -64,6 +64,15 @@ impl Tracer {
         self.assumptions.borrow().ranges.greatest(size).max(0) as usize
     }
 
+    /// As [`greatest`](Self::greatest), for work that is done at that size whatever the present one. A size whose range
+    /// has no real end, as a batch's while its rows are proved independent, then ends at its example.
+    pub fn bounded(&self, size: &Size) -> usize {
+        if self.greatest(size) > 1 << 24 {
+            self.ask(Condition::at_most(size, self.example(size)));
+        }
+        self.greatest(size)
+    }
+
     /// Answers a question about sizes. From then on the graph holds only where the answer is the same.
     pub fn ask(&self, question: Condition) -> bool {
         self.assuming(|known| known.ask(question))

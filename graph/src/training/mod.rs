@@ -1,19 +1,26 @@
 //! Appends a loss, its gradients and an optimiser's update to a graph, so that a training step is one static plan.
 
+mod average;
 mod doubts;
 mod optimizer;
+mod pullback;
+mod step;
+mod traced;
 
 use std::collections::{HashMap, HashSet};
 
 use tenure_core::{Diagnosis, Remedy, Setting};
 
+pub use average::Average;
 pub use optimizer::{Group, Optimizer, Rule, Settings};
+pub use step::UPDATES_NOW;
 pub use tenure_core::plan::GRADIENT_PREFIX;
+pub use traced::TracedGroup;
 
 use tenure_core::{DType, Kind, Parameter};
 
-use self::optimizer::Update;
-use crate::ir::{Batching, Commit, Graph, NodeId, Op};
+use self::step::Step;
+use crate::ir::{Batching, Graph, NodeId, Op};
 use crate::{Tensor, TraceError, Tracer};
 
 /// The input that [`Loss::CrossEntropy`] and [`Loss::Mse`] add.
@@ -48,6 +55,14 @@ pub struct Backward {
     pub optimizer: Option<Optimizer>,
     /// Weights that have a rule of their own, in place of the optimiser's.
     pub groups: Vec<Group>,
+    /// And weights whose rule is a graph.
+    pub traced_groups: Vec<TracedGroup>,
+    /// Before an update, all gradients are scaled down together until their norm is at most this.
+    pub clip_norm: Option<f32>,
+    /// Each step adds its gradients, divided by this count, to sums. Those take the gradients' place in the steps whose
+    /// input [`UPDATES_NOW`] is true, and the other steps update nothing.
+    pub accumulation: Option<usize>,
+    pub averages: Vec<Average>,
 }
 
 impl Backward {
@@ -69,6 +84,13 @@ impl Backward {
         self.groups.push(group);
         self
     }
+
+    /// As [`group`](Self::group).
+    pub fn traced_group(mut self, group: TracedGroup) -> Self {
+        self.wrt.extend(group.weights.iter().cloned());
+        self.traced_groups.push(group);
+        self
+    }
 }
 
 impl Graph {
@@ -78,7 +100,7 @@ impl Graph {
         let needed = self.ancestors(self.outputs.iter().map(|output| output.node));
         let mut wrt = self.requested(&request.wrt).map_err(TraceError::of_graph)?;
         wrt.retain(|id| needed.contains(id) || !request.wrt.is_empty());
-        let trains = request.optimizer.is_some() || !request.groups.is_empty();
+        let trains = request.optimizer.is_some() || !request.groups.is_empty() || !request.traced_groups.is_empty();
         self.refuse_doubts(&request.wrt, &wrt, trains).map_err(TraceError::of_graph)?;
         if trains {
             self.make_trainable(&wrt);
@@ -88,8 +110,8 @@ impl Graph {
         let tracer = Tracer::resume(self);
         let wrt = Vec::from_iter(wrt.into_iter().map(|id| tracer.tensor(id)));
         let losses = losses(&tracer, request.loss, &wrt)?;
-        let updates = if trains { tracer.scope("optimizer", || begin_updates(request, &losses)) } else { Vec::new() };
-        append_gradients(&losses, &wrt, request, &updates);
+        let step = trains.then(|| tracer.scope("optimizer", || Step::begin(request, &losses)));
+        append_gradients(&losses, &wrt, request, step);
         tracer.finish()
     }
 
@@ -151,27 +173,23 @@ fn losses<'t>(tracer: &'t Tracer, loss: Option<Loss>, wrt: &[Tensor<'t>]) -> Res
     tracer.status().map(|()| losses)
 }
 
-/// Gives each gradient to its weight's update, or else returns it. `updates` are each group's, and then the optimiser's.
-fn append_gradients<'t>(losses: &[Tensor<'t>], wrt: &[Tensor<'t>], request: &Backward, updates: &[Update<'t>]) {
-    let tracer = losses[0].tracer();
-    let update_of = |tensor: Tensor<'t>| {
-        let parameter = tracer.graph().parameter_at(tensor.id)?.clone();
-        let group = request.groups.iter().position(|group| group.weights.contains(&parameter.name));
-        Some((updates.get(group.unwrap_or(request.groups.len()))?, parameter))
-    };
-    let mut returned = HashMap::new();
-    tracer.backpropagate(losses, wrt, |tensor, gradient| match update_of(tensor) {
-        Some((update, parameter)) => update.apply(&parameter, tensor, gradient),
+/// Gives each gradient to the step, or else returns it.
+fn append_gradients<'t>(losses: &[Tensor<'t>], wrt: &[Tensor<'t>], request: &Backward, mut step: Option<Step<'t>>) {
+    let (tracer, mut returned) = (losses[0].tracer(), HashMap::new());
+    let seeds = Vec::from_iter(losses.iter().map(|&loss| (loss, None)));
+    tracer.backpropagate(&seeds, wrt, |tensor, gradient| match step.as_mut().filter(|step| step.updates(tensor)) {
+        Some(step) => step.take(tensor, gradient),
         None => _ = returned.insert(tensor.id, gradient),
     });
-    for &tensor in wrt {
+    for &tensor in wrt.iter().filter(|&&tensor| step.as_ref().is_none_or(|step| !step.updates(tensor))) {
         // A gradient that was asked for by name is returned even where the loss does not depend on its tensor.
-        let zeros = (!request.wrt.is_empty() && update_of(tensor).is_none()).then(|| tensor.full_like(0.0));
+        let zeros = (!request.wrt.is_empty()).then(|| tensor.full_like(0.0));
         if let Some(gradient) = returned.get(&tensor.id).copied().or(zeros) {
             let name = tracer.graph().name_of(tensor.id);
             tracer.output(&format!("{GRADIENT_PREFIX}{name}"), gradient);
         }
     }
+    step.into_iter().for_each(Step::end);
 }
 
 fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
@@ -189,28 +207,4 @@ fn append_loss(output: Tensor<'_>, loss: Loss) -> Tensor<'_> {
     };
     tracer.output(LOSS, value);
     value
-}
-
-/// Each group's, and then the optimiser's.
-fn begin_updates<'t>(request: &Backward, losses: &[Tensor<'t>]) -> Vec<Update<'t>> {
-    let tracer = losses[0].tracer();
-    let outer = tracer.enter("".into());
-    for loss in losses {
-        tracer.require(loss.total().is_finite(), "the loss is NaN or infinite");
-    }
-    tracer.enter(outer);
-    let checks = Vec::from_iter(tracer.graph().requirements.iter().map(|check| tracer.tensor(check.node)));
-    let is_sound = checks.into_iter().fold(tracer.scalar(DType::Bool, tenure_core::Scalar::Int(1)), Tensor::minimum);
-    let guard = |commit: Commit| Commit {
-        value: is_sound.select(tracer.tensor(commit.value), tracer.tensor(commit.slot)).id,
-        ..commit
-    };
-    let earlier = tracer.graph().commits.clone();
-    let guarded = Vec::from_iter(earlier.into_iter().map(guard));
-    tracer.edit(|graph| graph.commits = guarded);
-    let (rate, was_backward) = (request.optimizer.map(|_| tracer.input(LEARNING_RATE, [])), tracer.set_backward(true));
-    let shared = request.optimizer.zip(rate).map(|(optimizer, rate)| Update::new(optimizer, rate, is_sound));
-    let updates = request.groups.iter().map(|group| Update::of_group(group, is_sound)).chain(shared).collect();
-    tracer.set_backward(was_backward);
-    updates
 }

@@ -2,8 +2,8 @@
 
 use tenure_core::{Array, DType, Init, Kind, Parameter, Type};
 
+use super::step::{Guard, widened};
 use crate::Tensor;
-use crate::ir::Op;
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f32 = 1e-8;
@@ -64,8 +64,7 @@ impl Settings {
 /// The part of a step that several weights share.
 pub(super) struct Update<'t> {
     rule: Rule,
-    /// Whether the step counts. If not, every slot keeps its value.
-    is_sound: Tensor<'t>,
+    guard: Guard<'t>,
     rate: Tensor<'t>,
     decay: Option<Tensor<'t>>,
     epsilon: Tensor<'t>,
@@ -76,7 +75,7 @@ pub(super) struct Update<'t> {
 }
 
 impl<'t> Update<'t> {
-    pub fn new(optimizer: Optimizer, rate: Tensor<'t>, is_sound: Tensor<'t>) -> Self {
+    pub fn new(optimizer: Optimizer, rate: Tensor<'t>, guard: Guard<'t>) -> Self {
         let (adam, averaging) =
             (|is_decoupled| Rule::Adam { is_decoupled, is_amsgrad: false }, BETAS.map(|it| (1.0 - it) as f32));
         let (rule, decay, shares) = match optimizer {
@@ -88,7 +87,7 @@ impl<'t> Update<'t> {
         };
         let number = |value: f32| rate.full_like(value);
         let (decay, shares, one) = ((decay != 0.0).then(|| number(decay)), shares.map(number), number(1.0));
-        let mut update = Self { rule, is_sound, rate, decay, epsilon: number(EPSILON), shares, corrections: [one; 2] };
+        let mut update = Self { rule, guard, rate, decay, epsilon: number(EPSILON), shares, corrections: [one; 2] };
         if let Rule::Adam { .. } = rule {
             // The running mean of ones is that power, without the digits that subtracting it from 1 would lose.
             let like = Parameter::new("", Type::new(DType::F32, []), Init::Fill(0.0), Kind::Training);
@@ -98,12 +97,12 @@ impl<'t> Update<'t> {
         update
     }
 
-    pub fn of_group(group: &Group, is_sound: Tensor<'t>) -> Self {
-        let settings = is_sound.tracer().input(&group.settings, [Settings::COUNT]);
+    pub fn of_group(group: &Group, guard: Guard<'t>) -> Self {
+        let settings = guard.0.tracer().input(&group.settings, [Settings::COUNT]);
         let [rate, decay, epsilon, first, second, early, late] = std::array::from_fn(|at| settings.at(0, at));
         Self {
             rule: group.rule,
-            is_sound,
+            guard,
             rate,
             decay: Some(decay),
             epsilon,
@@ -113,18 +112,15 @@ impl<'t> Update<'t> {
     }
 
     pub fn apply(&self, parameter: &Parameter, weight: Tensor<'t>, gradient: Tensor<'t>) {
-        // The device would train more digits than a checkpoint of the weight and its moments keeps.
-        if weight.dtype().size() < 4 {
-            weight.tracer().fail(format!("{} weights cannot be trained; export the model in float32", weight.dtype()));
-        }
+        let (stored, weight) = (weight, widened(weight));
         let typed = |scalar: Tensor<'t>| scalar.cast(weight.dtype());
         let (rate, decay, [kept, added]) = (typed(self.rate), self.decay.map(typed), self.shares.map(typed));
         let decayed = || decay.map_or(gradient, |decay| gradient + weight * decay);
         let next = match self.rule {
             Rule::Sgd { has_momentum: false, .. } => weight - rate * decayed(),
             Rule::Sgd { is_nesterov, .. } => {
-                let velocity = self.slot(parameter, "momentum");
-                let velocity = self.commit(velocity, velocity * kept + decayed() * added);
+                let velocity = self.guard.slot(parameter, "momentum");
+                let velocity = self.guard.commit(velocity, widened(velocity) * kept + decayed() * added);
                 weight - rate * if is_nesterov { decayed() + velocity * kept } else { velocity }
             }
             Rule::Adam { is_decoupled: false, .. } => weight - self.adam_step(parameter, decayed()),
@@ -132,15 +128,15 @@ impl<'t> Update<'t> {
                 decay.map_or(weight, |decay| weight * (1.0 - rate * decay)) - self.adam_step(parameter, gradient)
             }
         };
-        self.commit(weight, next);
+        self.guard.commit(stored, next);
     }
 
     fn adam_step(&self, parameter: &Parameter, gradient: Tensor<'t>) -> Tensor<'t> {
         let mean = self.average(parameter, "mean", gradient, self.shares[0]);
         let mut square = self.average(parameter, "square", gradient * gradient, self.shares[1]);
         if let Rule::Adam { is_amsgrad: true, .. } = self.rule {
-            let greatest = self.slot(parameter, "greatest_square");
-            square = self.commit(greatest, greatest.maximum(square));
+            let greatest = self.guard.slot(parameter, "greatest_square");
+            square = self.guard.commit(greatest, widened(greatest).maximum(square));
         }
         let [size, scale, epsilon] = [self.rate / self.corrections[0], 1.0 / self.corrections[1].sqrt(), self.epsilon]
             .map(|scalar| scalar.cast(gradient.dtype()));
@@ -148,20 +144,8 @@ impl<'t> Update<'t> {
     }
 
     fn average(&self, parameter: &Parameter, name: &str, value: Tensor<'t>, share: Tensor<'t>) -> Tensor<'t> {
-        let average = self.slot(parameter, name);
-        self.commit(average, average + (value - average) * share.cast(value.dtype()))
-    }
-
-    /// Zeros, stored as the parameter is.
-    fn slot(&self, parameter: &Parameter, name: &str) -> Tensor<'t> {
-        let name = format!("optimizer.{name}.{}", parameter.name).trim_end_matches('.').to_owned();
-        let slot = Parameter { name, init: Init::Fill(0.0), kind: Kind::Training, ..parameter.clone() };
-        self.rate.tracer().parameter(Op::State, slot)
-    }
-
-    fn commit(&self, slot: Tensor<'t>, next: Tensor<'t>) -> Tensor<'t> {
-        let next = self.is_sound.select(next, slot);
-        slot.tracer().commit(slot, next);
-        next
+        let slot = self.guard.slot(parameter, name);
+        let average = widened(slot);
+        self.guard.commit(slot, average + (value - average) * share.cast(value.dtype()))
     }
 }

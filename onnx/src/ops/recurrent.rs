@@ -1,11 +1,11 @@
-//! Recurrent layers, written out step by step. The inputs' products are taken for all steps at once.
+//! Recurrent layers. The inputs' products are taken for all steps at once, and the rest is a repeat.
 
-use tenure_core::Scalar;
+use tenure_core::{Scalar, Size};
 use tenure_graph::Tensor;
 
 use super::Operator;
 use super::elementwise::{elu, hard_sigmoid};
-use crate::node::{Node, Result, steps};
+use crate::node::{Node, Result};
 
 pub(super) const OPERATORS: &[(&str, Operator)] = &[
     ("GRU", |node| recur(node, &["Sigmoid", "Tanh"], 1, gru)),
@@ -55,6 +55,29 @@ impl<'t> Cell<'_, 't> {
         self.bias.map_or(product, |bias| product + gates(bias))
     }
 
+    /// The outputs of all steps, and then the last states. A row keeps its states, and gives zeros, in the steps that are
+    /// not within its sequence.
+    fn run(
+        &self,
+        step: CellRule,
+        inputs: Tensor<'t>,
+        first: &[Tensor<'t>],
+        is_within: Option<Tensor<'t>>,
+    ) -> Result<Vec<Tensor<'t>>> {
+        let (rows, mut fault) = (self.gate(inputs.at(0, 0), 0), None);
+        let results = self.node.tracer.repeat(inputs.dim(0), |body| {
+            let now = |all: Tensor<'t>| body.chunk(all, 0).reshape(Vec::from_iter(all.sizes().into_iter().skip(1)));
+            let (input, is_within) = (now(inputs), is_within.map(now));
+            let states = Vec::from_iter(first.iter().map(|state| body.carry(state.in_rows_of(rows.detach()))));
+            let next = step(self, input, &states).map_err(|error| fault = Some(error));
+            let next = next.unwrap_or(states.clone());
+            let unless_ended = |new, other| is_within.map_or(new, |is_within| is_within.select(new, other));
+            body.collect(unless_ended(next[0], next[0].full_like(0.0)).unsqueeze(0), 0);
+            states.into_iter().zip(next).for_each(|(old, new)| body.update(old, unless_ended(new, old)));
+        });
+        fault.map_or(Ok(results), Err)
+    }
+
     fn activate(&self, number: usize, x: Tensor<'t>) -> Tensor<'t> {
         self.activations[number].of(self.clip.map_or(x, |clip| x.clamp(-clip, clip)))
     }
@@ -92,7 +115,13 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: CellR
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let (length, activations) = (steps(x.dim(0))?, activations(node, &defaults.repeat(reversals.len()))?);
+    let activations = activations(node, &defaults.repeat(reversals.len()))?;
+    // A length that varies takes the steps of the greatest.
+    let (length, steps) = (x.size(0), tracer.bounded(&x.size(0)));
+    let ends = node.optional(4).map(|lengths| lengths.saturated_positions().unsqueeze(1).minimum(tracer.size(&length)));
+    let ends = ends.or((!length.is_fixed()).then(|| tracer.size(&length)));
+    let is_within = ends.map(|ends| tracer.iota(steps).reshape([steps, 1, 1]).less(ends));
+    let x = x.pad_axis(0, 0, Size::from(steps) - &length);
     let zeros = tracer.scalar(x.dtype(), Scalar::Int(0)).broadcast_to(vec![x.size(1), width.into()]);
     let (mut sequences, mut finals) = (Vec::new(), vec![Vec::new(); state_count]);
     for (direction, &is_reversed) in reversals.iter().enumerate() {
@@ -100,30 +129,18 @@ fn recur<'t>(node: &Node<'t>, defaults: &[&str], state_count: usize, step: CellR
         let (weight, activations) = (weights.at(0, direction), &activations[direction * defaults.len()..]);
         let cell =
             Cell { node, direction, width, weight, bias: bias(1), activations, clip: node.optional_float("clip")? };
-        let inputs = x.matmul(node.input(1)?.at(0, direction).transpose(0, 1));
+        let in_order = |x: Tensor<'t>| if is_reversed { x.slice(0, steps - 1, steps, -1) } else { x };
+        let inputs = in_order(x).matmul(node.input(1)?.at(0, direction).transpose(0, 1));
         let inputs = bias(0).map_or(inputs, |bias| inputs + bias);
         let first_state = |at| node.optional(at).map_or(zeros, |given| swapped(given).at(0, direction));
-        let mut states = Vec::from_iter((5..5 + state_count).map(first_state));
-        let mut outputs = vec![zeros; length];
-        for time in (0..length).map(|count| if is_reversed { length - 1 - count } else { count }) {
-            let next = step(&cell, inputs.at(0, time), &states)?;
-            let unless_ended = unless_ended_at(node, time);
-            outputs[time] = unless_ended(next[0], zeros);
-            states = next.into_iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect();
-        }
-        sequences.push(tracer.stack(&outputs, 0));
-        finals.iter_mut().zip(states).for_each(|(all, state)| all.push(state));
+        let states = Vec::from_iter((5..5 + state_count).map(first_state));
+        let results = cell.run(step, inputs, &states, is_within.map(in_order))?;
+        sequences.push(in_order(results[0]).narrow(0, 0, &length));
+        finals.iter_mut().zip(&results[1..]).for_each(|(all, &state)| all.push(state));
     }
     node.also_give(finals.iter().map(|states| swapped(tracer.stack(states, 0))));
     let sequence = tracer.stack(&sequences, 1);
     Ok(if is_batch_first { sequence.permute([2, 0, 1, 3]) } else { sequence })
-}
-
-/// Chooses between a new value and, in the rows whose sequence has ended by `time`, another.
-fn unless_ended_at<'t>(node: &Node<'t>, time: usize) -> impl Fn(Tensor<'t>, Tensor<'t>) -> Tensor<'t> {
-    let is_within =
-        node.optional(4).map(|lengths| lengths.saturated_positions().greater(node.tracer.int(time)).unsqueeze(1));
-    move |new, other| is_within.map_or(new, |is_within| is_within.select(new, other))
 }
 
 /// Each takes the next alpha and beta, if it has such parameters.

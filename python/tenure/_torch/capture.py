@@ -18,13 +18,15 @@ from .. import _trace
 from .._arrays import LONG_NAMES
 from .._dims import Sizing, Types
 from .._nesting import Outline, constants, in_signature_order, reversed_dicts, with_constants
-from ..errors import Error, InputError, TraceError
+from ..errors import InputError, TraceError
 from . import gradients, optimizer, source
+from .exporting import home_of
 from .holders import is_a
-from .lower import Stored, decompositions, lower
+from .lower import Stored, lower
 from .mirror import Mirror
 from .observer import DRAW_OUTSIDE
 from .reach import Seen
+from .recipe import Recipe
 from .recording import Job, Recording, record
 from .stand_ins import can_stand_in
 from .trace import Trace
@@ -69,7 +71,7 @@ class Capture:
 
     def examples(self, types: Types) -> dict[str, torch.Tensor]:
         """Floats follow the weights: from NumPy's default of float64, and when the module is converted."""
-        device = next((it.device for _, it in self.named_tensors().values()), None)
+        device = next((home_of(it) for _, it in self.named_tensors().values()), None)
         weights = self._weights_dtype()
         followers = dict.fromkeys((torch.float64, self._first_dtype), weights) if weights else {}
         dtypes = {name: getattr(torch, LONG_NAMES[it.dtype]) for name, it in types.items()}
@@ -84,7 +86,7 @@ class Capture:
 
 
 class Source(_trace.Source):
-    optimizer: torch.optim.Optimizer | None = None
+    recipe: Recipe | None = None
 
     def __init__(self, capture: Capture, roots: dict[str, Any]) -> None:
         self._capture, self._roots = capture, roots
@@ -154,24 +156,12 @@ class Source(_trace.Source):
         assigned = {node for node, _ in recording.effects.overwritten()}
         varying = capture.loose | capture.changed | {name for name, node in places.items() if node in assigned}
         stored = [Stored(names.get(id(it), ""), it, names.get(id(it)) in varying) for it in job.tensors]
-        try:
-            with (
-                recording.symbolic(),
-                torch.inference_mode(False),
-                torch.enable_grad(),
-                torch.autocast("cpu", enabled=False),
-            ):
-                if self.is_training:
-                    gradients.mark_stops(exported)
-                exported = exported.run_decompositions(decompositions())
-        except Error:
-            raise
-        except Exception as error:
-            raise source.untraceable(error) from error
-        lowered = lower(exported, sizing, recording, stored, self.is_training)
+        lowered = lower(
+            exported, recording.exporter, sizing, list(recording.outputs), stored, is_training=self.is_training
+        )
         capture.changed.update(lowered.graph.changed())
         recording.reach.settle(recording.observer.lines)
-        return Trace(sizing, recording, lowered, places, self.optimizer, capture.mirror, capture.loose)
+        return Trace(sizing, recording, lowered, places, self.recipe, capture.mirror, capture.loose)
 
     def _refuse_unless_repeatable(self, job: Job, recording: Recording) -> None:
         """Runs the Python again with plain numbers, where stand-ins, a clock or chance could have led it another way."""
@@ -266,11 +256,9 @@ class Inference(Source):
 class Step(Source):
     is_training = True
 
-    def __init__(self, capture: Capture, own: torch.optim.Optimizer, target_name: str, loss_name: str) -> None:
-        if type(own) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
-            raise TraceError(f"{type(own).__name__} is not supported; use torch.optim's SGD, Adam or AdamW")
+    def __init__(self, capture: Capture, recipe: Recipe, target_name: str, loss_name: str) -> None:
         super().__init__(capture, {"": capture.module, LOSS_PREFIX: capture.loss})
-        self.optimizer, self._target_name, self._loss_name = own, target_name, loss_name
+        self.recipe, self._target_name, self._loss_name = recipe, target_name, loss_name
         self._is_first = True
         loss = capture.loss.forward if isinstance(capture.loss, nn.Module) else capture.loss
         self._loss_needs_no_target = loss is not None and (inspect.isbuiltin(loss) or required_arguments(loss) == 1)
@@ -297,13 +285,13 @@ class Step(Source):
         for node in (it for it in recording.reach.nodes if is_a(it.first, nn.Module)):
             name = f"`{node.name}`" if node.name else "the module"
             gradients.refuse_hooks(name, node.first._backward_hooks, node.first._backward_pre_hooks)
-        gradients.refuse_custom_functions(loss := recording.outputs[self._loss_name])
+        gradients.refuse_custom_functions([loss := recording.outputs[self._loss_name]])
         recording.differentiated = recording.stand_ins.originals(gradients.leaves(loss.grad_fn))
         # Later the script may replace a layer, whose weights PyTorch then leaves in the optimiser.
         if self._is_first:
-            assert self.optimizer
+            assert self.recipe
             optimizer.refuse_unknown(
-                self.optimizer, self._capture.named_tensors().keys() | recording.stand_ins.used.keys()
+                self.recipe.optimizer, self._capture.named_tensors().keys() | recording.stand_ins.used.keys()
             )
         self._is_first = False
 

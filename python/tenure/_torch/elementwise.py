@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._arrays import is_float
+from ..errors import TraceError
 from .size import Size, is_size
-from .value import Call, Table, Value
+from .value import Builder, Call, Table, Value
 
 TABLE = Table()
 
@@ -213,10 +215,27 @@ def normal(call: Call, *_: Any) -> Value:
     return radius * (call.builder.uniform(call.shape) * math.tau).op("Cos")
 
 
-@TABLE.defines("exponential")
-def exponential(call: Call, _: Value, rate: float, *__: Any) -> Value:
+def exponential(builder: Builder, shape: Sequence[int]) -> Value:
     # Never zero, whose logarithm Gumbel noise would take.
-    return (-call.builder.uniform(call.shape) + (1 - 2**-24)).op("Max", 2**-25).op("Log") / -rate
+    return -(-builder.uniform(shape) + (1 - 2**-24)).op("Max", 2**-25).op("Log")
+
+
+TABLE.add("exponential", lambda call, _, rate, *__: exponential(call.builder, call.shape) / rate)
+
+
+def whole_numbers(call: Call, low: int, high: int) -> Value:
+    if high - low >= 2**31:
+        raise TraceError("the range is beyond 32 bits")
+    # One draw has 24 bits.
+    upper, lower = ((call.builder.uniform(call.shape) * count).to("i32") for count in (2**15, 2**16))
+    return (upper * 2**16 + lower).op("Mod", high - low).to("i64") + low
+
+
+TABLE.add("randint", lambda call, high, *_: whole_numbers(call, 0, high))
+TABLE.add("randint.low", lambda call, low, high, *_: whole_numbers(call, low, high))
+TABLE.add("randint_like", lambda call, _, high, *__: whole_numbers(call, 0, high))
+TABLE.add("randint_like.low_dtype random.from", lambda call, _, low, high, *__: whole_numbers(call, low, high))
+TABLE.add("random.to", lambda call, _, high, *__: whole_numbers(call, 0, high))
 
 
 @TABLE.defines("native_dropout")

@@ -25,8 +25,8 @@ IN_PLACE_OPERATORS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itru
 class ShowDataAccess(torch.overrides.TorchFunctionMode):
     """Spells `.data`, and what is done without gradients, with operators that exporting sees."""
 
-    def __init__(self, is_training: bool, owned: Iterable[torch.Tensor]) -> None:
-        self._is_training, self._owned = is_training, set(map(memory_of, owned))
+    def __init__(self, differentiates: bool, owned: Iterable[torch.Tensor]) -> None:
+        self._differentiates, self._owned = differentiates, set(map(memory_of, owned))
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, field, kwargs = getattr(func, "__name__", ""), getattr(func, "__self__", None), kwargs or {}
@@ -35,9 +35,7 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
         is_assigned, has_no_grad = field is torch.Tensor.data, not torch.is_grad_enabled()
         if is_assigned:
             func = assign_data
-        if func in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
-            raise source.refusal("a backward pass inside `forward` or the loss cannot be traced\n  run it in PyTorch")
-        if not self._is_training:
+        if not self._differentiates:
             return func(*args, **kwargs)
         if name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad"):
             raise source.refusal(f"`{name}` asks for a hook on a gradient{NO_HOOKS}")
@@ -122,9 +120,9 @@ def is_written(node: torch.fx.Node) -> bool:
     return False
 
 
-def history(last: Any) -> set[Any]:
-    """The nodes of autograd's graph, from a `grad_fn` back."""
-    seen, pending = set(), [last]
+def history(*last: Any) -> set[Any]:
+    """The nodes of autograd's graph, from these `grad_fn`s back."""
+    seen, pending = set(), [*last]
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
@@ -136,13 +134,14 @@ def leaves(last: Any) -> list[torch.Tensor]:
     return [node.variable for node in history(last) if node.name() == "torch::autograd::AccumulateGrad"]
 
 
-def refuse_custom_functions(loss: torch.Tensor) -> None:
-    """Only the forward half of a `torch.autograd.Function` is traced, so its gradient could be another."""
-    for node in history(loss.grad_fn):
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
+def refuse_custom_functions(results: Iterable[torch.Tensor]) -> None:
+    """Those of which only the forward half was traced, so that their gradient could be another."""
+    for node in history(*(it.grad_fn for it in results)):
+        if isinstance(node, torch.autograd.function.BackwardCFunction) and "_tenure_" not in node.name():
+            name = type(node).__name__.removesuffix("Backward")
             raise TraceError(
-                f"`{type(node).__name__.removesuffix('Backward')}` is an autograd.Function, whose own backward cannot "
-                "be traced\n  write it with tensor operations and detach(); in place of checkpointing, give a budget"
+                f"the backward of the autograd.Function `{name}` cannot be traced\n"
+                f"  if it is your own, call it as `{name}.apply(...)`; else write it with tensor operations"
             )
 
 

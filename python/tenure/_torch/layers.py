@@ -6,14 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-from torch.nn import functional as F
-
 from ..errors import TraceError
 from .elementwise import log1p
 from .movement import from_the_start
-from .size import Size, most, native
+from .size import most
 from .value import Call, Table, Value
 
 TABLE = Table()
@@ -22,17 +18,14 @@ Sizes = Sequence[int]
 TABLE.add("mm bmm matmul", lambda call, a, b: a @ b)
 TABLE.add("addmm", lambda call, bias, a, b, beta, alpha: (a @ b) * alpha + (bias * beta if beta else 0))
 for rank in (1, 2, 3):
-    TABLE.add(f"max_pool{rank}d", lambda call, *arguments, rank=rank: max_pool(rank, *arguments))
-    TABLE.add(f"max_pool{rank}d_with_indices", lambda call, *arguments, rank=rank: [max_pool(rank, *arguments)])
+    TABLE.add(f"max_pool{rank}d", lambda call, *arguments, rank=rank: max_pool(1, rank, *arguments)[0])
+    TABLE.add(
+        f"max_pool{rank}d_with_indices",
+        lambda call, *arguments, rank=rank: max_pool(1 + call.gives(1), rank, *arguments),
+    )
     TABLE.add(f"avg_pool{rank}d", lambda call, *arguments, rank=rank: average_pool(rank, *arguments))
     TABLE.add(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d", lambda call, x, _, rank=rank: adapt(call, x, rank))
-    TABLE.add(f"upsample_nearest{rank}d.vec", lambda call, x, _, scales: nearest(call, x, scales))
-TABLE.add(
-    "upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec",
-    lambda call, x, _, *settings: resize(call, x, "linear", *settings),
-)
 TABLE.add("adaptive_max_pool2d adaptive_max_pool3d", lambda call, x, sizes: [adaptive_max_pool(call, x, len(sizes))])
-TABLE.add("upsample_bicubic2d.vec", lambda call, x, _, *settings: resize(call, x, "cubic", *settings))
 
 
 @TABLE.defines("linear")
@@ -60,22 +53,30 @@ def convolution(call: Call, x: Value, weight: Value, bias: Value | None, *settin
     return x.op("Conv", weight, bias, **attributes)
 
 
-def pool(operator: str, rank: int, x: Value, size: Sizes, **attributes: Any) -> Value:
+def pool(count: int, operator: str, rank: int, x: Value, size: Sizes, **attributes: Any) -> list[Value]:
     """The batch axis may be missing."""
-    y = x.reshape([1] * (rank + 2 - x.rank) + [*x.shape]).op(operator, kernel_shape=per_axis(size, rank), **attributes)
-    return y.reshape(y.shape[-x.rank :])
+    batched = x.reshape([1] * (rank + 2 - x.rank) + [*x.shape])
+    results = batched.results(count, operator, kernel_shape=per_axis(size, rank), **attributes)
+    return [y.reshape(y.shape[-x.rank :]) for y in results]
 
 
-def max_pool(rank: int, x: Value, size: Sizes, strides: Sizes, padding: Sizes, dilations: Sizes, ceil: bool) -> Value:
-    return pool("MaxPool", rank, x, size, ceil_mode=int(ceil), **window(rank, strides or size, padding, dilations))
+def max_pool(count: int, rank: int, x: Value, size: Sizes, strides: Sizes, *settings: Any) -> list[Value]:
+    """The maxima and, as a second result, their positions in their images."""
+    padding, dilations, ceil = settings
+    attributes = window(rank, strides or size, padding, dilations)
+    y, *positions = pool(count, "MaxPool", rank, x, size, ceil_mode=int(ceil), **attributes)
+    return [y, *(it.op("Mod", math.prod(x.shape[-rank:])) for it in positions)]
 
 
 def average_pool(rank: int, x: Value, size: Sizes, strides: Sizes, padding: Sizes, *modes: Any) -> Value:
     ceil, counts_padding, *divisor = modes
-    if any(divisor):
-        raise TraceError("divisor_override is not supported; scale the result instead")
-    attributes = window(rank, strides or size, padding, [1])
-    return pool("AveragePool", rank, x, size, ceil_mode=int(ceil), count_include_pad=int(counts_padding), **attributes)
+    if any(divisor) and ceil:
+        raise TraceError("divisor_override is not supported with ceil_mode; pad the input instead")
+    attributes = window(rank, strides or size, padding, [1]) | {
+        "count_include_pad": int(counts_padding or any(divisor))
+    }
+    mean = pool(1, "AveragePool", rank, x, size, ceil_mode=int(ceil), **attributes)[0]
+    return mean * (math.prod(per_axis(size, rank)) / divisor[0]) if any(divisor) else mean
 
 
 def adapt(call: Call, x: Value, rank: int) -> Value:
@@ -92,37 +93,6 @@ def adaptive_max_pool(call: Call, x: Value, rank: int) -> Value:
         first, *others = (window.reduce("Max", axis, first_takes_all=1) for window in windows)
         x = first.op("Concat", *others, axis=axis)
     return x
-
-
-def nearest(call: Call, x: Value, scales: Sequence[float] | None) -> Value:
-    """Torch itself picks the positions, since its rounding departs from the exact ones and depends on all the sizes."""
-    if any(isinstance(it, Size) for it in (*x.shape[2:], *call.shape[2:])) and all(
-        float(scale).is_integer() or float(1 / scale).is_integer() and length == size * int(1 / scale)
-        for scale, length, size in zip(scales or (), x.shape[2:], call.shape[2:])
-    ):
-        return call.builder.value(call.builder.tracer.resize_nearest(x.number, [*map(native, call.shape[2:])]))
-    sizes = (None, scales) if scales else ([*map(int, call.shape[2:])], None)
-    grids = torch.meshgrid([torch.arange(int(size), dtype=torch.float32) for size in x.shape[2:]], indexing="ij")
-    for axis, positions in enumerate(grids):
-        picked = F.interpolate(positions[None, None], *sizes)[0, 0].movedim(axis, -1)
-        x = x.op("Gather", call.builder.constant(picked[(0,) * (picked.ndim - 1)].long()), axis=axis + 2)
-    return x
-
-
-def resize(call: Call, x: Value, mode: str, aligns_corners: bool, scales: Sequence[float] | None) -> Value:
-    transform = "align_corners" if aligns_corners else "half_pixel"
-    sizes = [None, call.builder.ints(call.shape)]
-    if scales and not aligns_corners:
-        # Torch copies an axis whose size a linear resize keeps.
-        is_kept = [mode == "linear" and length == size for length, size in zip(x.shape, call.shape)]
-        sizes = [call.builder.constant(np.where(is_kept, 1, [1, 1, *scales]).astype(np.float32))]
-    return x.op("Resize", None, *sizes, mode=mode, coordinate_transformation_mode=transform)
-
-
-@TABLE.defines("grid_sampler_2d grid_sampler_3d")
-def sample(call: Call, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool) -> Value:
-    names = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
-    return x.op("GridSample", grid, align_corners=int(aligns_corners), **names)
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None, channels_first: bool) -> Value:

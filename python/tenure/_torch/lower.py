@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,24 +15,17 @@ from .. import _native
 from .._arrays import Type, short_name, type_of
 from .._dims import Place, Sizing
 from ..errors import Error, TraceError
-from . import elementwise, layers, movement, reductions, source
-from .recording import Recording
+from . import source
+from .autograd import differentiated_at
+from .exporting import Exporter
+from .operators import OPERATORS, name_of
 from .size import native, wrapped
 from .symbols import SYMBOLIC, Symbols
 from .value import Builder, Call
 from .watch import plain_torch, present
 
-OPERATORS = elementwise.TABLE | layers.TABLE | movement.TABLE | reductions.TABLE
-
-
-def name_of(target: object) -> str:
-    return str(target).removeprefix("aten.").removesuffix(".default")
-
-
-def decompositions() -> dict[Any, Any]:
-    """Torch's own definitions of the operators that have none here."""
-    table = torch.export.default_decompositions().materialize()
-    return {target: definition for target, definition in table.items() if name_of(target) not in OPERATORS}
+# Before the name of an input, the output that has its elements after the run.
+WRITTEN = "(written) "
 
 
 class Stored(NamedTuple):
@@ -55,21 +48,30 @@ class Lowered(NamedTuple):
 
 
 def lower(
-    exported: ExportedProgram, sizing: Sizing, recording: Recording, stored: Sequence[Stored], is_training: bool
+    exported: ExportedProgram,
+    exporter: Exporter,
+    sizing: Sizing,
+    outputs: Sequence[str],
+    stored: Sequence[Stored],
+    *,
+    is_training: bool,
+    returns_writes: bool = False,
 ) -> Lowered:
-    """The program takes the arguments and then the `stored` tensors. Those that it changes become slots."""
-    builder, signature, (*body, end) = Builder(is_training), exported.graph_signature, exported.graph.nodes
+    """The program takes the arguments and then the `stored` tensors. Those that it changes become slots, whose new
+    values stay on the device unless it `returns_writes`."""
+    exported = exporter.decomposed(exported)
+    builder, signature, (*body, end) = Builder(exporter.differentiates), exported.graph_signature, exported.graph.nodes
     needed, nodes = ancestors(end), {node.name: node for node in body}
     slots = {nodes[it.target] for it in signature.output_specs if it.kind == OutputKind.USER_INPUT_MUTATION}
     given = [nodes[it.arg.name] for it in signature.input_specs if it.kind == InputKind.USER_INPUT]
-    values, symbols = declare_inputs(builder, sizing, recording, given)
+    values, symbols = declare_inputs(builder, sizing, exporter, given, is_training)
     parameters, constants = {}, []
     for node, (name, tensor, varies) in zip(given[len(sizing.types) :], stored, strict=True):
         if node not in needed and node not in slots:
             continue
         builder.tracer.enter(name.rpartition(".")[0])
         # Integers are positions and masks. As constants, they are checked while compiling.
-        if not tensor.is_floating_point() and not varies and node not in slots:
+        if not (tensor.is_floating_point() or varies or tensor.is_meta or node in slots):
             constants.append(name)
             with plain_torch():
                 values[node] = builder.constant(present(tensor))
@@ -80,24 +82,22 @@ def lower(
         if varies and node not in slots and not tensor.requires_grad:
             values[node] = values[node].detach()
     for spec in (it for it in signature.input_specs if it.kind != InputKind.USER_INPUT):
-        values[nodes[spec.arg.name]] = builder.constant(
-            {**exported.state_dict, **exported.constants}[spec.target or ""]
-        )
+        # One without a name only keeps effects in order.
+        constant = spec.target and {**exported.state_dict, **exported.constants}[spec.target]
+        values[nodes[spec.arg.name]] = None if constant is None else builder.constant(constant)
 
-    for node in (it for it in body if it.op != "placeholder" and it in needed):
-        builder.tracer.enter(*source.names_of(node))
-        try:
-            values[node] = evaluate(builder, symbols, node, values)
-        except Error as error:
-            place = f" in `{layer}`" if (layer := source.layer_of(node)) else ""
-            raise TraceError(f"cannot compile {node.target}{place}: {error}{source.of_node(node)}") from None
+    declared = dict(values)
+    compute(builder, symbols, [it for it in body if it in needed], values, differentiated_at(exported.graph))
 
-    output_names = iter(recording.outputs)
+    output_names, names = iter(outputs), dict(zip(given, [*sizing.types, *(it.name for it in stored)]))
     for result, node in zip(signature.output_specs, end.args[0]):
         if result.kind == OutputKind.USER_OUTPUT:
             builder.tracer.output(next(output_names), values[node].number)
+        elif result.kind == OutputKind.USER_INPUT_MUTATION and not returns_writes:
+            builder.tracer.commit(declared[nodes[result.target]].number, values[node].number)
         elif result.kind == OutputKind.USER_INPUT_MUTATION:
-            builder.tracer.commit(values[nodes[result.target]].number, values[node].number)
+            if (name := WRITTEN + names[nodes[result.target]]) not in outputs:
+                builder.tracer.output(name, values[node].number)
         else:
             raise TraceError("`forward` changes a tensor in place that is no attribute or variable; make it a buffer")
     graph, least_batch = with_rows(builder.tracer.finish(), sizing, is_training)
@@ -105,17 +105,17 @@ def lower(
 
 
 def declare_inputs(
-    builder: Builder, sizing: Sizing, recording: Recording, given: list[Node]
+    builder: Builder, sizing: Sizing, exporter: Exporter, given: list[Node], is_training: bool
 ) -> tuple[dict[Node, Any], Symbols]:
     sizes: dict[Place, Any] = {}
     for dim in sizing.dims:
         # With no end to its range, whatever the code asks about the batch shows.
-        is_open = dim not in sizing.declared and not builder.is_training
+        is_open = dim not in sizing.declared and not is_training
         size = builder.tracer.dim(
             (dim.name, 1, _native.GREATEST_BATCH) if is_open else dim.ends, dim.size_in(sizing.types)
         )
         sizes |= dict.fromkeys(dim.places, wrapped(builder.tracer, size))
-    symbols, values = Symbols(builder, {symbol: sizes[place] for place, symbol in recording.symbols.items()}), {}
+    symbols, values = Symbols(builder, {symbol: sizes[place] for place, symbol in exporter.symbols.items()}), {}
     for node, (name, ty) in zip(given, sizing.types.items()):
         shape = [sizes.get((name, axis), size) for axis, size in enumerate(ty.shape)]
         values[node] = builder.value(
@@ -123,8 +123,8 @@ def declare_inputs(
         )
         if symbols.shape_of(node.meta["val"]) != tuple(shape):
             raise TraceError(f"torch has traced `{name}` with other sizes than it was given")
-    if recording.shape_env:
-        symbols.assume(recording.shape_env)
+    if exporter.shape_env:
+        symbols.assume(exporter.shape_env)
     return values, symbols
 
 
@@ -143,6 +143,20 @@ def ancestors(end: Node) -> set[Node]:
             found.add(node)
             pending.extend(node.all_input_nodes)
     return found
+
+
+def compute(
+    builder: Builder, symbols: Symbols, nodes: Sequence[Node], values: dict[Node, Any], marked: Collection[Node] = ()
+) -> None:
+    """Adds the values of those nodes that are no inputs."""
+    for node in nodes:
+        builder.tracer.enter(*source.names_of(node))
+        try:
+            value = values[node] if node.op == "placeholder" else evaluate(builder, symbols, node, values)
+        except Error as error:
+            place = f" in `{layer}`" if (layer := source.layer_of(node)) else ""
+            raise TraceError(f"cannot compile {node.target}{place}: {error}{source.of_node(node)}") from None
+        values[node] = value.marked() if node in marked else value
 
 
 def evaluate(builder: Builder, symbols: Symbols, node: Node, values: Mapping[Node, Any]) -> Any:

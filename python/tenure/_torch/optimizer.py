@@ -26,7 +26,7 @@ class Cohort(NamedTuple):
     """The weights of one group that have taken the same number of steps, and so share their settings."""
 
     group: int
-    rule: _native.Rule
+    rule: Any
     names: list[str]
 
 
@@ -37,11 +37,11 @@ class Updates:
         self._optimizer = optimizer
         self._rules, self._groups = self._present_rules(), self._present_groups(tensors)
         self.cohorts: list[Cohort] = []
-        for number, (rule, names) in enumerate(zip(self._rules, self._groups)):
-            by_steps: dict[int, list[str]] = {}
+        for number, names in enumerate(self._groups):
+            by_kind: dict[object, list[str]] = {}
             for name in names:
-                by_steps.setdefault(steps_taken(optimizer.state.get(tensors[name], {})), []).append(name)
-            self.cohorts += [Cohort(number, rule, alike) for alike in by_steps.values()]
+                by_kind.setdefault(self._kind_of(tensors[name]), []).append(name)
+            self.cohorts += [Cohort(number, self._rule_for(number, tensors[it[0]]), it) for it in by_kind.values()]
         # The weights that get a gradient, and all that a step changes on the device.
         self.updated: list[str] = []
         self._slots: set[str] = set()
@@ -56,14 +56,14 @@ class Updates:
         # What the optimiser does not have yet, for each weight.
         self._new_state: list[tuple[torch.Tensor, dict[str, torch.Tensor]]] = []
 
-    def appended_to(self, graph: _native.Graph) -> _native.Graph:
-        members = [(f"(group {at})", it.rule, it.names) for at, it in enumerate(self.cohorts)]
-        graph = graph.trained(members)
-        # PyTorch leaves alone a weight that gets no gradient: its state, and its count of steps.
-        self._slots = set(graph.changed())
-        self.cohorts = [it._replace(names=[name for name in it.names if name in self._slots]) for it in self.cohorts]
+    def groups(self) -> list[tuple[str, Any, list[str]]]:
+        return [(f"(group {at})", it.rule, it.names) for at, it in enumerate(self.cohorts)]
+
+    def keep(self, changed: set[str]) -> None:
+        """PyTorch leaves alone a weight that gets no gradient: its state, and its count of steps."""
+        self._slots = changed
+        self.cohorts = [it._replace(names=[name for name in it.names if name in changed]) for it in self.cohorts]
         self.updated = [name for cohort in self.cohorts for name in cohort.names]
-        return graph
 
     def slot_types(self, weights: Mapping[str, Type]) -> dict[str, Type]:
         return {slot: weights[name] for name in self.updated for slot in self._slots_of(name).values()}
@@ -83,8 +83,7 @@ class Updates:
         weights = [tensors[name] for name in self.updated] if may_have_changed else self._weights
         if not are_identical(weights, self._weights) or not are_identical(self._state_now(), self._adopted):
             self._adopt(weights)
-        is_even = all(len({count[0] for count in counts}) < 2 for counts in self._counts)
-        return None if is_even else "weights of one group have taken different numbers of steps"
+        return self._objection_to_state()
 
     def settings(self) -> Values:
         found = []
@@ -95,10 +94,6 @@ class Updates:
             found.append((f"(group {at})", cohort.rule.settings(rate, decay, betas, epsilon, step)))
         return found
 
-    def clear_gradients(self) -> None:
-        """A step takes the place of `zero_grad` too."""
-        self._optimizer.zero_grad()
-
     def count_step(self) -> None:
         for count in chain.from_iterable(self._counts):
             count[0] += 1
@@ -108,6 +103,17 @@ class Updates:
             self._new_state, self._adopted = [], self._state_now()
         # A scheduler warns unless it sees this.
         self._optimizer._opt_called = True  # type: ignore[attr-defined]
+
+    def _objection_to_state(self) -> str | None:
+        is_even = all(len({count[0] for count in counts}) < 2 for counts in self._counts)
+        return None if is_even else "weights of one group have taken different numbers of steps"
+
+    def _kind_of(self, weight: torch.Tensor) -> object:
+        """Alike for the weights of a cohort."""
+        return steps_taken(self._optimizer.state.get(weight, {}))
+
+    def _rule_for(self, group: int, weight: torch.Tensor) -> Any:
+        return self._rules[group]
 
     def _slots_of(self, name: str) -> dict[str, str]:
         return {key: slot for key, it in SLOTS.items() if (slot := f"optimizer.{it}.{name}") in self._slots}

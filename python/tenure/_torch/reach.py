@@ -119,7 +119,7 @@ class Reach:
         # By the `id` of the object, and of its stand-in.
         self.objects: dict[int, Seen] = {}
         self._stand_ins: list[Any] = []
-        self.attributes: set[str] = {"__call__", "forward"}
+        self.attributes: set[str] = {"__call__", "forward", "setup_context", "backward", "vjp"}
         # The names that code does more with than to assign them or to append to them.
         self.read: set[str] = set()
         self._by_entries: dict[int, Scope] = {}

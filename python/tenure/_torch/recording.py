@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
-from torch.nn.parallel import DistributedDataParallel
 
 from .._delivery import Delivery
 from .._dims import Place
 from .._nesting import Outline, take_apart, with_constants
-from ..errors import Error
-from . import gradients, source, varying
+from . import source, varying
 from .arguments import Arguments
+from .autograd import NeedsGradients, followed_apply
 from .effects import Effects, Templates
+from .exporting import Exporter, like
 from .holders import is_a, is_number
 from .numbers import Number, Tape, float_with, followed, followed_math
 from .observer import Names, Observer
@@ -55,24 +52,17 @@ class Job:
     keeps_effects: bool
     # The `id` of each tensor that `set_up` changes.
     scratch: set[int] = dataclasses.field(default_factory=set)
+    # Whether the function calls `torch.autograd.grad`.
+    takes_gradients: bool = False
 
 
 class Rehearsed(BaseException):
     """Ends a trace whose graph is not wanted."""
 
 
-class Flat(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.function(*tensors)
-
-
 class Recording:
     def __init__(self, job: Job) -> None:
-        self._job, self._guarding = job, varying.Guarding()
+        self._job, self.exporter = job, Exporter(job.examples, job.varying, job.is_training or job.takes_gradients)
         self.tape, self.reach = Tape(), Reach(self._show)
         self.observer = Observer(self.reach, self._builtins)
         self.objects = Templates(self.reach, self.tape, "(part) ")
@@ -83,58 +73,27 @@ class Recording:
         self.differentiated: set[int] = set()
 
     def export(self, is_rehearsal: bool) -> ExportedProgram | None:
-        job = self._job
         with plain_torch():
-            stored = [like(unwatched(it)) for it in job.tensors]
-        sizes = [{axis: torch.export.Dim.AUTO for own, axis in job.varying if own == name} for name in job.examples]
-        dynamic = ((*sizes, *[None] * len(stored)),) if job.varying else None
-        function = Flat(functools.partial(self._run, is_rehearsal))
+            stored = [like(unwatched(it)) for it in self._job.tensors]
         try:
-            with (
-                self.symbolic(),
-                patched_torch(job.is_training),
-                torch.inference_mode(False),
-                torch.set_grad_enabled(job.is_training),
-            ):
-                return torch.export.export(
-                    function, (*job.examples.values(), *stored), None, dynamic_shapes=dynamic, strict=False
-                )
+            return self.exporter.export(functools.partial(self._run, is_rehearsal), stored)
         except Rehearsed:
             return None
-        except Error:
-            raise
-        except Exception as error:
-            raise source.untraceable(error) from error
 
-    def symbolic(self) -> contextlib.AbstractContextManager[Any]:
-        """For all that torch does with this recording's sizes."""
-        return self._guarding.patched() if self._job.varying else contextlib.nullcontext()
-
-    def _run(self, is_rehearsal: bool, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def _run(
+        self, is_rehearsal: bool, inputs: dict[str, torch.Tensor], tensors: Sequence[torch.Tensor]
+    ) -> tuple[torch.Tensor, ...]:
         job, reach = self._job, self.reach
-        self.inputs = dict(zip(job.examples, tensors))
-        sizes: dict[Place, Any] = {place: self.inputs[place[0]].shape[place[1]] for place in job.varying}
-        # Before torch replaces one by another, or by a number.
-        self.symbols = {place: it.node._expr for place, it in sizes.items() if isinstance(it, torch.SymInt)}
-        self.shape_env = next((it.node.shape_env for it in sizes.values() if isinstance(it, torch.SymInt)), None)
-        guarding = self._guarding if job.varying else contextlib.nullcontext()
-        stored = {id(real): it for real, it in zip(job.tensors, tensors[len(job.examples) :])}
+        stored = {id(real): it for real, it in zip(job.tensors, tensors)}
         stored |= {identity: stored[identity].detach().clone() for identity in job.scratch}
         self.stand_ins = StandIns(stored, reach, self.observer)
-        showing = gradients.ShowDataAccess(job.is_training, stored.values())
         try:
             reach.add_root("", job.roots)
             reach.add_root("(argument)", job.constants)
             reach.add_root("F", {"": nn.functional})
-            with (
-                torch.fx.traceback.preserve_node_meta(),
-                source.NoteOrigins(job.layers),
-                guarding,
-                showing,
-                self.stand_ins,
-            ):
-                arguments = Arguments(with_constants(job.arguments, job.constants), self.inputs)
-                with self._guarding.turn(is_scripts=True), self.observer.observing():
+            with source.NoteOrigins(job.layers), self.exporter.respelling(stored.values()), self.stand_ins:
+                arguments = Arguments(with_constants(job.arguments, job.constants), inputs)
+                with self.exporter.guarding.turn(is_scripts=True), self.observer.observing():
                     job.set_up()
                     with self.observer.paused():
                         self._keep_set_up_apart()
@@ -172,6 +131,8 @@ class Recording:
         self.outputs |= self.objects.tensors | self.effects.templates.tensors
 
     def _show(self, node: Seen) -> Any:
+        if self.exporter.differentiates and (apply := followed_apply(node.first)) is not node.first:
+            return apply
         if not self._job.loose:
             return node.first
         if is_number(node.first) and node.name in self._job.loose:
@@ -203,6 +164,8 @@ def record(job: Job, *, is_rehearsal: bool = False) -> tuple[Recording, Any]:
         recording = Recording(job)
         try:
             return recording, recording.export(is_rehearsal)
+        except NeedsGradients:
+            job.takes_gradients = True
         except NeedsMoreInputs:
             known = set(map(id, job.tensors))
             with plain_torch():
@@ -215,30 +178,3 @@ def is_leaf(value: Any) -> bool:
     is_nested = isinstance(value, tuple | list) or dataclasses.is_dataclass(value)
     is_nested = is_nested or isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
     return type(value) is Number or not (is_nested or value is None or type(value) in (bool, int, float, str))
-
-
-def like(tensor: torch.Tensor) -> torch.Tensor:
-    """Its memory is never touched."""
-    with torch.inference_mode(False):
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device, requires_grad=tensor.requires_grad)
-
-
-@contextlib.contextmanager
-def patched_torch(is_training: bool) -> Iterator[None]:
-    def unwrapped(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_training and isinstance(wrapper, DistributedDataParallel) and wrapper.process_group.size() > 1:
-            raise source.refusal(
-                "a step does not exchange gradients, so each rank of DistributedDataParallel would train alone\n"
-                "  train in one process, and give a budget if the batch does not fit"
-            )
-        return wrapper.module(*args, **kwargs)
-
-    with (
-        # Torch's transformers read a mask's values only to choose a faster kernel.
-        patch.object(nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, *__: bool(hint)),
-        # The error that it logs is raised too.
-        patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
-        patch.object(nn.DataParallel, "forward", unwrapped),
-        patch.object(DistributedDataParallel, "forward", unwrapped),
-    ):
-        yield

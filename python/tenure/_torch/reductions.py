@@ -1,4 +1,4 @@
-"""Sums, extremes, norms and orders."""
+"""Sums, extremes and norms."""
 
 from __future__ import annotations
 
@@ -46,15 +46,6 @@ TABLE.add("cumprod", lambda call, x, axis, _: call.typed(x).op("CumProd", call.b
 
 def position(call: Call, kind: str, x: Value, axis: int | None) -> Value:
     return (x.reshape([-1]) if axis is None else x).op(f"Arg{kind}", axis=axis or 0).reshape(call.shape)
-
-
-@TABLE.defines("topk")
-def top(call: Call, x: Value, count: int, axis: int, largest: bool, *_: Any) -> list[Value]:
-    return x.results(2, "TopK", call.builder.ints([count]), axis=axis, largest=int(largest))
-
-
-TABLE.add("sort", lambda call, x, axis, descending: top(call, x, x.shape[axis], axis, descending))
-TABLE.add("sort.stable", lambda call, x, _, axis, descending: top(call, x, x.shape[axis], axis, descending))
 
 
 @TABLE.defines("var_mean.correction")

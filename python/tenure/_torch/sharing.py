@@ -63,7 +63,7 @@ def refuse_overlaps(tensors: Mapping[str, torch.Tensor], changed: Collection[str
 
     unfinished: dict[str, torch.Tensor] = {}
     for name, tensor in sorted(
-        ((name, it) for name, it in tensors.items() if it.numel()), key=lambda it: it[1].data_ptr()
+        ((name, it) for name, it in tensors.items() if it.numel() and not it.is_meta), key=lambda it: it[1].data_ptr()
     ):
         unfinished = {other: it for other, it in unfinished.items() if end(it) > tensor.data_ptr()}
         for other in (other for other in unfinished if other in changed or name in changed):

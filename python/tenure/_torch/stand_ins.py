@@ -82,7 +82,9 @@ class StandIns(torch.overrides.TorchFunctionMode):
     def _has_its_own_value(self, tensor: torch.Tensor) -> bool:
         """A flag or a count that the code has not changed may be read, and is then compiled in."""
         stand_in = self._stand_in(tensor)
-        if stand_in is tensor or stand_in.requires_grad or id(tensor) in self.changed():
+        with plain_torch():
+            has_no_values = unwatched(tensor).is_meta
+        if stand_in is tensor or has_no_values or stand_in.requires_grad or id(tensor) in self.changed():
             return False
         self.read.add(id(tensor))
         return True

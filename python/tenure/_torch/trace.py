@@ -19,8 +19,8 @@ from .holders import are_equal, is_number
 from .lower import Lowered
 from .mirror import NOT_SENT, Mirror
 from .numbers import Number, value_of
-from .optimizer import Updates
 from .reach import Seen
+from .recipe import Procedure, Recipe
 from .recording import Recording
 from .sharing import refuse_overlaps
 from .value import number_name
@@ -37,7 +37,7 @@ class Trace(_trace.Trace):
         recording: Recording,
         lowered: Lowered,
         places: Mapping[str, Seen],
-        optimizer: torch.optim.Optimizer | None,
+        recipe: Recipe | None,
         mirror: Mirror,
         loose: set[str],
     ) -> None:
@@ -55,13 +55,13 @@ class Trace(_trace.Trace):
         # The tensors that a step gives no gradient although PyTorch would: of those, and behind the arguments.
         self._left_out: list[torch.Tensor] = []
         self._behind_arguments: list[torch.Tensor] = []
-        self._optimizer = optimizer
+        self._optimizer = recipe and recipe.optimizer
         self._guards = Guards(recording.reach, recording.effects, loose)
         self._updates, self.trained = None, list[str]()
         self._own = self._present_tensors()
-        if optimizer:
-            self._updates = Updates(optimizer, {name: self._own[name] for name in self.parameters})
-            self._append_updates(self._updates)
+        if recipe:
+            self._updates = Procedure(recipe, self.graph, {name: self._own[name] for name in self.parameters})
+            self.graph, self.trained = self._updates.graph, self._updates.trained
         self._draws = RANDOM_KEY in self.graph.changed()
         self._changed = frozenset(self.graph.changed()) - {RANDOM_KEY}
         compiled_in = {
@@ -81,13 +81,20 @@ class Trace(_trace.Trace):
         }
         self._checked_at: tuple[int, int] | None = None
         self._was_looked_at, self._replacements = True, 0
-        self.tensors = self._own
+        self._tensors: dict[str, torch.Tensor] | None = None
         self._state: dict[str, torch.Tensor] | None = None
         self._refuse_what_is_lost()
         if self._updates:
-            self._updates.objection(self._own, True)
-            self.parameters = self.parameters | self._updates.slot_types(self.parameters)
+            self.parameters = self.parameters | self._updates.types(self.parameters)
+
+    @property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """The optimiser's state is made when this is first asked for, which planning alone never does."""
+        if self._tensors is None:
+            if self._updates:
+                self._updates.objection(self._own, True)
             self._join_tensors()
+        return self._tensors or {}
 
     @property
     def is_plain(self) -> bool:
@@ -120,7 +127,8 @@ class Trace(_trace.Trace):
 
     def admit(self, arrays: Mapping[str, Any]) -> None:
         super().admit(arrays)
-        if self._optimizer:
+        if self._updates:
+            self._updates.admit()
             given = {name: it for name, it in arrays.items() if isinstance(it, torch.Tensor) and it.requires_grad}
             self._behind_arguments = self._weights_behind(given)
 
@@ -136,7 +144,7 @@ class Trace(_trace.Trace):
             (number_name(count), (np.array(self._tape.values[position], LONG_NAMES[dtype]), dtype))
             for count, (position, dtype) in enumerate(self._numbers)
         ]
-        return inputs + (self._updates.settings() if self._updates else [])
+        return inputs + (self._updates.inputs() if self._updates else [])
 
     def after_run(self, outputs: Mapping[str, Packed]) -> None:
         self._mirror.note_changes(self._changed)
@@ -154,19 +162,6 @@ class Trace(_trace.Trace):
     def _means_the_same(self, name: str, other: Trace) -> bool:
         return super()._means_the_same(name, other) and self._own.get(name) is other._own.get(name)
 
-    def _append_updates(self, updates: Updates) -> None:
-        if not updates.cohorts:
-            raise TraceError(
-                "all of the optimiser's parameters are frozen or unused; set requires_grad on those to train"
-            )
-        for name in (it for cohort in updates.cohorts for it in cohort.names if it in self.graph.changed()):
-            raise TraceError(
-                f"`{name}` is trained, and `forward` also changes it in place\n"
-                "  constrain it in your loop after `step`, or compute with a constrained copy of it"
-            )
-        self.graph = updates.appended_to(self.graph)
-        self.trained = updates.updated
-
     def _present_tensors(self) -> dict[str, torch.Tensor]:
         return {(name if name in self.parameters else NOT_SENT + name): it.value for name, it in self._places.items()}
 
@@ -174,7 +169,7 @@ class Trace(_trace.Trace):
         """The mirror binds them again only when it is given another dict."""
         state = self._updates.state if self._updates else self._own
         if state is not self._state:
-            self._state, self.tensors = state, self._own | state
+            self._state, self._tensors = state, self._own | state
 
     def _signature(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         tensor = unwatched(tensor)
@@ -200,7 +195,7 @@ class Trace(_trace.Trace):
                     gradients.refuse_hooks(f"`{name}`", tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
             if self._changed:
                 refuse_overlaps({name: unwatched(it) for name, it in tensors.items()}, self._changed)
-        untrained = set(self._differentiated) - set(self.trained)
+        untrained = set(self._differentiated) - set(self._updates.weights if self._updates else ())
         self._left_out = self._weights_behind({name: tensors[name] for name in untrained})
 
     def _weights_behind(self, tensors: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import torch
 
 from .. import _native
 from .._arrays import is_float, pack, short_name
+from ..errors import TraceError
 from .size import Size, native, wrapped
 
 Definition = Callable[..., Any]
@@ -30,13 +32,25 @@ class Table(dict[str, Definition]):
         self.defines(names)(definition)
 
 
+def placeholder_op(result_like: Callable[..., Any]) -> Any:
+    """Makes the operator `tenure.NAME`, which only a device computes. The function gives the types of its results."""
+
+    def refuse(*_: Any) -> Any:
+        raise TraceError(f"`{result_like.__name__}` would run on the CPU; call it from a function without graph breaks")
+
+    schema = torch.library.infer_schema(result_like, mutates_args=())
+    op = torch.library.custom_op(f"tenure::{result_like.__name__}", refuse, mutates_args=(), schema=schema)
+    op.register_fake(result_like)
+    return op
+
+
 def number_name(count: int) -> str:
     return f"(number {count})"
 
 
 class Builder:
-    def __init__(self, is_training: bool) -> None:
-        self.tracer, self.is_training = _native.Tracer(), is_training
+    def __init__(self, differentiates: bool) -> None:
+        self.tracer, self.differentiates = _native.Tracer(), differentiates
         # The inputs that Python's numbers have become, by their positions on the tape and their types.
         self.numbers: dict[tuple[int, str], Value] = {}
 
@@ -100,6 +114,10 @@ class Value:
     def detach(self) -> Value:
         return self.builder.value(self.builder.tracer.detach(self.number))
 
+    def marked(self) -> Value:
+        """A tensor of its own, whose gradient is not shared with one that is computed alike."""
+        return self.builder.value(self.builder.tracer.marked(self.number))
+
     def with_slopes(self, *slopes: tuple[Value, Value | float]) -> Value:
         """This function of some operands, each with the derivative by it, in place of those of its steps."""
         if not self.may_need_gradient:
@@ -113,7 +131,7 @@ class Value:
 
     @property
     def may_need_gradient(self) -> bool:
-        return self.builder.is_training and is_float(self.dtype)
+        return self.builder.differentiates and is_float(self.dtype)
 
     def reshape(self, shape: Sequence[int]) -> Value:
         return self.op("Reshape", self.builder.ints(shape), allowzero=1)
@@ -176,13 +194,26 @@ class Call:
     ) -> None:
         result = node.meta["val"]
         result = result[0] if isinstance(result, tuple | list) else result
-        self.builder, self.dtype, self.shape, self._node = builder, short_name(result.dtype), shape_of(result), node
+        self.builder, self.dtype, self._node = builder, short_name(result.dtype), node
+        self._shape = functools.partial(shape_of, result)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape()
 
     def typed(self, operand: Value | float) -> Value:
         return self.builder.typed(operand, self.dtype)
 
     def full(self, fill: Value | float) -> Value:
         return self.typed(fill).expand(self.shape)
+
+    def gives(self, position: int) -> bool:
+        """Whether the result at this position is read."""
+        return any(reader.args[1] == position for reader in self._node.users)
+
+    def operand_in_torch(self) -> torch.Tensor:
+        """The first, without its elements."""
+        return self._node.all_input_nodes[0].meta["val"]
 
     def promoted(self, *operands: Value | float) -> list[Value]:
         """The first two arguments, in the type in which torch compares them."""

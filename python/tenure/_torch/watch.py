@@ -203,7 +203,7 @@ def on_field(watch: Watch, func: Callable[..., Any], args: Any, kwargs: Any, cal
         if source.is_users(file) or Path(file).name == "clip_grad.py":
             raise source.refusal(
                 "a step's gradients never leave the device, so they cannot be read or clipped"
-                "\n  remove this, and bound the updates by the learning rate or by Adam"
+                '\n  give the trainer `clip_grad_norm`, or keep your loop with module.compile(backend="tenure")'
             )
     return watch.tensor if result is real else result
 

@@ -120,9 +120,30 @@ impl Executor {
         block_on(self.0.run(is_allowed, &borrowed(inputs), is_wanted, goes_on))
     }
 
+    /// Runs the plan at this position up to its [pause](Plan::pause), and gives its outputs but for the gradients.
+    /// `goes_on` is as for [`run_while`](Self::run_while).
+    pub fn forward(
+        &mut self,
+        plan: usize,
+        inputs: &[(impl AsRef<str>, impl Borrow<Array>)],
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<Outputs, Error> {
+        block_on(self.0.forward(plan, &borrowed(inputs), goes_on))
+    }
+
+    /// Runs the rest of that plan, once, and gives the gradients. It fails if anything else has run or was sent since.
+    pub fn backward(
+        &mut self,
+        gradients: &[(impl AsRef<str>, impl Borrow<Array>)],
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<Outputs, Error> {
+        block_on(self.0.backward(&borrowed(gradients), goes_on))
+    }
+
     /// Runs the first of [`plans_for`](Self::plans_for), and gives the device's time for each of its
     /// [`Plan::dispatches`]. It takes 32 bytes more.
     pub fn profile(&mut self, inputs: &[(impl AsRef<str>, impl Borrow<Array>)]) -> Result<Vec<Duration>, Error> {
+        self.0.paused = None;
         let (Engine { device, manifest, steps, memory, .. }, inputs) = (&mut self.0, borrowed(inputs));
         let portion = route(manifest, |_| true, &inputs)?.remove(0);
         let plan = &manifest.plans[portion.plan];
@@ -144,6 +165,7 @@ impl Executor {
 
     /// Fills the arena with NaN. No result may change, since a run reads only what it has written.
     pub fn poison_arena(&mut self) -> Result<(), Error> {
+        self.0.paused = None;
         let Engine { device, manifest, memory, .. } = &mut self.0;
         let (plan, poison) = (&manifest.plans[0], f32::NAN.to_ne_bytes().repeat(Staging::LARGEST_SLOT.0 as usize / 4));
         let mut stretches = Vec::new();

@@ -22,7 +22,7 @@ pub(super) async fn run_timed(
 ) -> Result<Vec<Duration>, Error> {
     let stopwatch = Stopwatch::new(&memory.queue.device)?;
     let mut times = vec![Duration::ZERO; plan.dispatches().len()];
-    for step in steps.due(dims) {
+    for step in steps.due(0..plan.steps.len(), dims) {
         match step {
             Due::Launch(launch, grid) => times[launch.position] += stopwatch.time(&memory.queue, launch, grid).await?,
             Due::Transfer(transfer, iteration) => memory.transfer(plan, transfer, iteration).await?,

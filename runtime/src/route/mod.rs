@@ -21,13 +21,16 @@ pub(crate) struct Portion {
 
 impl Portion {
     /// The plan's inputs in its order and its types, out of those that [`route`] accepted.
-    pub fn inputs(&self, manifest: &Manifest, given: &Given<'_>) -> Vec<Array> {
+    pub fn inputs<'m>(&self, manifest: &'m Manifest, given: &Given<'_>) -> Vec<(&'m Port, Array)> {
         let plan = &manifest.plans[self.plan];
         let input = |name: &str| {
             let array = given.iter().find(|it| it.0 == name)?.1;
             self.rows.clone().filter(|_| has_rows(manifest, name)).map_or(Some(array.clone()), |rows| array.rows(rows))
         };
-        plan.inputs.iter().filter_map(|port| Some(input(&port.name)?.cast(plan[port.tensor].ty.dtype))).collect()
+        plan.inputs
+            .iter()
+            .filter_map(|port| Some((port, input(&port.name)?.cast(plan[port.tensor].ty.dtype))))
+            .collect()
     }
 }
 

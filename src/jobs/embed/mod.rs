@@ -73,9 +73,14 @@ impl Embedding {
     }
 
     pub fn run(&self, choices: &Choices) -> Result<Embedded, Unfinished> {
+        let open = || Ok(self.model.open(WeightUse::PretrainedByDefault, &choices.monitor)?.with_features_by_default());
+        self.run_with(open, choices)
+    }
+
+    /// With the model that `open` gives once the photos are found, in place of the job's own.
+    pub fn run_with(&self, open: impl FnOnce() -> Result<Model>, choices: &Choices) -> Result<Embedded, Unfinished> {
         let monitor = &*choices.monitor;
-        let found = self.find_photos(monitor)?;
-        let model = self.model.open(WeightUse::PretrainedByDefault, &choices.monitor)?.with_features_by_default();
+        let (found, model) = (self.find_photos(monitor)?, open()?);
         let preprocess = self.photos.preprocess(&model)?;
         monitor.notice(Notice::Photos(preprocess.settings()));
         let encoder = Encoder::new(&model, preprocess.checked_size().map_err(Failure::unsuitable)?)?;

@@ -9,6 +9,7 @@ mod transforms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use tenure_core::{Bytes, DType, Product, Target, Work};
 use tenure_graph::ir::{Graph, NodeId, Op};
 
@@ -24,7 +25,7 @@ const PRODUCTS: usize = SPAN * SPAN;
 const WORTHWHILE: f64 = 0.8;
 
 /// The filters, by their output and input channels, for which a program uses the method.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Winograd(BTreeSet<[usize; 2]>);
 
 impl Winograd {

@@ -1,16 +1,17 @@
 //! Runs the batch a few rows at a time, in a repeat.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenure_core::Size;
 use tenure_core::plan::Measure;
 use tenure_graph::axes::Cut;
-use tenure_graph::ir::{Digit, Func, Graph, NodeId, Op, Reduction};
+use tenure_graph::ir::{Digit, Func, Graph, NodeId, Op, Reduction, RegionId};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
 use super::part::{Share, combination, combine, loop_cut};
-use super::split::Split;
+use super::split::{Coupling, Split};
 
 /// A tensor stays whole if a chunk's largest is this many times as large. The weights that only such tensors meet, as
 /// a classifier's do, are then read once for the batch.
@@ -31,11 +32,8 @@ impl<'g> Chunking<'g> {
     pub fn new(graph: &'g Graph) -> Option<Self> {
         let seed = graph.inputs.first()?.node;
         let batch = graph[seed].ty.shape.first().copied().filter(|&rows| rows > 1)?;
-        let split = Split::new(graph, seed, Cut::along(0), |id, link| {
-            let is_even = |length: usize| length > 0 && length.is_multiple_of(batch);
-            graph[id].region.is_none() && !link.shifts && link.lengths(graph, id).all(is_even)
-        });
-        let coupling = split.clone().separate_passes(true).filter(|coupling| coupling.flops > graph.flops() / 2);
+        let (split, coupling) = rows_apart(graph, batch, |_| {});
+        let coupling = coupling.filter(|coupling| coupling.flops > graph.flops() / 2);
         let coupling = coupling.map(|coupling| graph[coupling.first].layer.clone());
         let present = graph.inputs[0].present.as_ref().map(|sizes| graph.ranges().simplify(&sizes[0]));
         Some(Self { split, batch, coupling, present: present.filter(|rows| !rows.is_fixed()) })
@@ -70,12 +68,14 @@ impl<'g> Chunking<'g> {
 
     /// With `clears_padding`, rows that are not present enter a chunk as zeros, if no member needs them.
     pub fn apply(&self, rows: usize, clears_padding: bool) -> Result<(Graph, Vec<Measure>), TraceError> {
-        let (mut split, graph) = (self.split.clone(), self.split.graph);
+        let (all, graph) = (&self.split, self.split.graph);
         let clears_padding =
-            clears_padding && split.members().all(|id| graph[id].op.is_view() || self.skips_absent_rows(id));
+            clears_padding && all.members().all(|id| graph[id].op.is_view() || self.skips_absent_rows(id));
         let unbounded = self.unbounded(clears_padding);
+        let small = all.largest() / self.batch * rows / NEGLIGIBLE;
+        let (mut split, _) = rows_apart(graph, self.batch, |split| split.leave_whole_below(small));
         split.graph = &unbounded;
-        split.leave_whole_below(split.largest() / self.batch * rows / NEGLIGIBLE);
+        split.leave_whole_below(small);
         let coupling = split.separate_passes(true);
         let passes = split.passes();
         let chunked = Rebuild::run(graph, |rebuild| {
@@ -150,5 +150,28 @@ impl<'g> Chunking<'g> {
             cut.join(&Vec::from_iter(earlier.get(position).copied().into_iter().chain([cut.merged(result)])))
         };
         sinks.iter().zip(results).enumerate().map(whole).collect()
+    }
+}
+
+/// The nodes that treat the rows apart, and what lies between their passes once they are narrowed down. A repeat of the
+/// model's is among them where it stays in one piece.
+fn rows_apart<'g>(graph: &'g Graph, batch: usize, narrow: impl Fn(&mut Split<'g>)) -> (Split<'g>, Option<Coupling>) {
+    let is_nested = |id: RegionId| graph.regions.iter().any(|it| it.parent == Some(id));
+    let regions = (0..graph.regions.len()).map(RegionId);
+    let mut repeats = BTreeSet::from_iter(regions.filter(|&id| graph.regions[id.0].parent.is_none() && !is_nested(id)));
+    loop {
+        let split = Split::through(&repeats, graph, graph.inputs[0].node, Cut::along(0), |id, link| {
+            let is_even = |length: usize| length > 0 && length.is_multiple_of(batch);
+            let is_open = graph[id].region.is_none_or(|region| repeats.contains(&region));
+            is_open && !link.shifts && link.lengths(graph, id).all(is_even)
+        });
+        let mut narrowed = split.clone();
+        narrow(&mut narrowed);
+        let coupling = narrowed.separate_passes(true);
+        let torn = narrowed.torn();
+        if torn.is_empty() {
+            return (split, coupling);
+        }
+        repeats.retain(|region| !torn.contains(region));
     }
 }

@@ -9,6 +9,7 @@ mod chunk;
 
 mod part;
 mod pieces;
+mod repeats;
 mod split;
 mod tile;
 

@@ -43,7 +43,7 @@ pub(super) fn combine<'t>(op: &Op, a: Tensor<'t>, b: Tensor<'t>) -> Tensor<'t> {
 pub(super) struct Part {
     /// None for an operand that is needed whole.
     pub needs: Vec<Option<Share>>,
-    op: Op,
+    pub op: Op,
     /// A gather's positions, counted from the start of its share.
     positions: Option<Array>,
     /// Where the op gives more than was asked for: what to keep.

@@ -5,16 +5,17 @@
 //! accumulated. A sink that later parts depend on, as a batch's features are under a contrastive loss, is *early*. It
 //! needs a pass over all parts of its own, and what lies between the two passes is computed whole.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use tenure_graph::Tensor;
 use tenure_graph::axes::{Cut, Link};
-use tenure_graph::ir::{Graph, NodeId, Op};
+use tenure_graph::ir::{Graph, NodeId, Op, RegionId};
 use tenure_graph::rebuild::Rebuild;
 
 use super::part::{Part, Share};
+use super::repeats::{Copies, is_border, repeat_of};
 
 /// What lies between two passes.
 pub(super) struct Coupling {
@@ -33,14 +34,25 @@ pub(super) struct Split<'g> {
 impl<'g> Split<'g> {
     /// Follows the seed's cut through the links that `admits`.
     pub fn new(graph: &'g Graph, seed: NodeId, cut: Cut, admits: impl Fn(NodeId, &Link) -> bool) -> Self {
+        Self::through(&BTreeSet::new(), graph, seed, cut, admits)
+    }
+
+    /// As [`new`](Self::new), and also into and out of these repeats. None of them may end up [torn](Self::torn).
+    pub fn through(
+        repeats: &BTreeSet<RegionId>,
+        graph: &'g Graph,
+        seed: NodeId,
+        cut: Cut,
+        admits: impl Fn(NodeId, &Link) -> bool,
+    ) -> Self {
         let (mut cuts, mut links) = (vec![None; graph.nodes.len()], BTreeMap::new());
         let choose = |id: NodeId, links: Vec<Link>| {
             let is_computed = match graph[id].op {
                 Op::Broadcast(_) => true,
-                Op::Chunk { .. } | Op::Collect { .. } => false,
                 _ => !graph[id].is_known,
             };
-            links.into_iter().find(|link| is_computed && admits(id, link))
+            let is_allowed = !is_border(&graph[id].op) || repeat_of(graph, id).is_some_and(|it| repeats.contains(&it));
+            links.into_iter().find(|link| is_computed && is_allowed && admits(id, link))
         };
         cuts[seed.0] = Some(cut);
         links.extend(choose(seed, Link::to_result(graph, seed, cut)).map(|link| (seed, link)));
@@ -90,7 +102,7 @@ impl<'g> Split<'g> {
     /// Leaves those whole that have at most `small` elements, as their operands and all members that follow them do.
     pub fn leave_whole_below(&mut self, small: usize) {
         let (graph, mut is_needed) = (self.graph, vec![false; self.graph.nodes.len()]);
-        let is_large = |id: NodeId| graph[id].ty.elements() > small;
+        let is_large = |id: NodeId| graph[id].ty.elements() > small || repeat_of(graph, id).is_some();
         for id in Vec::from_iter(self.members().rev()) {
             let link = &self.links[&id];
             let mut cut_operands = graph[id].inputs.iter().zip(&link.operands).filter(|it| it.1.is_some());
@@ -124,6 +136,21 @@ impl<'g> Split<'g> {
         let (is_early, is_needed) = (self.early(), self.needed_whole());
         let (first, last) = self.members().filter(|id| is_needed[id.0]).partition(|id| is_early[id.0]);
         [first, last].into_iter().filter(|sinks: &Vec<_>| !sinks.is_empty()).collect()
+    }
+
+    /// The repeats that have members, and cannot run on parts: their nodes must hand each other parts alone, or all.
+    pub fn torn(&self) -> BTreeSet<RegionId> {
+        let (graph, is_member) = (self.graph, |id: NodeId| self.links.contains_key(&id));
+        let tears = |id: NodeId| {
+            let mut inner = self.operands(id).filter(|&(input, _)| graph[input].region.is_some());
+            match self.links.get(&id) {
+                Some(link) if link.result.is_none() => true,
+                // A carry that is whole cannot be given parts.
+                Some(_) if graph[id].op == Op::Final && !is_member(graph[id].inputs[0]) => true,
+                _ => inner.any(|(input, is_part)| is_member(input) && !is_part),
+            }
+        };
+        graph.nodes().filter_map(|(id, _)| repeat_of(graph, id).filter(|_| tears(id))).collect()
     }
 
     /// Each operand, and whether the node reads it part by part as that is computed.
@@ -163,17 +190,36 @@ impl<'g> Split<'g> {
         }
     }
 
-    /// Copies what a pass for these sinks reads whole.
-    pub fn prepare(&self, rebuild: &mut Rebuild<'_>, sinks: &[NodeId]) {
-        let (mut is_used, mut read) = (vec![false; self.graph.nodes.len()], Vec::new());
-        sinks.iter().for_each(|sink| is_used[sink.0] = true);
-        for id in self.members().rev() {
-            for (input, is_part) in self.operands(id).filter(|_| is_used[id.0]).collect::<Vec<_>>() {
-                is_used[input.0] |= is_part;
-                read.extend((!is_part).then_some(input));
+    /// The members whose parts these sinks need. A carry needs the value that replaces it.
+    fn used_by(&self, sinks: &[NodeId]) -> BTreeSet<NodeId> {
+        let finals = self.members().filter(|&id| self.graph[id].op == Op::Final);
+        let finals = HashMap::<_, _>::from_iter(finals.map(|id| (self.graph[id].inputs[0], id)));
+        let (mut used, mut pending) = (BTreeSet::new(), sinks.to_vec());
+        while let Some(id) = pending.pop() {
+            if used.insert(id) {
+                pending.extend(self.operands(id).filter(|it| it.1).map(|it| it.0).chain(finals.get(&id).copied()));
             }
         }
-        rebuild.map(read, |_, _| None);
+        used
+    }
+
+    /// The nodes that are no members, in the repeats that these members enter. Each part runs them whole.
+    fn alongside(&self, used: &BTreeSet<NodeId>) -> Vec<NodeId> {
+        let graph = self.graph;
+        let entered = used.iter().filter(|&&id| is_border(&graph[id].op)).filter_map(|&id| repeat_of(graph, id));
+        let entered = BTreeSet::from_iter(entered);
+        let is_within = |id: NodeId| repeat_of(graph, id).is_some_and(|repeat| entered.contains(&repeat));
+        let read = used.iter().flat_map(|&id| self.operands(id)).filter(|it| !it.1).map(|it| it.0);
+        Vec::from_iter(graph.ancestors_until(read, |id| !is_within(id) || self.links.contains_key(&id)))
+    }
+
+    /// Copies what a pass for these sinks reads whole.
+    pub fn prepare(&self, rebuild: &mut Rebuild<'_>, sinks: &[NodeId]) {
+        let used = self.used_by(sinks);
+        let alongside = self.alongside(&used);
+        let operands = used.iter().chain(&alongside).flat_map(|&id| self.operands(id));
+        let read = operands.filter(|&(input, is_part)| !is_part && alongside.binary_search(&input).is_err());
+        rebuild.map(Vec::from_iter(read.map(|it| it.0)), |_, _| None);
     }
 
     /// Builds one part of each sink: the range that `range_of` gives for its length, if that is not empty. `take` gives
@@ -187,23 +233,29 @@ impl<'g> Split<'g> {
     ) -> Vec<Option<Tensor<'t>>> {
         let own_range =
             |sink: NodeId| Some(range_of(self.links[&sink].length(self.graph, sink))).filter(|it| !it.is_empty());
-        let parts = self.parts(sinks.iter().filter_map(|&sink| Some((sink, own_range(sink)?))).collect());
+        let used = self.used_by(sinks);
+        let ends = sinks.iter().chain(used.iter().filter(|&&id| self.graph[id].op == Op::Final));
+        let parts = self.parts(ends.filter_map(|&end| Some((end, own_range(end)?))).collect());
+        let mut copies = Copies::new(rebuild, self.alongside(&used));
 
         let (tracer, mut built) = (rebuild.tracer, BTreeMap::<NodeId, (usize, Tensor<'t>)>::new());
         let narrowed = |&(start, x): &(usize, Tensor<'t>), Share { cut, range }: &Share| {
             Share { cut: *cut, range: range.start - start..range.end - start }.of(x)
         };
-        for (id, start, part) in parts.into_iter().rev() {
+        for (id, start, mut part) in parts.into_iter().rev() {
+            copies.catch_up(id);
             tracer.follow(&self.graph[id]);
             let operand = |((input, is_part), need): ((NodeId, bool), &Option<Share>)| match need {
-                None => rebuild.value(input),
+                None => copies.value(input),
                 Some(need) if need.range.is_empty() => need.empty(tracer, &self.graph[input].ty),
                 Some(need) if is_part => narrowed(&built[&input], need),
-                Some(need) => take(rebuild.value(input), need),
+                Some(need) => take(copies.value(input), need),
             };
             let operands = Vec::from_iter(self.operands(id).zip(&part.needs).map(operand));
+            part.op = copies.moved(part.op);
             built.insert(id, (start, part.trimmed(part.untrimmed(&operands), |x, share| share.of(x))));
         }
+        copies.catch_up(NodeId(usize::MAX));
         let result = |&sink: &NodeId| {
             let (range, value) = (own_range(sink)?, &built[&sink]);
             tracer.follow(&self.graph[sink]);
