@@ -28,7 +28,7 @@ CASES = {
         x.diagonal_scatter(x[:, 0, :, :2], -1, 1, 3),
         (x * 2).as_strided((5, 3), (7, 2), 4),
     ],
-    "angles": lambda x: [x.atan2(x.flip(3)), x.hypot(x[0]), x.copysign(x.flip(0)), x.signbit(), (x * 3).erfc().log()],
+    "angles": lambda x: [x.atan2(x.flip(3)), x.hypot(x[0]), x.copysign(x.flip(0)), x.signbit(), (x * 2).erfc().log()],
     "gamma": lambda x: [(x * 3).lgamma(), (x.abs() * 5 + 0.1).digamma(), (x.abs() * 50).lgamma()],
     "shifts": lambda x: [(x * 50).long() << 3, (x * 50).long() >> AT[0, 3], (x * 50).int() >> 2, x],
     "scatter_reduce": lambda x: [

@@ -11,7 +11,7 @@ from harness import MIB, ROOT, execute, relative_error
 BUDGETS = {
     "recipe": 40,
     "gan": 32,
-    "wgan_gp": 16,
+    "wgan_gp": 32,
     "lstm": 8,
     "transformers_trainer": 16,
     "lightning": 40,

@@ -101,7 +101,9 @@ impl Encoding {
         check_length(&ty.shape, words.len(), 1, "elements")?;
         if ty.dtype.is_float() {
             let mut values: Vec<f32> = bytemuck::cast_vec(words);
-            values.iter_mut().for_each(|value| *value = ty.dtype.round(*value));
+            if ty.dtype.size() < size_of::<f32>() {
+                values.iter_mut().for_each(|value| *value = ty.dtype.round(*value));
+            }
             Ok(Array::from_data(ty, values))
         } else {
             Ok(Array::from_data(ty, Vec::from_iter(words.into_iter().map(|word| i64::from(word as i32)))))

@@ -125,20 +125,32 @@ fn signed_strides(x: &Array) -> Vec<isize> {
 
 /// Copies the elements at `offset + index . strides`, for every index of `shape`.
 fn view(x: &Array, offset: isize, shape: &[usize], strides: &[isize]) -> Array {
-    fn copy<T: Copy>(source: &[T], offset: isize, axes: &[(usize, isize)], target: &mut Vec<T>) {
+    /// `target` starts at the element for `offset`, and its rows are `width` apart. The last axis is a band of them.
+    fn copy<T: Copy>(source: &[T], offset: isize, axes: &[(usize, isize)], target: &mut [T], width: usize) {
         match *axes {
-            [] => target.push(source[offset as usize]),
-            [(size, stride)] => target.extend((0..size as isize).map(|i| source[(offset + i * stride) as usize])),
+            [] => target[0] = source[offset as usize],
+            [(size, stride)] => {
+                (0..).zip(&mut target[..size]).for_each(|(i, place)| *place = source[(offset + i * stride) as usize]);
+            }
             [(size, stride), ref rest @ ..] => {
-                (0..size as isize).for_each(|i| copy(source, offset + i * stride, rest, target));
+                let step = rest[..rest.len() - 1].iter().map(|axis| axis.0).product::<usize>() * width;
+                (0..size)
+                    .for_each(|i| copy(source, offset + i as isize * stride, rest, &mut target[i * step..], width));
             }
         }
     }
-    fn collect<T: Copy>(source: &[T], offset: isize, axes: &[(usize, isize)]) -> Vec<T> {
-        let mut target = Vec::with_capacity(axes.iter().map(|axis| axis.0).product());
-        copy(source, offset, axes, &mut target);
+    fn collect<T: Copy + Default>(source: &[T], offset: isize, axes: &[(usize, isize)]) -> Vec<T> {
+        let mut target = vec![T::default(); axes.iter().map(|axis| axis.0).product()];
+        let (&(width, stride), outer) = axes.split_last().unwrap_or((&(1, 0), &[]));
+        // A transposition goes band by band, so that each line of the source is used up while it is in the cache.
+        let band = if stride.unsigned_abs() >= BAND { BAND } else { width.max(1) };
+        for start in (0..width.min(target.len())).step_by(band) {
+            let axes = [outer, &[(band.min(width - start), stride)]].concat();
+            copy(source, offset + start as isize * stride, &axes, &mut target[start..], width);
+        }
         target
     }
+    const BAND: usize = 32;
     // Merging axes that continue each other makes the inner loop long.
     let mut axes: Vec<(usize, isize)> = Vec::new();
     for (&size, &stride) in shape.iter().zip(strides).filter(|&(&size, _)| size != 1) {

@@ -160,6 +160,9 @@ def with_factors(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
     args, kwargs = list(args), dict(kwargs)
     if func is Tensor.__setitem__ and isinstance(args[1], Tensor) and args[1].dtype == torch.bool:
         return args[0].copy_(torch.where(args[1], args[2], args[0]))
+    if func is Tensor.square_:
+        # Torch cannot write this one without its change in place.
+        return args[0].mul_(args[0].clone())
     for key, position in {"beta": 0, "alpha": 1, "value": 1}.items():
         if isinstance(kwargs.get(key), Tensor):
             args[position] = args[position] * kwargs.pop(key)

@@ -29,15 +29,13 @@ class Results:
         self._same: dict[Node, Node] = {}
         self._views: set[Node] = set()
         self._detached = {node for node, it in traced.items() if is_a(it, torch.Tensor) and not it.requires_grad}
-        self._numeric = {it for it in self._given if is_number(it) or not is_a(traced[it], torch.Tensor)}
-        self._numeric.update(it for it in nodes if self._is_made_of_numbers(it))
+        self._numeric = made_of_numbers(graph)
         self.from_device: list[Node] = []
-        holders = Counter(memory for it in {*self._given, *end.all_input_nodes} for memory in memories_in(traced[it]))
-        for node in end.all_input_nodes:
-            is_shared = any(holders[it] > 1 for it in memories_in(traced[node]))
-            if is_a(traced[node], torch.Tensor) and node not in self._numeric:
-                root = self._root_of(node, traced) if is_shared else node
-                self.from_device += [root] if root not in (*self._given, *self.from_device) else []
+        tensors = [it for it in end.all_input_nodes if is_a(traced.get(it), torch.Tensor) and it not in self._numeric]
+        holders = Counter(memory for it in {*self._given, *tensors} for memory in memories_in(traced[it]))
+        for node in tensors:
+            root = self._root_of(node, traced) if holders[memory_of(traced[node])] > 1 else node
+            self.from_device += [root] if root not in (*self._given, *self.from_device) else []
 
     def of(self, arguments: Sequence[Any], from_device: Mapping[str, torch.Tensor]) -> Any:
         values = dict(zip(self._given, arguments)) | {it: laid_out(from_device[it.name], it) for it in self.from_device}
@@ -56,12 +54,6 @@ class Results:
         with torch.set_grad_enabled(node not in self._detached):
             values[node] = function(*args, **kwargs)
         return values[node]
-
-    def _is_made_of_numbers(self, node: Node) -> bool:
-        """Such as the sum of two floats, which Dynamo wraps in a tensor to return it."""
-        value = example_of(node)
-        is_scalar = not is_a(value, torch.Tensor) or value.ndim == 0 and value.dtype == torch.float64
-        return is_scalar and bool(node.all_input_nodes) and self._numeric.issuperset(node.all_input_nodes)
 
     def _root_of(self, node: Node, traced: Mapping[Node, Any]) -> Node:
         """The node that made the memory which this one shares."""
@@ -96,6 +88,29 @@ class Results:
         if (value := size.node.expr.subs(known)).free_symbols:
             raise TraceError("the code needs a tensor's value as a number\n  leave out fullgraph=True")
         return size.node.pytype(value)
+
+
+def made_of_numbers(graph: GraphModule) -> set[Node]:
+    """Python's numbers among the arguments, and what follows from them alone. Dynamo returns a float in a tensor."""
+    found: set[Node] = set()
+    for node in graph.graph.nodes:
+        value = example_of(node)
+        if node.op == "placeholder":
+            is_one = is_number(node) or not is_a(value, torch.Tensor)
+        else:
+            is_scalar = not is_a(value, torch.Tensor) or value.ndim == 0 and value.dtype == torch.float64
+            is_one = is_scalar and bool(node.all_input_nodes) and found.issuperset(node.all_input_nodes)
+        found.update([node] if is_one else [])
+    return found
+
+
+def left_to_the_host(graph: GraphModule) -> set[Node]:
+    """The numbers that no tensor is computed from."""
+    numbers, found = made_of_numbers(graph), set[Node]()
+    for node in reversed(graph.graph.nodes):
+        if node.op == "output" or node in numbers and node.op != "placeholder" and found.issuperset(node.users):
+            found.add(node)
+    return found
 
 
 def memories_in(value: Any) -> set[int]:

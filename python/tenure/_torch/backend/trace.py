@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..lower import WRITTEN, Stored, lower
 from ..numbers import Number, Tape, followed
 from ..trace import RANDOM_KEY
 from .arguments import Arguments, GivenNumber
-from .results import Results
+from .results import Results, left_to_the_host
 from .stage import Stage
 
 
@@ -84,7 +84,7 @@ class Trace(_trace.Trace):
             given |= {at: self._tape.read(self._given[name]) for name, at in arguments.numbers.items()}
             values = {arguments.nodes[at]: it for at, it in given.items()}
             with self._autocast if self._autocast._enabled else contextlib.nullcontext():
-                interpret(self._graph, values)
+                interpret(self._graph, values, left_to_the_host(self._graph))
             self.results = Results(self._graph, values)
             outputs = {node.name: values[node] for node in self.results.from_device}
             outputs |= {WRITTEN + name: it for name, it in tensors.items() if it._version != versions[name]}
@@ -106,14 +106,14 @@ class TakeNumbers(torch.overrides.TorchFunctionMode):
         return number_inputs.call(func, args, kwargs or {})
 
 
-def interpret(graph: GraphModule, values: dict[Node, Any]) -> Any:
+def interpret(graph: GraphModule, values: dict[Node, Any], skipped: Collection[Node] = ()) -> Any:
     """Adds the values of all nodes to those of the inputs, and gives the result."""
     *nodes, end = graph.graph.nodes
-    for node in (it for it in nodes if it not in values):
+    for node in (it for it in nodes if it not in values and it not in skipped):
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
         with torch.fx.traceback.annotate(notes_on(node)):
             values[node] = value_of(graph, node, args, kwargs)
-    return torch.fx.map_arg(end.args[0], values.__getitem__)
+    return torch.fx.map_arg(end.args[0], values.get)
 
 
 def value_of(graph: GraphModule, node: Node, args: Any, kwargs: Any) -> Any:
