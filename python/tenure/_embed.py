@@ -98,11 +98,11 @@ def embed(
         identity = fingerprint(module, output, weights)
         job = Job(name, identity, json.dumps(config), folder, out, batch, checkpoint_every, shard, files)
 
-        def count(done: int, total: int) -> None:
+        def show(done: int, total: int) -> None:
             report.count = f": {done:,} of {total:,} photos"
 
-        embedded, skipped, failed, shape, *rest = _native.embed([graph], weights, job, chosen, count)
-    return Embedded(embedded, skipped, dict(failed), tuple(shape), *rest)
+        embedded, skipped, failed, shape, rate, planned = _native.embed([graph], weights, job, chosen, show)
+    return Embedded(embedded, skipped, dict(failed), tuple(shape), rate, planned)
 
 
 def pretrained(name: str) -> nn.Module:
@@ -125,7 +125,7 @@ def data_config(module: nn.Module, given: Mapping[str, Any]) -> dict[str, Any]:
     for key in given.keys() - IMAGENET.keys():
         raise InputError(f"`preprocess` has no entry `{key}`; it has {', '.join(IMAGENET)}")
     own = getattr(module, "pretrained_cfg", None) or {}
-    config = {key: given.get(key) or own.get(key) or usual for key, usual in IMAGENET.items()}
+    config: dict[str, Any] = {key: given.get(key) or own.get(key) or usual for key, usual in IMAGENET.items()}
     if np.shape(size := config["input_size"]) != (3,) or size[0] != 3:
         raise InputError(f"`input_size` is {size}; give (3, height, width)")
     return config

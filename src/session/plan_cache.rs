@@ -13,7 +13,7 @@ use crate::ir::Op;
 use crate::{Bytes, Graph, Init, Program};
 
 /// Beyond this, the files that were used least recently go.
-const MOST_BYTES: Bytes = Bytes::mib(512);
+const MOST_BYTES: Bytes = Bytes::mib(256);
 /// A graph that holds more values, as one of an ONNX file may, would bring its weights into the cache.
 const MOST_ELEMENTS: usize = 1 << 22;
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ ROOT = Path(__file__).resolve().parents[2]
 TENURE = os.environ.get("TENURE", ROOT / "target" / "debug" / "tenure")
 TINY = ROOT / "tests" / "data" / "tiny"
 MIB = 2**20
+# Two ranks on this machine, which meet on a free port of the loopback.
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--rdzv-backend", "c10d"]
+TORCHRUN += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
 
 
 def execute(*command, **options):

@@ -8,7 +8,7 @@ import weakref
 import pytest
 import tenure
 import torch
-from small_jobs import Function, batch, close, mlp, same_weights, sgd
+from small_jobs import Function, batch, close, eager_step, mlp, same_weights, sgd
 from tenure import _native
 from tenure._torch.backend import scope
 from torch import nn
@@ -274,6 +274,66 @@ def test_the_pieces_of_a_module_compute_as_it_does(forward):
     assert_as_eager(module, lambda it: [one_step(batch(seed=seed)[0])(it) for seed in range(2)])
 
 
+def test_a_weight_that_forward_changes_needs_a_graph_break():
+    def forward(self, x, breaks):
+        self.b.weight.data.clamp_(-0.1, 0.1)
+        hidden = self.a(x)
+        if breaks:
+            torch._dynamo.graph_break()
+        return self.b(hidden)
+
+    with pytest.raises(tenure.TraceError, match=r"(?s)`b.weight` is trained.*graph_break"):
+        compiled(With(forward))(batch()[0], False)
+    assert_as_eager(With(forward), one_step(batch()[0], True))
+
+
+def test_a_state_that_forward_detaches_ends_its_history():
+    def script(module):
+        state = torch.zeros(4, 4)
+        for seed in range(3):
+            state = one_step(batch(seed=seed)[0], state)(module)
+        return state
+
+    assert_as_eager(With(lambda self, x, state: (self.a(x) + self.b(state.detach())).tanh()), script)
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_gradient_goes_through_a_buffer_that_was_just_written(breaks):
+    def forward(self, x):
+        self.mean.mul_(0.9).add_(self.a(x).mean(0), alpha=0.1)
+        if breaks:
+            torch._dynamo.graph_break()
+        return self.a(x) - self.mean
+
+    assert_as_eager(With(forward, mean=torch.zeros(4)), one_step(batch()[0]))
+
+
+def test_statistics_that_gather_a_history_do_no_harm():
+    def forward(self, x):
+        self.mean.add_((output := self.a(x)).mean(0))
+        return output
+
+    assert_as_eager(With(forward, mean=torch.zeros(4)), lambda it: [one_step(batch()[0])(it) for _ in range(3)])
+
+
+def test_the_gradient_of_an_inner_result_needs_a_graph_break():
+    def forward(self, x, breaks):
+        hidden = self.a(x)
+        if breaks:
+            torch._dynamo.graph_break()
+        return self.b(hidden), hidden
+
+    def script(module, breaks=True):
+        output, hidden = module(batch()[0], breaks)
+        hidden.retain_grad()
+        output.sum().backward()
+        return hidden.grad
+
+    assert_as_eager(With(forward), script)
+    with pytest.raises(tenure.TraceError, match="graph_break"):
+        script(compiled(With(forward)), False)
+
+
 def test_a_write_that_another_argument_would_miss_is_refused():
     def forward(self, x):
         return self.a(x.add_(1) + self.cache[0])
@@ -470,3 +530,25 @@ def test_a_wrapped_module_a_copy_of_it_and_a_function(runs):
 def test_a_wrong_option_is_refused_at_once(options, message):
     with pytest.raises(tenure.InputError, match=message):
         mlp().compile(backend="tenure", options=options)
+
+
+@pytest.mark.parametrize("compile", [compiled, lambda it: torch.compile(it, backend="tenure")])
+def test_the_devices_memory_goes_with_the_module(compile):
+    def programs():
+        gc.collect()
+        return sum(type(it) is scope.Program for it in gc.get_objects())
+
+    before, module = programs(), compile(mlp())
+    one_step(batch()[0])(module)
+    assert programs() == before + 1
+    del module
+    assert programs() == before
+
+
+def test_a_compiled_module_can_be_given_to_a_trainer():
+    module, eager = compiled(mlp()), mlp()
+    module(batch()[0])
+    trainer = tenure.Trainer(module, batch(), loss=F.mse_loss, optimizer=sgd(module))
+    close(trainer.step(*batch()), eager_step(eager, sgd(eager), *batch()))
+    del trainer
+    close(module(batch()[0]).detach(), eager(batch()[0]).detach())

@@ -9,7 +9,7 @@ import pytest
 import tenure
 import timm
 import torch
-from harness import ROOT, execute, relative_error
+from harness import ROOT, TORCHRUN, execute, relative_error
 from PIL import Image
 from ray.cluster_utils import Cluster
 
@@ -91,3 +91,11 @@ def test_two_ray_workers_embed_a_folder(tmp_path, monkeypatch):
     with torch.no_grad():
         for name, vector in features.items():
             assert relative_error(vector, module(read_photo(tmp_path / "photos" / name, 64)[None])[0]) < 1e-4
+
+
+def test_two_ranks_keep_the_same_weights_on_other_data(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    result = execute(*TORCHRUN, EXAMPLES / "distributed.py", "--batch", 2, "--images", 8)
+    assert result.returncode == 0, result.stderr[-3000:]
+    first, second = (re.findall(rf"rank {rank}: loss (\S+), .* (\S+)", result.stdout) for rank in (0, 1))
+    assert len(first) == 2 and all(a[0] != b[0] and a[1] == b[1] for a, b in zip(first, second, strict=True))

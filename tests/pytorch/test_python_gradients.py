@@ -130,6 +130,7 @@ def curvature(it, x):
 FUNCTIONS = {
     "reverse": lambda it, x: it[2](Reverse.apply(it[0](x), 0.5)),
     "kept_in_a_variable": lambda it, x: it[2](reverse(it[0](x), 0.5) + it[0](x)),
+    "by_keyword": lambda it, x: it[2](sum(Pair.apply(it[0](x), bias=it[0].bias))) / 9,
     "straight_through": lambda it, x: it[2](Sign.apply(it[0](x))[0]),
     "two_results": lambda it, x: it[2](sum(Pair.apply(it[0](x), it[0].bias))) / 9,
     "one_of_two_results": lambda it, x: it[2](Pair.apply(it[0](x), torch.ones(8))[1]),
@@ -146,6 +147,16 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_step_takes_the_models_own_gradients(name):
     assert_trains_as_eager(Around(FUNCTIONS[name], mlp()), batch(4)[:1], batch(3)[:1])
+
+
+def test_a_gradient_goes_through_a_buffer_that_was_just_written():
+    def function(it, x):
+        it.mean.detach_().mul_(0.5).add_(it(x).mean(0))
+        return it(x) - it.mean
+
+    inner = mlp()
+    inner.register_buffer("mean", torch.zeros(2))
+    assert_trains_as_eager(Around(function, inner), batch()[:1])
 
 
 def test_a_penalty_in_the_loss_under_a_budget():

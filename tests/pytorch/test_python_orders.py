@@ -61,6 +61,7 @@ CASES = {
     "bags": lambda x: [
         *(F.embedding_bag(BAGS, x[0, 0], STARTS, mode=it) for it in ("sum", "mean", "max")),
         F.embedding_bag(AT, x[0, 1], mode="mean", padding_idx=0),
+        F.embedding_bag(AT, x[0, 2].clamp(max=0.01) - x[0, 2].detach().clamp(max=0.01), mode="max"),
         F.embedding_bag(BAGS, x[1, 0], STARTS, mode="sum", per_sample_weights=x.flatten()[:7]),
         F.embedding_bag(BAGS[:6], x[1, 1], STARTS, include_last_offset=True),
     ],

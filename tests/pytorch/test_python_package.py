@@ -215,4 +215,8 @@ def test_it_installs_and_runs_without_torch(source, tmp_path, monkeypatch):
     shutil.copy(ROOT / "tests" / "data" / "tiny" / "python-1.tenure", "m.tenure")
     script = "import numpy, tenure; print(tenure.load('m.tenure')(numpy.ones((1, 2)), scale=3).scaled)"
     assert execute("env/bin/python", "-c", script).stdout == "[[3. 3.]]\n"
+    script = (
+        "from importlib.metadata import *; print(*(it.value for it in entry_points(group='torch_dynamo_backends')))"
+    )
+    assert execute("env/bin/python", "-c", script).stdout == "tenure._torch.backend:backend\n"
     assert execute("env/bin/python", "-c", "import torch").returncode == 1

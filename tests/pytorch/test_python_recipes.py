@@ -41,6 +41,8 @@ def test_an_optimizer_updates_by_its_own_rule_under_a_schedule(name, traces):
     optimizers = [OPTIMIZERS[name](it.parameters()) for it in modules]
     schedulers = [optim.lr_scheduler.ExponentialLR(it, 0.9) for it in optimizers]
     trainer = trainer_of(modules[0], optimizers[0])
+    for optimizer in optimizers:
+        optimizer.param_groups[0]["lr"] *= 0.7
     for seed in range(8):
         close(trainer.step(*batch(seed=seed)), eager_step(modules[1], optimizers[1], *batch(seed=seed)))
         for scheduler in schedulers:
@@ -132,6 +134,8 @@ def test_an_averaged_model_moves_by_its_own_function(options):
 
 def test_a_copy_with_a_decay_averages_all_floats_and_stays_on_the_device(moved):
     module, average, eager, expected = (mlp(nn.BatchNorm1d(8)) for _ in range(4))
+    for each in module, average:
+        each[0].register_buffer("mask", torch.tensor([0, -torch.inf]), persistent=False)
     trainer, optimizer = trainer_of(module, ema=(average, 0.8)), sgd(eager)
     for seed in range(4):
         moved.clear()
@@ -139,7 +143,7 @@ def test_a_copy_with_a_decay_averages_all_floats_and_stays_on_the_device(moved):
         eager_step(eager, optimizer, *batch(seed=seed))
         for old, new in zip(expected.state_dict().values(), eager.state_dict().values()):
             old.lerp_(new, 0.2) if old.is_floating_point() else old.copy_(new)
-    assert not moved
+    assert not moved and average[0].mask.tolist() == [0, -torch.inf]
     same_weights(average.state_dict(), expected)
 
 

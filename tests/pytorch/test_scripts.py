@@ -5,9 +5,9 @@ import sys
 
 import pytest
 import torch
-from harness import MIB, ROOT, execute, relative_error
+from harness import MIB, ROOT, TORCHRUN, execute, relative_error
 
-# For each module of the script. A plan without a budget takes at least twice as much.
+# In MiB, for each module of the script.
 BUDGETS = {
     "recipe": 40,
     "gan": 32,
@@ -28,26 +28,7 @@ def run(name, budget, out):
     if budget != "eager":
         command = [ROOT / "reference" / "gpu-meter", "--cap", BUDGETS[name] * MODULES.get(name, 1) + OWN, *command]
     if name == "two_ranks":
-        ranks = [
-            "--nproc-per-node",
-            2,
-            "--rdzv-backend",
-            "c10d",
-            "--rdzv-endpoint",
-            "127.0.0.1:0",
-            "--local-addr",
-            "127.0.0.1",
-        ]
-        command = [
-            "env",
-            "GLOO_SOCKET_IFNAME=lo",
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *ranks,
-            "--no-python",
-            *command,
-        ]
+        command = ["env", "GLOO_SOCKET_IFNAME=lo", *TORCHRUN, "--no-python", *command]
     return execute(*command)
 
 

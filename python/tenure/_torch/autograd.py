@@ -115,9 +115,9 @@ def inner_grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: A
 class Context(function.FunctionCtx):
     """What the two halves of a function share."""
 
-    to_save: Sequence[Any] = ()
-    dirty_tensors: Sequence[Tensor] = ()
-    non_differentiable: Sequence[Tensor] = ()
+    to_save: tuple[Any, ...] = ()
+    dirty_tensors: tuple[Tensor, ...] = ()
+    non_differentiable: tuple[Tensor, ...] = ()
     needs_input_grad: tuple[bool, ...]
     saved_tensors: tuple[Any, ...]
 
@@ -141,6 +141,8 @@ def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         # A budget decides what is computed again.
         return args[0](*args[2:])
     is_followed = source.is_users_module(cls.__module__) or cls.__name__ == "ApplyTemplate"
+    if is_followed and kwargs:
+        args, kwargs = by_position(cls, args, kwargs), {}
     needs = tuple(is_followed and is_a(it, Tensor) and it.requires_grad for it in args)
     if not (any(needs) and torch.is_grad_enabled()):
         return TORCHS_APPLY.__get__(None, cls)(*args, **kwargs)
@@ -148,7 +150,7 @@ def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     context.needs_input_grad = needs
     operands = [it for it, is_needed in zip(args, needs) if is_needed]
     given = [it.detach().clone() if is_needed else it for it, is_needed in zip(args, needs)]
-    result = forward_half(cls, context, given, kwargs)
+    result = forward_half(cls, context, given)
     outputs = list(result) if is_a(result, tuple) else [result]
 
     fixed = set(map(id, context.non_differentiable))
@@ -174,14 +176,27 @@ def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     return tuple(outputs) if is_a(result, tuple) else outputs[0]
 
 
-def forward_half(cls: Any, context: Context, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def takes_context(cls: Any) -> bool:
+    """Whether its `forward` does, as it has no `setup_context`."""
+    own, plain = (inspect.getattr_static(it, "setup_context") for it in (cls, torch.autograd.Function))
+    return own is plain
+
+
+def by_position(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    skipped = int(takes_context(cls))
+    bound = inspect.signature(cls.forward).bind(*[None] * skipped, *args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise source.refusal(f"`{cls.__name__}.forward` has keyword-only arguments\n  make them positional")
+    return bound.args[skipped:]
+
+
+def forward_half(cls: Any, context: Context, args: Sequence[Any]) -> Any:
     with torch.no_grad():
-        if inspect.getattr_static(cls, "setup_context") is inspect.getattr_static(
-            torch.autograd.Function, "setup_context"
-        ):
-            return cls.forward(context, *args, **kwargs)
-        result = cls.forward(*args, **kwargs)
-        cls.setup_context(context, tuple(args), result)
+        if takes_context(cls):
+            return cls.forward(context, *args)
+        result = cls.forward(*args)
+        cls.setup_context(context, by_position(cls, args, {}), result)
         return result
 
 
@@ -191,7 +206,7 @@ def backward_half(cls: Any, context: Context, args: Sequence[Any], seeds: Sequen
     with torch.autocast("cpu", enabled=False):
         found = half(context, *seeds)
     found = found if is_a(found, tuple) else (found,)
-    if len(found) < len(args):
+    if any(context.needs_input_grad[len(found) :]):
         raise source.refusal(f"the backward of `{cls.__name__}` gives {len(found)} gradients for {len(args)} arguments")
     wanted = (at for at, is_needed in enumerate(context.needs_input_grad) if is_needed and found[at] is not None)
     return {at: found[at].sum_to_size(args[at].shape).to(args[at].dtype) for at in wanted}

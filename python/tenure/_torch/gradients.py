@@ -26,7 +26,7 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
     """Spells `.data`, and what is done without gradients, with operators that exporting sees."""
 
     def __init__(self, differentiates: bool, owned: Iterable[torch.Tensor]) -> None:
-        self._differentiates, self._owned = differentiates, set(map(memory_of, owned))
+        self._differentiates, self._owned = differentiates, {memory_of(it): it for it in owned}
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, field, kwargs = getattr(func, "__name__", ""), getattr(func, "__self__", None), kwargs or {}
@@ -46,7 +46,7 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
                 raise source.refusal(
                     "a weight's requires_grad changes during the step; use detach() or no_grad instead"
                 )
-        elif is_in_place and (is_assigned or has_no_grad or is_owned):
+        elif is_in_place and (is_assigned or has_no_grad or is_owned and self._is_detached(args[0])):
             if (is_assigned or has_no_grad) and args and getattr(args[0], "grad_fn", None):
                 raise source.refusal(HIDDEN_CHANGE)
             others, kwargs = tree_map_only(torch.Tensor, stopped, (args[1:], kwargs))
@@ -58,6 +58,11 @@ class ShowDataAccess(torch.overrides.TorchFunctionMode):
                 viewed, result = set(map(memory_of, operands)), func(*args, **kwargs)
                 return tree_map_only(torch.Tensor, lambda it: it if memory_of(it) in viewed else stopped(it), result)
         return func(*args, **kwargs)
+
+    def _is_detached(self, x: torch.Tensor) -> bool:
+        """Of one that has a stored tensor's memory: whether a write to it leaves that tensor's history alone."""
+        own = self._owned[memory_of(x)]
+        return x is not own and x._base is not own
 
 
 def assign_data(x: torch.Tensor, new: torch.Tensor) -> None:
@@ -130,14 +135,14 @@ def history(*last: Any) -> set[Any]:
     return seen
 
 
-def leaves(last: Any) -> list[torch.Tensor]:
-    return [node.variable for node in history(last) if node.name() == "torch::autograd::AccumulateGrad"]
+def leaves(*last: Any) -> list[torch.Tensor]:
+    return [node.variable for node in history(*last) if node.name() == "torch::autograd::AccumulateGrad"]
 
 
 def refuse_custom_functions(results: Iterable[torch.Tensor]) -> None:
     """Those of which only the forward half was traced, so that their gradient could be another."""
     for node in history(*(it.grad_fn for it in results)):
-        if isinstance(node, torch.autograd.function.BackwardCFunction) and "_tenure_" not in node.name():
+        if isinstance(node, torch.autograd.function.BackwardCFunction) and "_tenure_" not in type(node).__name__:
             name = type(node).__name__.removesuffix("Backward")
             raise TraceError(
                 f"the backward of the autograd.Function `{name}` cannot be traced\n"

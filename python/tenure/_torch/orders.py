@@ -15,7 +15,6 @@ TABLE.add("topk", lambda call, x, count, axis, largest, _: top(x, count, axis, l
 TABLE.add("sort", lambda call, x, axis, descends: top(x, x.shape[axis] if x.rank else 1, axis, descends))
 TABLE.add("sort.stable", lambda call, x, _, axis, descends: top(x, x.shape[axis] if x.rank else 1, axis, descends))
 TABLE.add("randperm", lambda call, count, *_: top(call.builder.uniform([count]), count, 0, False)[1])
-TABLE.add("bucketize.Tensor", lambda call, x, bounds, _, is_right: count_below(*call.promoted(bounds, x), is_right))
 for prefix, skips in {"": False, "nan": True}.items():
     TABLE.add(f"{prefix}median", lambda call, x, skips=skips: median_of_all(call, x, skips))
     TABLE.add(f"{prefix}median.dim", lambda call, x, axis, _, skips=skips: median(call, x, axis, skips))
@@ -64,6 +63,9 @@ def median_of_all(call: Call, x: Value, skips_nan: bool) -> Value:
 def search(call: Call, rows: Value, x: Value, _: bool, is_right: bool, side: str | None, order: Value | None) -> Value:
     rows, x = call.promoted(rows.op("GatherElements", order, axis=-1) if order else rows, x)
     return count_below(rows, x, is_right or side == "right")
+
+
+TABLE.add("bucketize.Tensor", lambda call, x, bounds, _, is_right: search(call, bounds, x, False, is_right, None, None))
 
 
 def count_below(rows: Value, x: Value, counts_equal: bool) -> Value:

@@ -81,7 +81,7 @@ def layers(
     """Of `[step, row, feature]`: the outputs, and then the last states."""
     count, dropout, is_training, is_bidirectional = settings
     directions = ["forward", "reverse"] if is_bidirectional else ["forward"]
-    each, last = len(weights) // count // len(directions), []
+    each, last = len(weights) // count // len(directions), list[list[Tensor]]()
     for layer in range(count):
         x = F.dropout(x, dropout, is_training) if layer and dropout else x
         outputs = []

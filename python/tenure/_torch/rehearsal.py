@@ -101,7 +101,7 @@ class Rehearsal(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "").strip("_"), kwargs or {}
-        if not any(map(is_hollow, (*args, *kwargs.values()))) or func == Tensor.grad.__get__:
+        if not any(map(is_hollow, (*args, *kwargs.values()))) or getattr(func, "__self__", None) is Tensor.grad:
             return func(*args, **kwargs)
         if func is Tensor.item:
             # Python's arithmetic works on a tensor too.

@@ -44,7 +44,7 @@ def picked(call: Call, x: Value, scales: Sequence[float] | None, mode: str) -> V
     sizes = (None, scales) if scales else ([*map(int, call.shape[2:])], None)
     grids = torch.meshgrid([torch.arange(int(size), dtype=torch.float32) for size in x.shape[2:]], indexing="ij")
     for axis, positions in enumerate(grids):
-        places = F.interpolate(positions[None, None], *sizes, mode)[0, 0].movedim(axis, -1)
+        places = F.interpolate(positions[None, None], sizes[0], sizes[1], mode)[0, 0].movedim(axis, -1)
         x = x.op("Gather", call.builder.constant(places[(0,) * (places.ndim - 1)].long()), axis=axis + 2)
     return x
 

@@ -62,14 +62,15 @@ def embedding_bag(call: Call, table: Value, indices: Value, offsets: Value, *set
     bags = from_the_start(indices.op("Equal", padding).where(count, bags))
     zeros = table.beside(0).expand([count + 1, width])
     if mode == 2:
-        greatest = index_reduce(call, zeros - math.inf, 0, bags, rows, "amax", True).slice(0, 0, count)
-        return [sizes_of(bags, count, table).op("Equal", 0).where(0, greatest)]
+        # The first of the greatest takes all of the gradient.
+        own = call.builder.positions(rows.shape[0]).reshape([-1, 1]).expand(rows.shape)
+        greatest = index_reduce(call, zeros - math.inf, 0, bags, rows.detach(), "amax", True).op("Gather", bags)
+        places = rows.op("Less", greatest).where(rows.shape[0], own)
+        first = index_reduce(call, own.beside(rows.shape[0]).expand(zeros.shape), 0, bags, places, "amin", True)
+        return [rows.op("Concat", zeros.slice(0, 0, 1), axis=0).op("GatherElements", first.slice(0, 0, count), axis=0)]
     total = index_put(call, zeros, [bags], rows, True).slice(0, 0, count)
-    return [total / sizes_of(bags, count, table).op("Max", 1) if mode else total]
-
-
-def sizes_of(bags: Value, count: int, like: Value) -> Value:
-    return scatter("add", like.beside(0).expand([count + 1]), 0, bags, 1).slice(0, 0, count).reshape([-1, 1])
+    sizes = scatter("add", table.beside(0).expand([count + 1]), 0, bags, 1).slice(0, 0, count).reshape([-1, 1])
+    return [total / sizes.op("Max", 1) if mode else total]
 
 
 @TABLE.defines("masked_scatter")

@@ -12,7 +12,6 @@ from .. import _trace
 from .._arrays import LONG_NAMES, Packed
 from .._dims import Sizing
 from .._trace import Values
-from ..errors import TraceError
 from . import gradients, missing_gradients, source
 from .guards import Guards
 from .holders import are_equal, is_number

@@ -24,6 +24,7 @@ class TracedUpdates(Updates):
         self._firsts: list[Rehearsal] = []
         self._lasts: dict[int, Rehearsal] = {}
         self._entries: list[list[tuple[torch.Tensor, dict[str, torch.Tensor]]]] = []
+        self._first_rates: list[float] = []
         super().__init__(optimizer, tensors)
 
     def slot_types(self, weights: Mapping[str, Type]) -> dict[str, Type]:
@@ -42,6 +43,10 @@ class TracedUpdates(Updates):
         super().count_step()
 
     def _objection_to_state(self) -> str | None:
+        # The first state of some holds the learning rate of the first update.
+        if self._new_state and self._first_rates != self._rates():
+            self._new_state = []
+            self._adopt(self._weights)
         for at, (cohort, members) in enumerate(zip(self.cohorts, self._entries)):
             if len({scalars_in(entries) for _, entries in members}) > 1:
                 return "weights of one group have taken different numbers of steps"
@@ -73,7 +78,10 @@ class TracedUpdates(Updates):
                     self._new_state.append((weight, entries))
                 self.state |= {slot_name(key, name): it for key, it in entries.items() if key not in SCALARS}
                 self._entries[-1].append((weight, entries))
-        self._adopted = self._state_now()
+        self._adopted, self._first_rates = self._state_now(), self._rates()
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self._optimizer.param_groups]
 
     def _present_rules(self) -> list[Any]:
         """A rehearsal shows what the options do."""

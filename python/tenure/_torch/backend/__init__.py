@@ -32,7 +32,7 @@ class Backend:
         wrapper = sys._getframe(1).f_locals.get("backend")
         if not isinstance(wrapper, torch._TorchCompileWrapper):
             raise InputError('the backend needs torch.compile; write module.compile(backend="tenure")')
-        wrapper.backend_ctx_ctor = Scope(wrapper.kwargs.get("options", {}))  # type: ignore[attr-defined]
+        wrapper.backend_ctx_ctor = Scope(wrapper.kwargs.get("options", {}), vars(wrapper))  # type: ignore[attr-defined]
 
 
 backend = Backend()

@@ -42,6 +42,7 @@ class Arguments:
         # A budget cuts the first input's first axis.
         for position in sorted(tensors, key=lambda at: examples[at].ndim == 0):
             self._add_tensor(position, examples[position])
+        self.tensors = self.inputs | self.stored
         for position, node in enumerate(nodes):
             value = example_of(node)
             if isinstance(value, torch.SymInt) and str(value) in self.axes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ... import _native
 from ..._arrays import Packed, pack, unpack
 from ..._trace import Values
+from ...errors import TraceError
 from .program import Program
 from .stage import GRADIENT, Stage
 
@@ -34,6 +36,8 @@ class Run:
     # Those that got one last time, and so are likely to again. All runs of a stage share this list.
     expected: list[str]
     device: torch.device
+    # The results from which others are computed. Autograd sees only the part of their gradient that comes from outside.
+    inner: Collection[str] = ()
     # Of a backward stage: what its forward pass left in the arena is known by this.
     token: object = dataclasses.field(default_factory=object)
 
@@ -45,7 +49,9 @@ class Run:
     def backward(self, gradients: Mapping[str, torch.Tensor], is_kept: bool) -> Run:
         stage, self.expected[:] = self.stage.backward(gradients), gradients
         inputs = [(name, kept(it) if is_kept else pack(it)) for name, it in zip(stage.seeds, gradients.values())]
-        return Run(self.program, stage, self.snapshot, self.inputs + inputs, stage.results, [], self.device, self.token)
+        return Run(
+            self.program, stage, self.snapshot, self.inputs + inputs, stage.results, [], self.device, token=self.token
+        )
 
     def _in_halves(self) -> dict[str, Packed] | None:
         """Without computing the forward pass twice, where that can be."""
@@ -73,22 +79,33 @@ class OnDevice(torch.autograd.Function):
         )
         # Saving the tensors would forbid changing them, which the run has no reason to.
         ctx.held = run, tensors, [it.grad_fn for it in tensors]
+        ctx.inner = weakref.WeakValueDictionary(
+            {name: it for name, it in zip(run.stage.results, results) if name in run.inner}
+        )
         return tuple(results)
 
     @staticmethod
     @torch.compiler.disable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        if all(it is None for it in gradients):
+            return (None,) * len(ctx.needs_input_grad)
         if ctx.held is None:
             raise RuntimeError(TWICE)
         (run, tensors, histories), is_differentiated = ctx.held, torch.is_grad_enabled()
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.held = None
         given = {name: it for name, it in zip(run.stage.results, gradients) if it is not None}
+        for name, result in ctx.inner.items():
+            if given.keys() - {name} and (result.retains_grad or result._backward_hooks):
+                raise TraceError(
+                    "the script asks for the gradient of a result from which the module computes another on the device\n"
+                    "  put torch._dynamo.graph_break() between the two"
+                )
         if is_differentiated and any(it.grad_fn is not earlier for it, earlier in zip(tensors, histories)):
             raise RuntimeError("an input of a compiled module has been modified by an inplace operation; clone it")
         found = {}
         with _disable_current_modes():
-            if given and (backward := run.backward(given, is_differentiated)).stage.results:
+            if (backward := run.backward(given, is_differentiated)).stage.results:
                 results = (
                     OnDevice.apply(backward, *tensors, *given.values()) if is_differentiated else backward.results()
                 )

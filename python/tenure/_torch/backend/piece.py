@@ -39,20 +39,20 @@ class Piece:
     def __call__(self, *values: Any) -> Any:
         with _disable_current_modes():
             types = self._arguments.types(values)
-            with HOST:
-                for trace in self._traces:
-                    if self._serves(trace, types) and (numbers := trace.numbers_for(values)) is not None:
-                        break
-                else:
-                    trace = None
-            if trace:
-                return self._run(trace, values, numbers)
+            if known := self._known(values, types):
+                return self._run(known[0], values, known[1])
             with task("compiling"):
                 return self._run_anew(values, types)
 
-    def _serves(self, trace: Trace, types: Types) -> bool:
-        batch = trace.sizing.batch
-        return trace.takes(types) and not (batch and batch.size_in(types) > MOST_PARTS * batch.greatest)
+    def _known(self, values: Sequence[Any], types: Types) -> tuple[Trace, Sequence[tuple[Any, str]]] | None:
+        """A trace that holds for these arguments, and the inputs that it makes of their numbers."""
+        with HOST:
+            for trace in self._traces:
+                batch = trace.sizing.batch
+                is_outgrown = batch and batch.size_in(types) > MOST_PARTS * batch.greatest
+                if trace.takes(types) and not is_outgrown and (numbers := trace.numbers_for(values)) is not None:
+                    return trace, numbers
+        return None
 
     def _run_anew(self, values: Sequence[Any], types: Types) -> Any:
         """With room for somewhat greater sizes, if the budget has that."""
@@ -103,7 +103,7 @@ class Piece:
 
     def _run(self, trace: Trace, values: Sequence[Any], numbers: Sequence[tuple[Any, str]]) -> Any:
         stage, program = trace.stage, present_program()
-        tensors = {name: values[at] for name, at in (self._arguments.inputs | self._arguments.stored).items()}
+        tensors = {name: values[at] for name, at in self._arguments.tensors.items()}
         if trace.written:
             refuse_shared({name: it for name, it in tensors.items() if name in self._arguments.read}, trace.written)
         results: dict[str, torch.Tensor] = {}
@@ -115,7 +115,7 @@ class Piece:
                 (number_name(at), (np.array(it, LONG_NAMES[dtype]), dtype)) for at, (it, dtype) in enumerate(numbers)
             ]
             device = next((it.device for it in tensors.values()), torch.device("cpu"))
-            run = Run(program, stage, snapshot, inputs, trace.differentiable, trace.expected, device)
+            run = Run(program, stage, snapshot, inputs, trace.differentiable, trace.expected, device, trace.inner)
             # One that is about to be changed must keep its present place in the history.
             needing = (tensors[it].clone() if WRITTEN + it in trace.differentiable else tensors[it] for it in stage.wrt)
             with torch.set_grad_enabled(bool(stage.wrt)):
@@ -131,9 +131,10 @@ def refuse_shared(tensors: Mapping[str, torch.Tensor], written: Collection[str])
     by_memory = defaultdict(list)
     for name, tensor in tensors.items():
         by_memory[memory_of(tensor)].append(name)
-    for name, other in ((name, other) for name in written for other in by_memory[memory_of(tensors[name])]):
-        if other != name and overlap(tensors[name], tensors[other]):
-            raise InputError(f"the module changes `{name}` in place, and `{other}` shares its memory; clone one")
+    for name in written:
+        for other in by_memory[memory_of(tensors[name])]:
+            if other != name and overlap(tensors[name], tensors[other]):
+                raise InputError(f"the module changes `{name}` in place, and `{other}` shares its memory; clone one")
 
 
 def largest(trace: Trace) -> Types:

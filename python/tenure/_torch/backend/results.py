@@ -16,6 +16,8 @@ from ..holders import is_a
 from ..symbols import SYMBOLIC
 from .arguments import example_of, is_number
 
+RESHAPING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "swapaxes_", "swapdims_", "as_strided_", "resize_")
+
 
 class Results:
     def __init__(self, graph: GraphModule, traced: Mapping[Node, Any]) -> None:
@@ -36,6 +38,10 @@ class Results:
         for node in tensors:
             root = self._root_of(node, traced) if holders[memory_of(traced[node])] > 1 else node
             self.from_device += [root] if root not in (*self._given, *self.from_device) else []
+        if self._views and any(it.op == "call_method" and it.target in RESHAPING for it in nodes):
+            raise TraceError(
+                "the module returns a view, and also reshapes a tensor in place\n  write `x = x.t()` for `x.t_()`"
+            )
 
     def of(self, arguments: Sequence[Any], from_device: Mapping[str, torch.Tensor]) -> Any:
         values = dict(zip(self._given, arguments)) | {it: laid_out(from_device[it.name], it) for it in self.from_device}
@@ -80,7 +86,7 @@ class Results:
 
     def _size(self, size: Any, values: Mapping[Node, Any]) -> Any:
         """Of a tensor that the host does not have."""
-        known = {}
+        known: dict[Any, Any] = {}
         for node in self._given:
             example, argument = example_of(node), values[node]
             pairs = zip(example.shape, argument.shape) if is_a(example, torch.Tensor) else [(example, argument)]
@@ -119,8 +125,9 @@ def memories_in(value: Any) -> set[int]:
 
 def laid_out(tensor: torch.Tensor, node: Node) -> torch.Tensor:
     """With its axes in the order in memory that PyTorch gives them, on which a later `view` may count."""
-    strides = [it.node.hint if isinstance(it, torch.SymInt) else it for it in example_of(node).stride()]
+    strides: list[Any] = [it.node.hint if isinstance(it, torch.SymInt) else it for it in example_of(node).stride()]
     order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
-    if 0 in strides or (permuted := tensor.permute(order)).is_contiguous():
-        return tensor
-    return permuted.contiguous().permute([order.index(axis) for axis in range(tensor.ndim)])
+    with torch.enable_grad():
+        if 0 in strides or (permuted := tensor.permute(order)).is_contiguous():
+            return tensor
+        return permuted.contiguous().permute([order.index(axis) for axis in range(tensor.ndim)])

@@ -60,10 +60,12 @@ def present_program() -> Program:
 class Scope:
     """One compiled module's. A copy of it has a program of its own."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any], noted_in: dict[str, Any] | None = None) -> None:
+        """`noted_in` are the attributes of the object from which torch copies it."""
         for name in options.keys() - set(OPTIONS):
             raise InputError(f"the backend has no option `{name}`; it has {', '.join(OPTIONS)}")
         self._options, self._program = dict(options), Program(choices(**options))
+        self._noted_in = {} if noted_in is None else noted_in
         self._settings = torch._dynamo.config._make_closure_patcher(**DYNAMO)  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,6 +73,8 @@ class Scope:
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
+        # Dynamo's caches keep that object for ever, and the device's memory must go with the module.
+        self._noted_in.pop("backend_ctx_ctor", None)
         with contextlib.ExitStack() as stack:
             stack.callback(self._settings())
             stack.enter_context(PATCHES)

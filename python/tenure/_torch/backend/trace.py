@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 from torch.fx import GraphModule, Node
 
 from ... import _trace
 from ..._delivery import Delivery
 from ..._dims import Sizing
+from ...errors import TraceError
 from .. import gradients, number_inputs, source
 from ..exporting import Exporter
 from ..holders import is_a
@@ -33,7 +35,11 @@ class Trace(_trace.Trace):
         # The graph's outputs, and those of them that have a gradient, each with whether it is one number.
         self._outputs: list[str] = []
         self.differentiable: dict[str, bool] = {}
-        needing = [name for name, at in (arguments.inputs | arguments.stored).items() if values[at].requires_grad]
+        # Those from which others are computed, and the arguments that their gradients reach.
+        self.inner: set[str] = set()
+        self._wrt: list[str] = []
+        needing = {name: values[at] for name, at in arguments.tensors.items() if values[at].requires_grad}
+        self._may_change = [name for name, it in needing.items() if not isinstance(it, torch.nn.Parameter)]
         enables = any(it.target is torch._C._set_grad_enabled and it.args[0] for it in graph.graph.nodes)
         places = [place for dim in sizing.dims for place in dim.places]
         examples = {name: laid_out_like(values[at]) for name, at in arguments.inputs.items()}
@@ -55,8 +61,7 @@ class Trace(_trace.Trace):
         del self._exporter
         super().__init__(sizing, lowered.graph.without_changes(), Delivery([]), lowered.least_batch)
         self._numbers, self.draws = lowered.numbers, RANDOM_KEY in lowered.graph.changed()
-        wrt = [it for it in needing if self.differentiable and (it in arguments.inputs or it in lowered.parameters)]
-        self.stage = Stage(self.graph, frozenset(lowered.parameters), wrt)
+        self.stage = Stage(self.graph, frozenset(lowered.parameters), self._wrt)
         self.written = [it.removeprefix(WRITTEN) for it in self.stage.results if it.startswith(WRITTEN)]
         # A module that gives a loss gives its other results for the record.
         self.expected = [name for name, is_loss in self.differentiable.items() if is_loss] or list(self.differentiable)
@@ -74,12 +79,12 @@ class Trace(_trace.Trace):
             TakeNumbers(),
             torch.set_grad_enabled(self._is_grad_enabled and self._exporter.differentiates),
         ):
+            leaves = inputs | dict(zip(arguments.stored, stored))
             with torch.enable_grad():
                 # Autograd lets nothing change a leaf.
-                tensors = {name: it.clone() if it.requires_grad else it for name, it in inputs.items()}
+                tensors = leaves | {name: leaves[name].clone() for name in self._may_change}
             versions = {name: it._version for name, it in tensors.items()}
-            given: dict[int, Any] = {at: tensors[name] for name, at in arguments.inputs.items()}
-            given |= dict(zip(arguments.stored.values(), stored))
+            given: dict[int, Any] = {at: tensors[name] for name, at in arguments.tensors.items()}
             given |= {at: tensors[name].shape[axis] for at, (name, axis) in arguments.sizes.items()}
             given |= {at: self._tape.read(self._given[name]) for name, at in arguments.numbers.items()}
             values = {arguments.nodes[at]: it for at, it in given.items()}
@@ -90,10 +95,24 @@ class Trace(_trace.Trace):
             outputs |= {WRITTEN + name: it for name, it in tensors.items() if it._version != versions[name]}
             self._outputs = list(outputs)
             if self._exporter.differentiates:
-                gradients.refuse_custom_functions(outputs.values())
-                self.differentiable = {name: it.ndim == 0 for name, it in outputs.items() if it.requires_grad}
+                weights = {WRITTEN + name for name, it in leaves.items() if it.requires_grad and it is tensors[name]}
+                self._follow_history({it: outputs[it] for it in outputs if it not in weights}, leaves)
             with torch.enable_grad():
                 return tuple(it.clone() for it in outputs.values())
+
+    def _follow_history(self, outputs: Mapping[str, torch.Tensor], leaves: Mapping[str, torch.Tensor]) -> None:
+        ends = {name: get_gradient_edge(it).node for name, it in outputs.items() if it.requires_grad}
+        gradients.refuse_custom_functions(outputs.values())
+        self.differentiable = {name: outputs[name].ndim == 0 for name in ends}
+        earlier = gradients.history(*(node for end in ends.values() for node, _ in end.next_functions))
+        self.inner = {name for name, end in ends.items() if end in earlier}
+        reached = set(map(id, gradients.leaves(*ends.values())))
+        self._wrt = [name for name, it in leaves.items() if id(it) in reached]
+        for name in (it for it in self._wrt if WRITTEN + it in self._outputs and it not in self._may_change):
+            raise TraceError(
+                f"`{name.partition(' ')[0]}` is trained, and `forward` also changes it in place\n"
+                "  change it before the call, or put torch._dynamo.graph_break() between the change and its use"
+            )
 
 
 def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
@@ -129,7 +148,7 @@ def value_of(graph: GraphModule, node: Node, args: Any, kwargs: Any) -> Any:
         # A budget decides what is computed again.
         body, *operands = args
         return interpret(body, dict(zip(body.graph.find_nodes(op="placeholder"), operands)))
-    if target is torch._C._autograd._get_data_attr:
+    if target is torch._C._autograd._get_data_attr:  # type: ignore[attr-defined]
         return args[0].data
     is_plain = all(type(it) is Number or is_a(it, (int, float)) for it in args)
     return (followed(target) if is_plain and any(type(it) is Number for it in args) else target)(*args, **kwargs)
