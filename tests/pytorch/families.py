@@ -93,12 +93,14 @@ def make(family):
     else:
         side = TIMM[name]
         has_size = timm.get_pretrained_cfg(name).fixed_input_size or name.startswith(("coat", "mixer"))
-        module = timm.create_model(name, num_classes=10, **{"img_size": side} if has_size else {})
+        module = timm.create_model(name, num_classes=10, drop_rate=0.0, **{"img_size": side} if has_size else {})
+        # Some start with a last layer of zeros, which would hide every other layer.
+        module.reset_classifier(10)
     for layer in module.modules():
         if isinstance(layer, nn.Dropout | torchvision.ops.StochasticDepth):
             layer.p = 0.0
     x, labels = torch.randn(4, 3, side, side), torch.randint(10, (4,))
-    return module, lambda it: (scores := it(x), F.cross_entropy(scores, labels))
+    return module, lambda it: (scores := it(x.to(next(it.parameters()).dtype)), F.cross_entropy(scores, labels))
 
 
 def language_model(name):

@@ -268,7 +268,11 @@ def viewing(self, x):
     return turned[0].t().view(-1) + turned[1].view(-1)
 
 
-@pytest.mark.parametrize("forward", [branching, breaking_in_a_loop, filling, caching, viewing])
+def mapping(self, x):
+    return torch.vmap(lambda row: self.a(row) * row.sum())(x)
+
+
+@pytest.mark.parametrize("forward", [branching, breaking_in_a_loop, filling, caching, viewing, mapping])
 def test_the_pieces_of_a_module_compute_as_it_does(forward):
     module = With(forward, norm=nn.LayerNorm(4), cache=torch.zeros(4, 4))
     assert_as_eager(module, lambda it: [one_step(batch(seed=seed)[0])(it) for seed in range(2)])

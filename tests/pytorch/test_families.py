@@ -2,12 +2,15 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from families import FAMILIES, make
 from harness import relative_error
 
 RATE = 1e-3
+# Of scores, gradients and weights. Rounding flips some ReLUs, which gradients show more than values do.
+TOLERANCE = (1e-4, 3e-2, 1e-4)
 
 
 def flat(tensors):
@@ -21,15 +24,20 @@ def after_a_step(module, run):
     return flat([scores]), flat(it.grad for it in module.parameters()), flat(module.state_dict().values())
 
 
+def errors(got, expected):
+    return np.array(list(map(relative_error, got, expected)))
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*runs in PyTorch")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_forward_pass_and_a_step(family):
     torch.compiler.reset()
     module, run = make(family)
-    eager = copy.deepcopy(module)
+    expected = after_a_step(copy.deepcopy(module), run)
+    rounding = errors(expected, after_a_step(copy.deepcopy(module).double(), run))
     module.compile(backend="tenure")
-    scores, gradients, weights = map(relative_error, after_a_step(module, run), after_a_step(eager, run))
-    print(f"\n| {family} | {scores:.0e} | {gradients:.0e} | {weights:.0e} |")
-    # Rounding flips some ReLUs, which gradients show more than values do.
-    assert scores < 1e-4 and weights < 1e-4 and gradients < 3e-2
+    found = errors(after_a_step(module, run), expected)
+    print(f"\n| {family} |", *(f"{ours:.0e} ({theirs:.0e}) |" for ours, theirs in zip(found, rounding)))
+    # Some untrained networks magnify rounding so much that PyTorch's own answer in f32 is past the tolerance.
+    assert all(found < np.maximum(TOLERANCE, 3 * rounding))

@@ -213,7 +213,7 @@ UNFOLLOWED = {
     "next": lambda y: y * next(COUNTER),
     "manual_seed": lambda y: (torch.manual_seed(0), F.dropout(y))[1],
     "generator=": lambda y: y + torch.randn(4, 2, generator=torch.default_generator),
-    "autograd.grad": lambda y: torch.autograd.grad(y.sum(), y, create_graph=True)[0],
+    "backward": lambda y: (y.sum().backward(), y)[1],
     "register_hook": lambda y: (y.register_hook(torch.neg), y)[1],
 }
 

@@ -37,6 +37,12 @@ pub(super) fn append(averages: &[Average], guard: Guard<'_>) {
         let slot = tracer.parameter(Op::State, Parameter { name: name.clone(), kind: Kind::Training, ..of.clone() });
         let [old, new] = [slot, followed.detach()].map(|x| x.cast(DType::F32));
         // Where nothing is left of the way, it is exact: also for an integer, and for a mask's infinities.
-        guard.commit(slot, share.equal(1.0).maximum(slot.equal(followed)).select(followed, (old + (new - old) * share).cast(slot.dtype())));
+        guard.commit(
+            slot,
+            share
+                .equal(1.0)
+                .maximum(slot.equal(followed))
+                .select(followed, (old + (new - old) * share).cast(slot.dtype())),
+        );
     }
 }

@@ -70,7 +70,8 @@ def assign_data(x: torch.Tensor, new: torch.Tensor) -> None:
 
 
 def memory_of(x: torch.Tensor) -> int:
-    return x.untyped_storage()._cdata
+    # Inside `vmap`, a tensor is a wrapper with no memory.
+    return torch.func.debug_unwrap(x).untyped_storage()._cdata
 
 
 def stopped(x: torch.Tensor) -> torch.Tensor:

@@ -95,7 +95,7 @@ class Trace(_trace.Trace):
             outputs |= {WRITTEN + name: it for name, it in tensors.items() if it._version != versions[name]}
             self._outputs = list(outputs)
             if self._exporter.differentiates:
-                weights = {WRITTEN + name for name, it in leaves.items() if it.requires_grad and it is tensors[name]}
+                weights = {WRITTEN + name for name, it in tensors.items() if it.requires_grad and it.is_leaf}
                 self._follow_history({it: outputs[it] for it in outputs if it not in weights}, leaves)
             with torch.enable_grad():
                 return tuple(it.clone() for it in outputs.values())
