@@ -53,7 +53,7 @@ pub fn to_python<'py>(py: Python<'py>, array: &Array) -> Returned<'py> {
     (elements, array.dtype().to_string())
 }
 
-/// As [`to_python`], with no copy of floats that nothing else holds.
+/// As [`to_python`], with no copy of floats that nothing else holds. NumPy cannot resize such an array.
 pub fn into_python(py: Python<'_>, array: Array) -> Returned<'_> {
     let Data::Float(values) = array.data().clone() else { return to_python(py, &array) };
     let ty = array.ty().clone();

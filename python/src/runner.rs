@@ -193,7 +193,7 @@ impl Runner {
         let is_allowed = |plan| plans.as_ref().is_none_or(|plans| plans.contains(&plan));
         let is_wanted = |name: &str| unwanted.iter().all(|it| it != name);
         let results = self.running(py, |it, goes_on| it.run_among(is_allowed, &inputs, is_wanted, goes_on))?;
-        results.into_iter().try_for_each(|(name, array)| outputs.set_item(name, array::into_python(py, array)))
+        results.into_iter().try_for_each(|(name, array)| outputs.set_item(name, array::to_python(py, &array)))
     }
 
     /// Whether the plan can run as `forward` and then `backward`.

@@ -135,20 +135,23 @@ def traced(module: nn.Module, shape: tuple[int, ...], output: str | None) -> tup
     """For any batch up to that of `shape`, with the weights."""
     rows, *photo = shape
     # One row does not show whether rows are independent.
-    entry, mirror, *_ = inference(module, np.empty((max(rows, 2), *photo), np.float32), None, output)
+    graph, weights = traced_at(module, (max(rows, 2), *photo), output)
+    if not graph.has_independent_rows():
+        if rows > 1:
+            raise TraceError("a photo's vector could depend on the others in its batch\n  try batch=1")
+        graph, weights = traced_at(module, shape, output)
+    if len(outputs := graph.outputs()) != 1:
+        raise InputError(
+            f"a store holds one tensor, and the module gives {', '.join(outputs)}\n"
+            "  name a submodule with `output`, or wrap the module"
+        )
+    return graph, weights
+
+
+def traced_at(module: nn.Module, shape: tuple[int, ...], output: str | None) -> tuple[_native.Graph, Values]:
+    entry, mirror, *_ = inference(module, np.empty(shape, np.float32), None, output)
     with HOST:
         trace = entry.source.frozen(entry.trace(entry.dims.largest))
-        if not trace.graph.has_independent_rows():
-            if rows > 1:
-                raise TraceError("a photo's vector could depend on the others in its batch\n  try batch=1")
-            trace = entry.source.frozen(
-                entry.trace({name: it._replace(shape=shape) for name, it in trace.types.items()})
-            )
-        if len(outputs := trace.graph.outputs()) != 1:
-            raise InputError(
-                f"a store holds one tensor, and the module gives {', '.join(outputs)}\n"
-                "  name a submodule with `output`, or wrap the module"
-            )
         return trace.graph, mirror.values([trace])
 
 

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use tenure_core::plan::{Location, PlacedTensor};
 use tenure_core::{Array, Artifact, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
 
-use crate::halves::Paused;
 use crate::memory::Memory;
 use crate::pipelines::{self, Pipelines};
 use crate::ports::{download, upload};
@@ -23,6 +22,14 @@ pub struct Engine {
     /// Whatever else uses the memory ends it.
     pub(crate) paused: Option<Paused>,
     pipelines: Pipelines,
+}
+
+/// A run that waits for its gradients.
+pub(crate) struct Paused {
+    pub plan: usize,
+    pub dims: Vec<usize>,
+    /// The steps that are done.
+    pub steps: usize,
 }
 
 /// The pipelines of an executor that has given its memory back.

@@ -187,6 +187,20 @@ def test_a_backward_that_keeps_its_gradient_is_refused():
         assert_trains_as_eager(Around(lambda it, x: Spy.apply(it(x)), mlp()), batch()[:1])
 
 
+def test_a_tensor_on_the_context_that_is_changed_later_is_refused():
+    class Exp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.result = x.exp()
+            return ctx.result
+
+        backward = staticmethod(lambda ctx, gradient: gradient * ctx.result)
+
+    assert_trains_as_eager(Around(lambda it, x: Exp.apply(it(x)).mul(2), mlp()), batch()[:1])
+    with pytest.raises(tenure.TraceError, match="`Exp` keeps a tensor on its `ctx`"):
+        assert_trains_as_eager(Around(lambda it, x: Exp.apply(it(x)).mul_(2), mlp()), batch()[:1])
+
+
 def with_state(layer, x):
     rows, directions = x.shape[0 if layer.batch_first else 1], layer.num_layers * (1 + layer.bidirectional)
     first = x.mean() + torch.linspace(-1, 1, directions * layer.hidden_size).view(directions, 1, -1).expand(

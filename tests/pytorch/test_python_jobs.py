@@ -149,7 +149,8 @@ def features_by_timm(module, photos, **changes):
 def assert_stored(folder, expected):
     stored = tenure.load_features(folder)
     assert stored.keys() == expected.keys()
-    assert all(relative_error(stored[name], expected[name]) < 1e-2 for name in expected)
+    # Pillow rounds some resized pixels the other way.
+    assert all(relative_error(stored[name], expected[name]) < 2e-2 for name in expected)
 
 
 def test_a_timm_name_gives_its_features_and_a_second_call_skips_them(photos, tmp_path):

@@ -195,24 +195,12 @@ def test_a_teacher_that_follows_its_student(update):
         trainer.step(x)
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return -gradient
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"loss": lambda y, _: Reverse.apply(y).sum()}, "`Reverse` is an autograd.Function"),
         ({"loss": lambda y, _: (y.data.clamp_(0), y.sum())[1]}, "behind autograd's back.*\n.*y.data.clamp_"),
         ({"loss": lambda y, _: (torch.no_grad()(y.clamp_)(0), y.sum())[1]}, "behind autograd's back"),
         ({"loss": lambda y, _: y.sum(1)}, r"one float, not of shape \[8\]"),
-        ({"optimizer": optim.RMSprop(network().parameters())}, "RMSprop is not supported"),
         ({"optimizer": optim.SGD(network().parameters())}, "that the module lacks"),
         ({"budget": "4KiB"}, r'cannot fit in 4.0 KiB(.|\n)*try budget="\d+'),
     ],

@@ -17,6 +17,7 @@ BUDGETS = {
     "lightning": 40,
     "two_ranks": 40,
 }
+QUICK = ("recipe", "two_ranks")
 MODULES = {"gan": 2, "wgan_gp": 2}
 # What wgpu and the driver take besides.
 OWN = 16
@@ -41,7 +42,7 @@ def weights_after(name, budget, folder):
     return [torch.cat([it.flatten() for it in weights.values() if it.is_floating_point()]) for weights in saved], counts
 
 
-@pytest.mark.parametrize("name", BUDGETS)
+@pytest.mark.parametrize("name", [it if it in QUICK else pytest.param(it, marks=pytest.mark.slow) for it in BUDGETS])
 def test_it_ends_with_eager_pytorchs_weights(name, tmp_path):
     (expected, _), (got, counts) = (weights_after(name, it, tmp_path) for it in ("eager", BUDGETS[name] * MIB))
     errors = [relative_error(*pair) for pair in zip(got, expected, strict=True)]

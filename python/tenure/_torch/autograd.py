@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest.mock import patch
 
@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 from torch.autograd import function
 from torch.autograd.graph import get_gradient_edge
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointFunction
 
+from ..errors import TraceError
 from . import gradients, source
 from .holders import is_a
 from .value import Call, Table, Value, placeholder_op
@@ -24,6 +26,8 @@ from .value import Call, Table, Value, placeholder_op
 TABLE = Table()
 # Keeps torch from taking two calls for one.
 TAGS = itertools.count()
+# The tensors that this trace's functions have put on their contexts, each with its version then and the function.
+NOTED: list[tuple[Tensor, int, str]] = []
 TORCHS_APPLY = inspect.getattr_static(torch.autograd.Function, "apply")
 
 
@@ -125,9 +129,16 @@ class Context(function.FunctionCtx):
         pass
 
 
-def own_gradients() -> contextlib.AbstractContextManager[Any]:
-    """Traces both halves of each function."""
-    return patch.object(torch.autograd.Function, "apply", classmethod(apply))
+@contextlib.contextmanager
+def own_gradients() -> Iterator[None]:
+    """Traces both halves of each function, the second at once after the first."""
+    try:
+        with patch.object(torch.autograd.Function, "apply", classmethod(apply)):
+            yield
+        for name in (name for tensor, version, name in NOTED if tensor._version != version):
+            raise TraceError(f"`{name}` keeps a tensor on its `ctx` that is later changed in place\n  keep a clone")
+    finally:
+        NOTED.clear()
 
 
 def followed_apply(value: Any) -> Any:
@@ -171,8 +182,13 @@ def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     )
 
     tied = with_gradients([*results.values()], [*seeds.values()], [args[at] for at in own], [*own.values()])
+    outside = {id(copy): it for copy, it in zip(given, args)}
     for at, it in zip(varying, tied):
-        outputs[at] = dirty[id(outputs[at])].copy_(it) if id(outputs[at]) in dirty else it
+        inside = id(outputs[at])
+        outputs[at] = outside[inside] = dirty[inside].copy_(it) if inside in dirty else it
+    notes = tree_leaves([it for name, it in vars(context).items() if name not in Context.__annotations__])
+    noted = [outside.get(id(it), it) for it in notes if is_a(it, Tensor)]
+    NOTED.extend((it, it._version, cls.__name__) for it in noted)
     return tuple(outputs) if is_a(result, tuple) else outputs[0]
 
 

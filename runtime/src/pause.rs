@@ -4,16 +4,9 @@ use std::ops::Range;
 
 use tenure_core::{Array, InputSpec, Plan};
 
+use crate::engine::Paused;
 use crate::ports::{download, upload};
 use crate::{Engine, Error, Outputs};
-
-/// A run that waits for its gradients.
-pub(crate) struct Paused {
-    plan: usize,
-    dims: Vec<usize>,
-    /// The steps that are done.
-    steps: usize,
-}
 
 impl Engine {
     pub async fn forward(
