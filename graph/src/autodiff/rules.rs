@@ -113,7 +113,8 @@ fn scalar<'t>(
         (Func::Select | Func::Mask, _) => only_where(!a, g),
         (Func::Cast(_), _) => g.cast(a.dtype()),
         // Behind a mask, an infinite slope must not make NaN. A finite one stays, for the next derivative.
-        (Func::Slope, 1) => g * only_where((!g.equal(0.0)).maximum(b.is_finite()), b),
+        // `is_finite` would read bits, and so keep the operand from being stored in halves.
+        (Func::Slope, 1) => g * only_where((!g.equal(0.0)).maximum(b.abs().less(f32::MAX)), b),
         // Zero is a gradient too, so an optimiser still decays the weights behind it.
         (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.sizes()),
         (Func::Detach | Func::Slope, _) => return None,
