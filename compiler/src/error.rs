@@ -91,7 +91,7 @@ impl OverBudget {
         }
         if 4 * state.0 > total.0 {
             lines.push(format!(
-                "the trained weights and the optimiser's state take {state}, and must stay on the device"
+                "the trained weights and the optimiser's state take {state} on the device"
             ));
         }
         if let Some(CoupledLayer { layer, batch, is_batch_norm }) = &self.coupling {

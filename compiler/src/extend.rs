@@ -1,22 +1,25 @@
 //! Adds plans to a program whose device memory is already fixed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::slice;
 
-use tenure_core::plan::{Location, Space};
+use tenure_core::plan::{Location, Space, TensorId};
 use tenure_core::{Bytes, Plan};
 use tenure_graph::Graph;
 use tenure_graph::ir::ValueNumbers;
 
 use crate::budget::{Goal, Shrinker};
 use crate::kernel::{Home, Speedups, Stored};
-use crate::memory::{Placement, Resident, Schedule, stream};
+use crate::memory::{Offloader, Placement, Resident, Schedule, stream};
 use crate::rewrite::{self, Ceilings, Cuts};
 use crate::{CompileError, Program, emit, pipeline};
 
 /// How often a plan is made again with less room, after it took more than the arena has.
 const RETRIES: usize = 6;
 const LEAST_SPARE: Bytes = Bytes::kib(64);
+
+/// By a tensor's id, where the program has it already.
+type Shared = HashMap<usize, Location>;
 
 impl Program {
     /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
@@ -38,7 +41,7 @@ impl Program {
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| &**graph));
         let mut rows = self.manifest.rows.clone();
         let graph = rewrite::for_any_batch(graph, earlier.len(), &self.options, &mut rows);
-        let graph = rewrite::prepare_later(&graph, &earlier)?;
+        let graph = rewrite::prepare_later(&graph, &earlier, self.options.precision)?;
         let (schedule, placement) = match self.fitted_into_arena(&graph, &self.speedups) {
             Err(CompileError::NoRoom { .. }) if self.speedups.is_any() => {
                 self.fitted_into_arena(&graph, Speedups::NONE)
@@ -58,16 +61,37 @@ impl Program {
     /// Uncut if that fits, and else shrunk to less and less room until its packing does.
     fn fitted_into_arena(&self, graph: &Graph, speedups: &Speedups) -> Result<(Schedule, Placement), CompileError> {
         let goal = Goal { speedups, ..pipeline::goal(&self.options, &self.plan().target)? };
-        let arena = self.plan().bytes_in(Space::Arena);
+        let (arena, cuts) = (self.plan().bytes_in(Space::Arena), Cuts { ceilings: self.ceilings, ..Cuts::default() });
+        if self.ceilings.tile.is_some() {
+            let draft = goal.schedule(graph, cuts)?;
+            let (offloader, (shared, on_host)) = (Offloader::new(&draft, &goal.target.speed), self.places_of(&draft)?);
+            let within = |room| (offloader.apply(&offloader.within(room, on_host.clone()), &self.options), shared.clone());
+            return self.packed_into_arena(goal, within(arena), |room| Ok(within(room)));
+        }
         let mut shrinker = Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, goal)?;
-        let mut draft = match goal.schedule(graph, Cuts { ceilings: self.ceilings, ..Cuts::default() }) {
+        let first = match goal.schedule(graph, cuts) {
             Err(CompileError::TooLarge { .. }) => shrinker.within(arena)?,
             uncut => uncut?,
         };
+        let streamed = |mut draft: Schedule| {
+            let (shared, on_host) = self.places_of(&draft)?;
+            stream(&mut draft, on_host, &self.options);
+            Ok((draft, shared))
+        };
+        self.packed_into_arena(goal, streamed(first)?, |room| streamed(shrinker.within(room)?))
+    }
+
+    /// `within` makes another draft for some room.
+    fn packed_into_arena(
+        &self,
+        goal: Goal<'_>,
+        (mut draft, mut shared): (Schedule, Shared),
+        mut within: impl FnMut(Bytes) -> Result<(Schedule, Shared), CompileError>,
+    ) -> Result<(Schedule, Placement), CompileError> {
+        let arena = self.plan().bytes_in(Space::Arena);
         let (mut room, mut least) = (arena, Bytes(u64::MAX));
         for attempt in 0..RETRIES {
             let peak = draft.peak();
-            let shared = self.share_residents(&mut draft)?;
             let alone = goal.place(slice::from_ref(&draft), Some(arena), self.plan().staging.upload_slot);
             if let Some(placement) = self.adopted(&alone, &shared) {
                 return Ok((draft, placement));
@@ -79,13 +103,13 @@ impl Program {
                 let excess = needed.0.saturating_sub(arena.0);
                 room = Bytes(peak.min(room).0.saturating_sub(excess + room.0 / 16));
             }
-            draft = shrinker.within(room)?;
+            (draft, shared) = within(room)?;
         }
         Err(CompileError::NoRoom { arena, needed: least })
     }
 
-    /// Where the draft's weights and slots lie already, by tensor. Weights that are not on the device are streamed.
-    fn share_residents(&self, draft: &mut Schedule) -> Result<HashMap<usize, Location>, CompileError> {
+    /// Where the draft's weights and slots lie already, and those of them that are not on the device.
+    fn places_of(&self, draft: &Schedule) -> Result<(Shared, HashSet<TensorId>), CompileError> {
         let (graph, mut values) = (draft.graph.clone(), ValueNumbers::default());
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| values.of(graph)));
         let (numbers, mut resident) = (values.of(&graph), HashMap::new());
@@ -94,23 +118,24 @@ impl Program {
             resident
                 .insert((earlier[*plan][derivation.node.0], &derivation.arrangement, placed.encoding), placed.location);
         }
-        let (mut shared, mut streamed) = (HashMap::new(), Vec::new());
+        let (mut shared, mut on_host) = (HashMap::new(), HashSet::new());
         for (id, Stored { name, home, encoding, .. }) in draft.kernels.tensors() {
             let (Home::Weights(derivation) | Home::State(derivation)) = home else { continue };
             let location = resident.get(&(numbers[derivation.node.0], &derivation.arrangement, *encoding));
             shared.extend(location.map(|&location| (id.0, location)));
             match home {
                 _ if location.is_some_and(|it| self.plan().buffers[it.buffer].space.is_on_device()) => {}
-                Home::Weights(_) => streamed.push(id),
-                _ => return Err(CompileError::NotShared(format!("the device has no place for `{name}`"))),
+                Home::State(_) if location.is_none() => {
+                    return Err(CompileError::NotShared(format!("the device has no place for `{name}`")));
+                }
+                _ => _ = on_host.insert(id),
             }
         }
-        stream(draft, &streamed, &self.options);
-        Ok(shared)
+        Ok((shared, on_host))
     }
 
     /// A placement of one plan alone, moved into this program's buffers. None if its arena does not fit them.
-    fn adopted(&self, alone: &Placement, shared: &HashMap<usize, Location>) -> Option<Placement> {
+    fn adopted(&self, alone: &Placement, shared: &Shared) -> Option<Placement> {
         let mut buffers = self.plan().buffers.clone();
         let mut numbers = Vec::new();
         // The arena's buffers come first in both.
@@ -120,7 +145,7 @@ impl Program {
                     let own = buffers.get(number).filter(|own| own.space == Space::Arena && own.bytes >= buffer.bytes);
                     own.map(|_| number)?
                 }
-                Space::Weights | Space::State => usize::MAX,
+                Space::Weights | Space::State | Space::HostState => usize::MAX,
                 Space::Streamed | Space::Host => {
                     buffers.push(*buffer);
                     buffers.len() - 1

@@ -10,15 +10,33 @@ pub enum Precision {
     #[default]
     F32,
     F16,
+    /// Frozen weights take 8 bits each, and a scale for each group of them. All else is in `f32`.
+    Q8,
+    /// The same with 4 bits.
+    Q4,
 }
 
 impl Precision {
-    /// That of the tensors which are stored in fewer bits, if any are.
+    /// That of the weights and activations which are rounded as they are stored, if any are.
     pub(crate) fn narrow_encoding(self) -> Option<Encoding> {
         match self {
-            Self::F32 => None,
+            Self::F32 | Self::Q8 | Self::Q4 => None,
             Self::F16 => Some(Encoding::F16),
         }
+    }
+
+    /// That of frozen weights, or of their codes.
+    pub(crate) fn encoding_of_weights(self) -> Encoding {
+        match self {
+            Self::F32 => Encoding::F32,
+            Self::F16 => Encoding::F16,
+            Self::Q8 => Encoding::I8,
+            Self::Q4 => Encoding::I4,
+        }
+    }
+
+    pub(crate) fn bits_of_codes(self) -> Option<u32> {
+        matches!(self, Self::Q8 | Self::Q4).then(|| self.encoding_of_weights().bits())
     }
 }
 

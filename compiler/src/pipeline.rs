@@ -20,7 +20,7 @@ pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Resu
     let mut rows = Rows::Fixed { reason: String::new() };
     let graphs =
         Vec::from_iter((0..).zip(graphs).map(|(at, graph)| rewrite::for_any_batch(graph, at, options, &mut rows)));
-    let graphs = rewrite::prepare(&graphs)?;
+    let graphs = rewrite::prepare(&graphs, options.precision)?;
     // This calls `schedule` for each graph, and packs the tensors into buffers. Under a budget it tries several cuts.
     let speedups = Speedups::all(&graphs, options, target);
     let fitted = budget::fit(&graphs, Goal { speedups: &speedups, ..goal })?;
@@ -39,7 +39,9 @@ fn schedule(
     let graph = rewrite::in_chunks(whole, cuts.chunk_rows, options.precision, &mut measures)?;
     let graph = rewrite::in_tiles(graph, cuts.tile_bytes, &mut measures)?;
     let recomputed_flops = graph.flops().saturating_sub(whole.flops());
+    let graph = if cuts.ceilings.holds_as_given { rewrite::hold_as_given(graph)? } else { graph };
     let graph = rewrite::attend_in_blocks(&graph, target)?;
+    let graph = rewrite::in_sweeps(graph, cuts.ceilings, &mut measures)?;
     // Pieces come first, since the blocks of a long sum would straddle them. Its partial sums may need more.
     let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
     let graph = rewrite::sum_in_blocks(graph, target)?;
@@ -53,8 +55,8 @@ fn schedule(
     kernels.use_matrix_units(&graph, options.precision, target);
     kernels.verify(target)?;
 
-    let (mut kernels, peak) = memory::order(kernels, options);
-    kernels.join(peak, target);
+    let (mut kernels, peak) = memory::order(kernels, cuts.ceilings.tile.is_some(), options);
+    kernels.join(cuts.ceilings.tile.map_or(peak, |tile| peak.min(tile * 8u64)), target);
     let lifetimes = Lifetimes::new(&kernels, options);
     Ok(Schedule { graph: graph.into(), kernels, lifetimes, measures, recomputed_flops })
 }
@@ -76,7 +78,7 @@ mod tests {
     use super::*;
 
     fn scheduled(graph: &Graph) -> Schedule {
-        let graphs = rewrite::prepare(std::slice::from_ref(graph)).unwrap();
+        let graphs = rewrite::prepare(std::slice::from_ref(graph), Default::default()).unwrap();
         schedule(&graphs[0], Cuts::default(), goal(&Options::default(), &Target::portable()).unwrap()).unwrap()
     }
 

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tenure_core::plan::{PlacedTensor, SlotPiece};
+use tenure_core::plan::{PlacedTensor, SlotPiece, Space, Window};
 use tenure_core::shape::permuted;
-use tenure_core::{Loadable, Manifest, Plan, Residents, Rows, Slot, Wanted, Weights};
+use tenure_core::{Bytes, DType, Loadable, Manifest, Plan, Residents, Rows, SharedBytes, Slot, Type, Wanted, Weights};
 use tenure_graph::Graph;
 use tenure_graph::interp::Evaluator;
-use tenure_graph::ir::Op;
+use tenure_graph::ir::{Func, Op};
 
 use crate::Options;
 use crate::budget::Fitted;
-use crate::kernel::{Arrangement, Speedups};
+use crate::kernel::{Arrangement, Derivation, Layout, Speedups};
 use crate::memory::Resident;
 use crate::rewrite::Ceilings;
 
@@ -91,6 +91,40 @@ impl Program {
         &self.manifest.plans[resident.plan][resident.tensor]
     }
 
+    /// Those of one parameter come together, so that what they are computed from is soon dropped.
+    fn wanted(&self, wanted: Wanted<'_>) -> Vec<&Resident> {
+        let mut ranks = HashMap::new();
+        let ranked = self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)).enumerate().map(|(at, it)| {
+            let graph = &self.graphs[it.plan];
+            let source = graph.ancestors([it.derivation.node]).into_iter().find_map(|id| graph.parameter_at(id));
+            (source.map_or(at, |source| *ranks.entry(&source.name).or_insert(at)), it)
+        });
+        let mut ranked = Vec::from_iter(ranked);
+        ranked.sort_by_key(|it| it.0);
+        ranked.into_iter().map(|it| it.1).collect()
+    }
+
+    /// Where the tensor is a box of a parameter, stored just as `weights` has it.
+    fn lent(&self, resident: &Resident, weights: &dyn Weights) -> Option<SharedBytes> {
+        let (graph, Derivation { node, arrangement }) = (&self.graphs[resident.plan], &resident.derivation);
+        let (mut source, shape) = (*node, &graph[*node].ty.shape);
+        let mut window = Window::at_origin(shape.len());
+        let parameter = loop {
+            match &graph[source].op {
+                Op::Slice { starts, steps, .. } if steps.iter().all(|&step| step == 1) => {
+                    window.starts.iter_mut().zip(starts).for_each(|(start, more)| *start += more);
+                }
+                Op::Map(Func::Cast(DType::F32)) => {}
+                _ => break graph.parameter_at(source)?,
+            }
+            source = graph[source].inputs[0];
+        };
+        let Type { dtype, shape: whole } = &parameter.ty;
+        let is_plain = *arrangement == Arrangement::Plain(Layout::default());
+        let bytes = weights.lend(parameter).filter(|_| is_plain && self.tensor_of(resident).encoding.stores_bytes_of(*dtype))?;
+        bytes.window(&window, whole, shape, dtype.size())
+    }
+
     fn is_wanted(&self, resident: &Resident, wanted: Wanted<'_>) -> bool {
         let graph = &self.graphs[resident.plan];
         match wanted {
@@ -109,12 +143,12 @@ impl Loadable for Program {
     }
 
     fn resident_tensors(&self) -> Vec<&PlacedTensor> {
-        self.residents.iter().map(|resident| self.tensor_of(resident)).collect()
+        self.wanted(Wanted::FromPlan(0)).into_iter().map(|resident| self.tensor_of(resident)).collect()
     }
 
     /// Each is folded and laid out when it is asked for, and a value is dropped after the last that needs it.
     fn residents<'a>(&'a self, weights: &'a dyn Weights, wanted: Wanted<'_>) -> Residents<'a> {
-        let residents = Vec::from_iter(self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)));
+        let residents = self.wanted(wanted);
         let mut last_need = HashMap::new();
         for (position, Resident { plan, derivation, .. }) in residents.iter().enumerate() {
             let needed = self.graphs[*plan].ancestors([derivation.node]);
@@ -123,9 +157,19 @@ impl Loadable for Program {
         let mut evaluators = Vec::from_iter(self.graphs.iter().map(|graph| Evaluator::new(graph, weights)));
         Box::new(residents.into_iter().enumerate().map(move |(position, resident)| {
             let Resident { plan, derivation, .. } = resident;
-            let value = evaluators[*plan].strided(derivation.node)?;
-            evaluators[*plan].values.retain(|&node, _| last_need[&(*plan, node)] > position);
-            Ok((self.tensor_of(resident), derivation.arrangement.arrange(value)))
+            let (tensor, evaluator) = (self.tensor_of(resident), &mut evaluators[*plan]);
+            let words = match self.lent(resident, weights) {
+                Some(lent) => lent,
+                None => tensor.encode(&derivation.arrangement.arrange(evaluator.strided(derivation.node)?))?,
+            };
+            evaluator.values.retain(|&node, _| last_need[&(*plan, node)] > position);
+            Ok((tensor, words))
         }))
+    }
+
+    fn bytes_to_copy(&self, weights: &dyn Weights, wanted: Wanted<'_>) -> Bytes {
+        let is_streamed = |it: &&Resident| self.manifest.plans[it.plan].space_of(it.tensor) == Space::Streamed;
+        let streamed = self.residents.iter().filter(|it| is_streamed(it) && self.is_wanted(it, wanted));
+        Bytes(streamed.filter(|it| self.lent(it, weights).is_none()).map(|it| self.tensor_of(it).bytes.0).sum())
     }
 }

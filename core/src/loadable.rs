@@ -3,10 +3,10 @@
 use std::ops::Deref;
 
 use crate::plan::PlacedTensor;
-use crate::{Array, InterpretError, Manifest, Weights};
+use crate::{Bytes, InterpretError, Manifest, SharedBytes, Weights};
 
-/// Resident tensors with their elements, computed one at a time so that the host never holds a second model.
-pub type Residents<'a> = Box<dyn ExactSizeIterator<Item = Result<(&'a PlacedTensor, Array), InterpretError>> + 'a>;
+/// Resident tensors with their words, computed one at a time so that the host never holds a second model.
+pub type Residents<'a> = Box<dyn ExactSizeIterator<Item = Result<(&'a PlacedTensor, SharedBytes), InterpretError>> + 'a>;
 
 /// Which of a program's resident tensors are asked for.
 #[derive(Clone, Copy)]
@@ -25,6 +25,9 @@ pub trait Loadable {
     fn resident_tensors(&self) -> Vec<&PlacedTensor>;
 
     fn residents<'a>(&'a self, weights: &'a dyn Weights, wanted: Wanted<'_>) -> Residents<'a>;
+
+    /// Of the streamed weights among those, the ones that `weights` cannot [lend](Weights::lend) as they are needed.
+    fn bytes_to_copy(&self, weights: &dyn Weights, wanted: Wanted<'_>) -> Bytes;
 }
 
 impl<P: Deref<Target: Loadable>> Loadable for P {
@@ -38,5 +41,9 @@ impl<P: Deref<Target: Loadable>> Loadable for P {
 
     fn residents<'a>(&'a self, weights: &'a dyn Weights, wanted: Wanted<'_>) -> Residents<'a> {
         (**self).residents(weights, wanted)
+    }
+
+    fn bytes_to_copy(&self, weights: &dyn Weights, wanted: Wanted<'_>) -> Bytes {
+        (**self).bytes_to_copy(weights, wanted)
     }
 }

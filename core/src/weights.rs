@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, ArrayError, Diagnosis, Explain, Remedy, Scalar, Setting, Type};
+use crate::{Array, ArrayError, Diagnosis, Explain, Remedy, Scalar, Setting, SharedBytes, Type};
 
 /// A named tensor that the model owns: a frozen weight, or a state slot's first value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +88,12 @@ impl Explain for InterpretError {
 /// A source of values for a model's parameters.
 pub trait Weights {
     fn get(&self, parameter: &Parameter) -> Result<Array, WeightError>;
+
+    /// The same values as they lie in memory or in a mapped file: row-major, little-endian and in the parameter's own
+    /// type. An executor may stream from there, and so needs no copy.
+    fn lend(&self, _parameter: &Parameter) -> Option<SharedBytes> {
+        None
+    }
 }
 
 /// The values that the graph itself holds: an ONNX file's initialisers, and constant fills.

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use memmap2::Mmap;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use tenure_core::foreign::{explain, start_of};
-use tenure_core::{Array, DType, Parameter, Type, WeightError, Weights};
+use tenure_core::{Array, DType, Parameter, SharedBytes, Type, WeightError, Weights};
 
 /// The parts of a name that `DataParallel`, `AveragedModel`, `torch.compile`, checkpointing and FSDP add.
 const WRAPPERS: [&str; 4] = ["module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"];
@@ -44,6 +45,7 @@ pub struct Checkpoint {
 struct ShardFile {
     /// Stays open, so that it is still the same file after a newer one takes its name.
     file: Mutex<File>,
+    mapping: OnceLock<Option<Arc<Mmap>>>,
     data_start: u64,
 }
 
@@ -79,7 +81,7 @@ impl Checkpoint {
                 }
             }
             notes.extend(metadata.metadata().clone().unwrap_or_default());
-            shards.push(ShardFile { file: file.into(), data_start });
+            shards.push(ShardFile { file: file.into(), mapping: OnceLock::new(), data_start });
         }
         Ok(Self { path, shards, unwrapped: unwrapped_names(&tensors), tensors, notes })
     }
@@ -205,6 +207,20 @@ impl Weights for Checkpoint {
             ([filters, _, _, _], [rows, _]) if filters == rows => array.reshape(&*parameter.ty.shape).unwrap_or(array),
             _ => array,
         })
+    }
+
+    /// The file must then not be changed in place while an executor streams from it. Replacing it is safe.
+    fn lend(&self, parameter: &Parameter) -> Option<SharedBytes> {
+        let FileTensor { shard, info } = self.find(&parameter.name)?;
+        let ShardFile { file, mapping, data_start } = &self.shards[*shard];
+        let map = || {
+            // SAFETY: nothing here writes to the file, and the documentation asks the same of the caller.
+            #[allow(unsafe_code)]
+            unsafe { Mmap::map(&*file.lock().unwrap_or_else(PoisonError::into_inner)) }.ok().map(Arc::new)
+        };
+        let (start, (first, end)) = (*data_start as usize, info.data_offsets);
+        let is_alike = Type::new(dtype(info.dtype).ok()?, &*info.shape) == parameter.ty;
+        SharedBytes::new(is_alike.then(|| mapping.get_or_init(map).clone())??, start + first..start + end)
     }
 }
 

@@ -50,7 +50,9 @@ impl Choices {
         let precision = match &*self.precision {
             "f32" => Precision::F32,
             "f16" => Precision::F16,
-            other => return Err(refusal("precision", other, r#""f32" or "f16""#)),
+            "q8" => Precision::Q8,
+            "q4" => Precision::Q4,
+            other => return Err(refusal("precision", other, r#""f32", "f16", "q8" or "q4""#)),
         };
 
         let parse = |text: &String| {

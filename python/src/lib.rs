@@ -6,6 +6,7 @@ mod device;
 mod embed;
 mod error;
 mod graph;
+mod loan;
 mod places;
 mod plan;
 mod runner;

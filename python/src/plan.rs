@@ -74,6 +74,18 @@ impl Plan {
         self.plan.bytes_of(Role::Gradient).0
     }
 
+    /// The host memory that it takes beside the device's. The budget does not bound it.
+    #[getter]
+    fn host_bytes(&self) -> u64 {
+        self.plan.host_bytes().0
+    }
+
+    /// All that the steps of each run move between the host and the device.
+    #[getter]
+    fn transferred_bytes(&self) -> u64 {
+        self.plan.transferred_bytes().0
+    }
+
     /// The weights that each run uploads.
     #[getter]
     fn streamed_bytes(&self) -> u64 {

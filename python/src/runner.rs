@@ -16,6 +16,7 @@ use crate::choices::Choices;
 use crate::device;
 use crate::error::{DeviceError, InputError, raised};
 use crate::graph::Graph;
+use crate::loan::Offered;
 use crate::plan::Plan;
 
 /// The artifact's note that says how arguments and results are nested.
@@ -150,8 +151,8 @@ impl Runner {
         })
     }
 
-    fn write(&self, py: Python<'_>, values: Vec<(String, Given<'_>)>) -> PyResult<()> {
-        let values = array::all_from_python(values)?;
+    fn write(&self, py: Python<'_>, values: Vec<(String, Offered<'_>)>) -> PyResult<()> {
+        let values = values.into_iter().map(|(name, it)| Ok((name, it.into_value()?))).collect::<PyResult<Vec<_>>>()?;
         self.locked(py, |it| it.compiled()?.write(values).map_err(raised))
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tenure_core::plan::{Location, PlacedTensor};
-use tenure_core::{Array, Artifact, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
+use tenure_core::plan::Location;
+use tenure_core::{Array, Artifact, Bytes, InterpretError, Loadable, Manifest, Plan, SharedBytes, Wanted, Weights};
 
 use crate::memory::Memory;
 use crate::pipelines::{self, Pipelines};
@@ -47,8 +47,7 @@ impl From<&Device> for Unloaded {
 impl Engine {
     pub async fn new(artifact: &Artifact, device: &Device, progress: impl FnMut(usize, usize)) -> Result<Self, Error> {
         let mut engine = Self::allocate(artifact.manifest(), &device.into()).await?;
-        let send = async |memory: &mut Memory, resident: (Location, &[u8])| memory.write(&[resident]).await;
-        engine.take_new_plans(artifact.manifest(), artifact.residents(), send, progress).await?;
+        engine.take_new_plans(artifact.manifest(), artifact.residents().map(Ok), Bytes(0), progress).await?;
         Ok(engine)
     }
 
@@ -60,8 +59,7 @@ impl Engine {
         progress: impl FnMut(usize, usize),
     ) -> Result<Self, Error> {
         let mut engine = Self::allocate(program.manifest(), earlier).await?;
-        let residents = program.residents(weights, Wanted::FromPlan(0));
-        engine.take_new_plans(program.manifest(), residents, send_computed, progress).await?;
+        engine.take_new_plans_of(program, weights, progress).await?;
         Ok(engine)
     }
 
@@ -70,8 +68,7 @@ impl Engine {
         if !plans[0].buffers.starts_with(&self.plan().buffers) || plans.len() < self.steps.len() {
             return Err(Error::Value("the executor was loaded from another program".into()));
         }
-        let residents = program.residents(weights, Wanted::FromPlan(self.steps.len()));
-        self.take_new_plans(program.manifest(), residents, send_computed, |_, _| {}).await
+        self.take_new_plans_of(program, weights, |_, _| {}).await
     }
 
     pub async fn update(
@@ -88,7 +85,8 @@ impl Engine {
         let planned = self.plan().total_bytes();
         let send_all = async {
             for resident in program.residents(weights, Wanted::ComputedFrom(&|name| names.contains(name))) {
-                send_computed(&mut self.memory, resident).await?;
+                let (tensor, words) = resident?;
+                self.memory.load(&plans[0], tensor.location, words).await?;
             }
             Ok(())
         };
@@ -129,7 +127,7 @@ impl Engine {
                 let plan = &self.manifest.plans[portion.plan];
                 upload(&mut self.memory, plan, &portion.dims, &portion.inputs(&self.manifest, inputs)).await?;
                 let (steps, all) = (&self.steps[portion.plan], 0..plan.steps.len());
-                steps.run(all, plan, &portion.dims, &mut self.memory, &mut goes_on).await?;
+                steps.run(all, plan, &portion.dims, &is_wanted, &mut self.memory, &mut goes_on).await?;
                 results.push(download(&mut self.memory, plan, &portion.dims, &is_wanted).await?);
             }
             Ok(results)
@@ -161,22 +159,35 @@ impl Engine {
         })
     }
 
+    async fn take_new_plans_of(
+        &mut self,
+        program: &impl Loadable,
+        weights: &dyn Weights,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<(), Error> {
+        let wanted = Wanted::FromPlan(self.steps.len());
+        let residents = program.residents(weights, wanted).map(|it| it.map(|(tensor, words)| (tensor.location, words)));
+        self.take_new_plans(program.manifest(), residents, program.bytes_to_copy(weights, wanted), progress).await
+    }
+
     /// Readies those of the manifest's plans that are not bound yet, and sends the resident tensors that they bring.
-    async fn take_new_plans<T>(
+    /// `copies` is what the streamed ones add to the host's memory.
+    async fn take_new_plans(
         &mut self,
         manifest: &Manifest,
-        residents: impl ExactSizeIterator<Item = T>,
-        send: impl AsyncFn(&mut Memory, T) -> Result<(), Error>,
+        residents: impl ExactSizeIterator<Item = Result<(Location, SharedBytes), InterpretError>>,
+        copies: Bytes,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
         self.paused = None;
         let (device, plans, planned) = (&self.device, &manifest.plans[self.steps.len()..], self.plan().total_bytes());
-        self.memory.add_host_buffers(&manifest.plans[0])?;
+        self.memory.host.add_buffers(&manifest.plans[0], copies)?;
 
         let total = residents.len();
         let send_all = async {
             for (done, resident) in (1..).zip(residents) {
-                send(&mut self.memory, resident).await?;
+                let (location, words) = resident?;
+                self.memory.load(&manifest.plans[0], location, words).await?;
                 progress(done, total);
             }
             Ok(())
@@ -199,12 +210,4 @@ impl Engine {
         self.manifest = manifest.clone();
         Ok(())
     }
-}
-
-async fn send_computed(
-    memory: &mut Memory,
-    resident: Result<(&PlacedTensor, Array), InterpretError>,
-) -> Result<(), Error> {
-    let (tensor, values) = resident?;
-    memory.write(&[(tensor.location, bytemuck::cast_slice(&tensor.encode(&values)?))]).await
 }

@@ -8,6 +8,7 @@ mod corner;
 mod device;
 mod engine;
 mod error;
+mod host;
 mod memory;
 mod outputs;
 mod pause;

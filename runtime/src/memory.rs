@@ -1,13 +1,10 @@
 //! A plan's buffers, on the device and on the host.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
-
-use tenure_core::plan::{Location, PlacedTensor, Transfer, Window};
-use tenure_core::{Bytes, Plan};
+use tenure_core::plan::{Location, Space, Transfer};
+use tenure_core::{Bytes, Plan, SharedBytes};
 use wgpu::BufferUsages;
 
+use crate::host::Host;
 use crate::queue::Queue;
 use crate::staging::{Buffers, Ring};
 use crate::{Device, Error};
@@ -20,18 +17,8 @@ pub(crate) const DIMS: usize = usize::MAX - 1;
 pub(crate) struct Memory {
     pub queue: Queue,
     pub on_device: Buffers,
-    on_host: BTreeMap<usize, Vec<u32>>,
+    pub host: Host,
     ring: Ring,
-    /// The downloads of a run that have not reached their tensors on the host yet.
-    deliveries: VecDeque<Delivery>,
-}
-
-/// Where on the host the words of a download go.
-struct Delivery {
-    whole: PlacedTensor,
-    part: Vec<usize>,
-    window: Window,
-    iteration: usize,
 }
 
 impl Memory {
@@ -46,27 +33,23 @@ impl Memory {
         let dims = dims
             .map(|bytes| (DIMS, device.buffer("dimensions", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)));
         let (on_device, ring) = (on_device.chain(flags).chain(dims).collect(), Ring::new(device, plan.staging));
-        Self { queue: Queue::new(device), on_device, on_host: BTreeMap::new(), ring, deliveries: VecDeque::new() }
+        Self { queue: Queue::new(device), on_device, host: Host::default(), ring }
     }
 
-    /// Takes those of the plan's host buffers that it lacks.
-    pub fn add_host_buffers(&mut self, plan: &Plan) -> Result<(), Error> {
-        for (number, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| !buffer.space.is_on_device()) {
-            if let Entry::Vacant(place) = self.on_host.entry(number) {
-                let words = bytemuck::try_zeroed_vec(buffer.bytes.0.div_ceil(4) as usize);
-                place.insert(words.map_err(|()| Error::OutOfHostMemory(buffer.bytes))?);
-            }
+    /// Puts a weight or a slot into its place, which lies in one of the plan's buffers.
+    pub async fn load(&mut self, plan: &Plan, location: Location, words: SharedBytes) -> Result<(), Error> {
+        if plan.buffers[location.buffer].space != Space::Streamed {
+            return self.write(&[(location, &words.in_words())]).await;
         }
+        self.host.keep_weight(location, words);
         Ok(())
     }
 
     pub async fn write(&mut self, stretches: &[(Location, &[u8])]) -> Result<(), Error> {
         let mut uploads = Vec::new();
         for &(location, bytes) in stretches {
-            match self.on_host.get_mut(&location.buffer) {
-                Some(words) => {
-                    bytemuck::cast_slice_mut(words)[location.offset.0 as usize..][..bytes.len()].copy_from_slice(bytes);
-                }
+            match self.host.words(location, Bytes(bytes.len() as u64)) {
+                Some(words) => bytemuck::cast_slice_mut(words).copy_from_slice(bytes),
                 None => uploads.push((location, bytes)),
             }
         }
@@ -75,54 +58,44 @@ impl Memory {
 
     /// It ends all earlier transfers too.
     pub async fn read(&mut self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
-        let downloads =
-            Vec::from_iter(stretches.iter().copied().filter(|it| self.on_device.contains_key(&it.0.buffer)));
-        self.ring.download(&self.queue, &self.on_device, &downloads).await?;
-        self.ring.finish(&self.queue).await?;
-        self.deliver();
-        let words = |&(location, bytes): &(Location, Bytes)| match self.on_host.get(&location.buffer) {
-            Some(words) => words[word_range(location, bytes)].to_vec(),
-            None => self.ring.take_arrived().unwrap_or_default(),
+        let is_on_device = |location: Location| self.on_device.contains_key(&location.buffer);
+        let downloads = Vec::from_iter(stretches.iter().copied().filter(|it| is_on_device(it.0)));
+        downloads.iter().for_each(|it| self.host.await_result(it.1));
+        self.ring.download(&self.queue, &self.on_device, &downloads, &mut self.host).await?;
+        self.ring.finish(&self.queue, &mut self.host).await?;
+        let mut results = self.host.take_results().into_iter();
+        let words = |&(location, bytes): &(Location, Bytes)| match is_on_device(location) {
+            true => results.next().unwrap_or_default(),
+            false => self.host.words(location, bytes).map(|words| words.to_vec()).unwrap_or_default(),
         };
         Ok(stretches.iter().map(words).collect())
     }
 
+    /// A download is only begun.
     pub async fn transfer(&mut self, plan: &Plan, transfer: &Transfer, iteration: usize) -> Result<(), Error> {
         let (from, to, window) = (&plan[transfer.from], &plan[transfer.to], &transfer.window);
-        if let Some(words) = self.on_host.get(&from.location.buffer) {
-            let whole = &words[word_range(from.location, from.filled_bytes())];
-            let part = if from.ty == to.ty {
-                whole.into()
-            } else {
-                window.read(whole, &from.ty.shape, &to.ty.shape, iteration)
-            };
+        let (source, bytes) = (from.location, from.filled_bytes());
+        if plan.space_of(transfer.from).is_on_device() {
+            let all = 0..bytes.0 as usize / 4;
+            let runs = if from.ty == to.ty { vec![all] } else { window.runs(&to.ty.shape, &from.ty.shape, iteration) };
+            self.host.await_words(to.location, runs);
+            return self.ring.download(&self.queue, &self.on_device, &[(source, bytes)], &mut self.host).await;
+        }
+        while self.host.awaits(source, bytes) {
+            self.ring.empty_next_slot(&self.queue, &mut self.host).await?;
+        }
+        if let Some(whole) = self.host.words(source, bytes) {
+            let part = if from.ty == to.ty { (&*whole).into() } else { window.read(whole, &from.ty.shape, &to.ty.shape, iteration) };
             return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]).await;
         }
-        let (whole, part, window) = (to.clone(), from.ty.shape.clone(), window.clone());
-        self.deliveries.push_back(Delivery { whole, part, window, iteration });
-        self.ring.download(&self.queue, &self.on_device, &[(from.location, from.filled_bytes())]).await?;
-        self.deliver();
-        Ok(())
+        let weight = self.host.weight(source).map(SharedBytes::in_words).filter(|words| words.len() as u64 == bytes.0);
+        let weight = weight.ok_or_else(|| Error::Value(format!("the program has no values for `{}`", from.name)))?;
+        self.ring.upload(&self.queue, &self.on_device, &[(to.location, &weight)]).await
     }
 
     /// Drops the downloads of a run or a read that ended early.
     pub fn forget_downloads(&mut self) {
-        self.deliveries.clear();
+        self.host.forget_downloads();
         self.ring.forget_downloads();
     }
-
-    fn deliver(&mut self) {
-        while let Some(Delivery { whole, part, window, iteration }) = self.deliveries.front()
-            && let Some(values) = self.ring.take_arrived()
-        {
-            let words = self.on_host.get_mut(&whole.location.buffer).expect("the checker found one end on the host");
-            let words = &mut words[word_range(whole.location, whole.filled_bytes())];
-            window.write(words, &whole.ty.shape, &values, part, *iteration);
-            self.deliveries.pop_front();
-        }
-    }
-}
-
-fn word_range(location: Location, bytes: Bytes) -> Range<usize> {
-    location.offset.0 as usize / 4..(location.offset.0 + bytes.0) as usize / 4
 }

@@ -54,7 +54,7 @@ impl Engine {
         let is_wanted = |name: &str| name.starts_with(tenure_core::plan::GRADIENT_PREFIX) == is_backward;
         let run = async {
             upload(&mut self.memory, plan, dims, &arrays).await?;
-            self.steps[*position].run(steps, plan, dims, &mut self.memory, &mut goes_on).await?;
+            self.steps[*position].run(steps, plan, dims, |_| true, &mut self.memory, &mut goes_on).await?;
             download(&mut self.memory, plan, dims, is_wanted).await
         };
         self.device.guarded(plan.total_bytes(), run).await

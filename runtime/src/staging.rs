@@ -1,12 +1,13 @@
 //! The mapped buffers that every transfer goes through. `Queue::write_buffer` would allocate memory that no plan counts.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use tenure_core::Bytes;
 use tenure_core::plan::{Location, Staging};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use crate::device::Submission;
+use crate::host::Host;
 use crate::queue::Queue;
 use crate::{Device, Error};
 
@@ -18,14 +19,6 @@ pub(crate) type Buffers = BTreeMap<usize, Buffer>;
 pub(crate) struct Ring {
     uploads: Vec<Slot>,
     downloads: Vec<Slot>,
-    /// In the order in which they were asked for.
-    arriving: VecDeque<Arriving>,
-}
-
-/// One download, as far as it has come.
-struct Arriving {
-    words: Vec<u32>,
-    length: usize,
 }
 
 struct Slot {
@@ -55,7 +48,6 @@ impl Ring {
             uploads: slots(staging.upload_slot, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
             // The queue's two buffers come out of these, so that the plan counts them.
             downloads: slots(staging.download_slot - Queue::BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
-            arriving: VecDeque::new(),
         }
     }
 
@@ -93,12 +85,11 @@ impl Ring {
         queue: &Queue,
         buffers: &Buffers,
         transfers: &[(Location, Bytes)],
+        host: &mut Host,
     ) -> Result<(), Error> {
-        let lengths = || transfers.iter().map(|(_, bytes)| bytes.0 as usize);
-        self.arriving
-            .extend(lengths().map(|bytes| Arriving { words: Vec::with_capacity(bytes / 4), length: bytes / 4 }));
-        for stretches in slot_loads(lengths(), self.downloads[0].buffer.size()) {
-            self.empty_next_slot(queue).await?;
+        let lengths = transfers.iter().map(|(_, bytes)| bytes.0 as usize);
+        for stretches in slot_loads(lengths, self.downloads[0].buffer.size()) {
+            self.empty_next_slot(queue, host).await?;
             let Slot { buffer: slot, last_use, awaited } = &mut self.downloads[0];
             *awaited = stretches.iter().map(|stretch| stretch.length).sum();
             *last_use = queue.submit(|encoder| {
@@ -112,36 +103,27 @@ impl Ring {
     }
 
     /// Lets all words arrive. It returns when the device has done all earlier work, so that a fault is never missed.
-    pub async fn finish(&mut self, queue: &Queue) -> Result<(), Error> {
+    pub async fn finish(&mut self, queue: &Queue, host: &mut Host) -> Result<(), Error> {
         queue.submit_and_confirm(|_| {}).await?;
         for _ in 0..Staging::SLOTS {
-            self.empty_next_slot(queue).await?;
+            self.empty_next_slot(queue, host).await?;
         }
         Ok(())
-    }
-
-    /// The earliest download, if all of it is there.
-    pub fn take_arrived(&mut self) -> Option<Vec<u32>> {
-        self.arriving.front().filter(|it| it.words.len() == it.length)?;
-        self.arriving.pop_front().map(|it| it.words)
     }
 
     /// Drops the words of a run that ended early.
     pub fn forget_downloads(&mut self) {
         self.downloads.iter_mut().for_each(|slot| slot.awaited = 0);
-        self.arriving.clear();
     }
 
-    async fn empty_next_slot(&mut self, queue: &Queue) -> Result<(), Error> {
+    /// Gives the host the earliest words that are on their way.
+    pub async fn empty_next_slot(&mut self, queue: &Queue, host: &mut Host) -> Result<(), Error> {
         self.downloads.rotate_left(1);
         let Slot { buffer, last_use, awaited } = &mut self.downloads[0];
         if *awaited > 0 {
             queue.device.map(buffer, MapMode::Read, *last_use).await?;
             let view = buffer.get_mapped_range(..).map_err(|_| queue.device.lost())?;
-            let mut rest: &[u32] = bytemuck::cast_slice(&view[..std::mem::take(awaited)]);
-            for Arriving { words, length } in &mut self.arriving {
-                words.extend(rest.split_off(..rest.len().min(*length - words.len())).unwrap_or_default());
-            }
+            host.receive(bytemuck::cast_slice(&view[..std::mem::take(awaited)]));
             drop(view);
             buffer.unmap();
         }

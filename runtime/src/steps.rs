@@ -1,5 +1,6 @@
 //! A plan's steps, bound to pipelines and buffers.
 
+use std::collections::HashSet;
 use std::iter::once;
 use std::ops::Range;
 
@@ -67,6 +68,7 @@ impl Steps {
         steps: Range<usize>,
         plan: &Plan,
         dims: &[usize],
+        is_wanted: impl Fn(&str) -> bool,
         memory: &mut Memory,
         goes_on: &mut dyn FnMut() -> bool,
     ) -> Result<(), Error> {
@@ -75,7 +77,9 @@ impl Steps {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
         let (mut pending, mut effort, mut in_flight) = (Vec::new(), 0u64, None);
-        for step in self.due(steps, dims) {
+        let unwanted = HashSet::<_>::from_iter(plan.outputs.iter().filter(|it| !is_wanted(&it.name)).map(|it| it.tensor));
+        let is_needed = |step: &Due<'_>| !matches!(step, Due::Transfer(it, _) if unwanted.contains(&it.to) && !plan.space_of(it.to).is_on_device());
+        for step in self.due(steps, dims).filter(is_needed) {
             let must_submit = match step {
                 Due::Transfer(..) => true,
                 Due::Launch(launch, _) => {

@@ -246,6 +246,43 @@ fn from_half(word: u32, position: u32) -> f32 {
     return unpack2x16float(word >> (position % 2u * 16u)).x;
 }
 {% endif %}
+{% if "from_upper_halves" in helpers %}
+
+fn from_upper_halves(words: vec2<u32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>((words.xxyy << vec4(16u, 0u, 16u, 0u)) & vec4(0xffff0000u));
+}
+{% endif %}
+{% if "from_upper_half" in helpers %}
+
+fn from_upper_half(word: u32, position: u32) -> f32 {
+    return bitcast<f32>((word >> (position % 2u * 16u)) << 16u);
+}
+{% endif %}
+{% if "from_bytes" in helpers %}
+
+// Shifting down from the top keeps the sign.
+fn from_bytes(word: i32) -> vec4<i32> {
+    return (vec4(word) << vec4(24u, 16u, 8u, 0u)) >> vec4(24u);
+}
+{% endif %}
+{% if "from_byte" in helpers %}
+
+fn from_byte(word: i32, position: u32) -> i32 {
+    return (word << (24u - position % 4u * 8u)) >> 24u;
+}
+{% endif %}
+{% if "from_nibbles" in helpers %}
+
+fn from_nibbles(word: i32, position: u32) -> vec4<i32> {
+    return (vec4(word >> (position % 2u * 16u)) << vec4(28u, 24u, 20u, 16u)) >> vec4(28u);
+}
+{% endif %}
+{% if "from_nibble" in helpers %}
+
+fn from_nibble(word: i32, position: u32) -> i32 {
+    return (word << (28u - position % 8u * 4u)) >> 28u;
+}
+{% endif %}
 {% if "to_halves" in helpers %}
 
 // Some devices truncate, so this rounds first, to the nearest multiple of f16's spacing. An overflow fails the run,

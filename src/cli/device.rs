@@ -5,11 +5,15 @@ use clap::{Args, ValueEnum};
 use super::terminal::Terminal;
 use crate::{Bytes, Choices, Precision, TargetChoice};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum PrecisionKind {
     F32,
     /// Half the memory for weights and activations; arithmetic stays in f32
     F16,
+    /// Frozen weights in 8 bits each, with a scale for each 32; all else stays in f32
+    Q8,
+    /// The same in 4 bits
+    Q4,
 }
 
 #[derive(Args)]
@@ -38,7 +42,12 @@ impl DeviceArgs {
         let mut choices = Choices::default().monitor(Terminal::default());
         (choices.device, choices.target, choices.tune) = (self.device, self.target, self.tune);
         choices.options.budget = self.budget;
-        choices.options.precision = if self.precision == PrecisionKind::F16 { Precision::F16 } else { Precision::F32 };
+        choices.options.precision = match self.precision {
+            PrecisionKind::F32 => Precision::F32,
+            PrecisionKind::F16 => Precision::F16,
+            PrecisionKind::Q8 => Precision::Q8,
+            PrecisionKind::Q4 => Precision::Q4,
+        };
         choices
     }
 }

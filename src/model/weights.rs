@@ -7,7 +7,7 @@ use crate::data::hub::{Hub, HubError, Repository};
 use crate::failure::{Failure, Result};
 use crate::ir::Parameter;
 use crate::monitor::{Monitor, Notice, Unit};
-use crate::{Array, Builtin, Checkpoint, Diagnosis, RandomWeights, Remedy, Setting, WeightError, Weights, onnx};
+use crate::{Array, Builtin, Checkpoint, Diagnosis, RandomWeights, Remedy, Setting, SharedBytes, WeightError, Weights, onnx};
 
 /// What a job does about a built-in's weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,16 +38,22 @@ pub(crate) struct ChosenWeights {
 
 impl Weights for ChosenWeights {
     fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
-        match &self.checkpoint {
-            Some(checkpoint) if self.new_head.is_none_or(|head| !parameter.name.starts_with(head)) => {
-                checkpoint.get(parameter)
-            }
-            _ => self.random.get(parameter),
-        }
+        self.source_of(parameter).get(parameter)
+    }
+
+    fn lend(&self, parameter: &Parameter) -> Option<SharedBytes> {
+        self.source_of(parameter).lend(parameter)
     }
 }
 
 impl ChosenWeights {
+    fn source_of(&self, parameter: &Parameter) -> &dyn Weights {
+        match &self.checkpoint {
+            Some(checkpoint) if self.new_head.is_none_or(|head| !parameter.name.starts_with(head)) => checkpoint,
+            _ => &self.random,
+        }
+    }
+
     /// The file that says how photos are prepared for weights from the Hub, unless the built-in knows that.
     pub fn timm_config(&self, builtin: &Builtin, monitor: &dyn Monitor) -> Result<Option<PathBuf>> {
         let Some(name) = self.repository.as_deref().filter(|&it| Some(it) != builtin.pretrained) else {

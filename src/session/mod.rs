@@ -6,6 +6,7 @@ mod planner;
 mod runner;
 mod speed;
 mod tuning;
+mod values;
 
 pub use choices::{Choices, Session, TargetChoice};
 pub use plan_cache::PlanCache;
@@ -15,3 +16,4 @@ pub use speed::measure_speed;
 #[cfg(feature = "jobs")]
 pub(crate) use tuning::filler;
 pub use tuning::{TuneError, tune};
+pub use values::{Loan, Value};

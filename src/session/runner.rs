@@ -1,16 +1,15 @@
 //! A program that follows a changing model: it gains plans for new shapes, takes new weights, and may leave the device.
 
-use std::collections::HashMap;
-
 use super::choices::Session;
 use super::plan_cache::{Entry, PlanCache, is_small};
+use super::values::{Value, Values};
 use crate::failure::Result;
-use crate::{Array, Bytes, CompileError, Encoding, Error, Executor, Graph, Program, Unloaded, Weights};
+use crate::{Array, Bytes, CompileError, Error, Executor, Graph, Program, Unloaded, Weights};
 
 pub struct Runner {
     program: Program,
     /// The values last sent or read. Later plans fold the frozen ones, and one that comes again is not sent.
-    weights: HashMap<String, Array>,
+    weights: Values,
     executor: Option<Executor>,
     unloaded: Unloaded,
     is_ahead_of_executor: bool,
@@ -25,7 +24,7 @@ impl Runner {
         program.leave_room(earlier);
         let (unloaded, cache) =
             (Unloaded::from(&session.device), session.planner.cache.clone().filter(|_| graphs.iter().all(is_small)));
-        Ok(Self { program, weights: HashMap::new(), executor: None, unloaded, is_ahead_of_executor: false, cache })
+        Ok(Self { program, weights: Values::default(), executor: None, unloaded, is_ahead_of_executor: false, cache })
     }
 
     /// Takes the place of a runner that changes no state: that one leaves the device, and this one gets its values and
@@ -55,33 +54,34 @@ impl Runner {
     }
 
     /// Sends those of the values that are new. The first call needs all, and takes the memory.
-    pub fn write(&mut self, mut values: Vec<(String, Array)>) -> Result<(), Error> {
-        values.retain(|(name, value)| self.weights.get(name).is_none_or(|sent| !have_the_same_bits(sent, value)));
+    pub fn write(&mut self, values: Vec<(String, impl Into<Value>)>) -> Result<(), Error> {
+        let mut values = Vec::from_iter(values.into_iter().map(|(name, value)| (name, value.into())));
+        values.retain(|(name, value)| self.weights.0.get(name).is_none_or(|sent| !sent.has_the_bits_of(value)));
         let names = Vec::from_iter(values.iter().map(|(name, _)| name.clone()));
-        self.weights.extend(values);
+        self.weights.0.extend(values);
         self.send(&names).inspect_err(|_| self.forget(&names))
     }
 
-    /// What was last sent or read under this name.
+    /// What was last sent or read under this name, unless it was lent.
     pub fn last_value(&self, name: &str) -> Option<&Array> {
-        self.weights.get(name)
+        if let Some(Value::Own(array)) = self.weights.0.get(name) { Some(array) } else { None }
     }
 
     /// The present value of a slot.
     pub fn read(&mut self, name: &str) -> Result<Array, Error> {
         let value = self.loaded()?.read_state(name)?;
-        self.weights.insert(name.into(), value.clone());
+        self.weights.0.insert(name.into(), value.clone().into());
         Ok(value)
     }
 
     /// Runs are about to change these slots, so that what was last read of them says nothing any more.
     pub fn forget(&mut self, names: &[String]) {
-        names.iter().for_each(|name| _ = self.weights.remove(name));
+        names.iter().for_each(|name| _ = self.weights.0.remove(name));
     }
 
     /// Gives the device's memory back, and with it all state.
     pub fn unload(&mut self) {
-        self.weights.clear();
+        self.weights.0.clear();
         if let Some(executor) = self.executor.take() {
             self.unloaded = executor.unload();
         }
@@ -119,10 +119,4 @@ impl Runner {
     fn plan_count(&self) -> usize {
         self.program.manifest().plans.len()
     }
-}
-
-fn have_the_same_bits(a: &Array, b: &Array) -> bool {
-    let encoding = Encoding::plain(a.dtype());
-    a.ty() == b.ty()
-        && matches!((encoding.encode(a), encoding.encode(b)), (Ok(a), Ok(b)) if std::ptr::eq(&*a, &*b) || a == b)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tenure_core::shape::join;
 
 use super::table;
-use crate::plan::{Role, Space, TensorId, Timeline};
+use crate::plan::{Measure, Role, Space, TensorId, Timeline};
 use crate::{Bytes, Manifest, Plan, Rows};
 
 const TENSORS_SHOWN: usize = 8;
@@ -69,7 +69,12 @@ pub fn measures(plan: &Plan) -> Vec<String> {
         0 => "no product is computed twice".into(),
         _ => format!("{share:.1}% more FLOPs ({:.2} GFLOP)", again / 1e9),
     };
-    let uploads = if streamed.0 > 0 { format!(", and each run uploads {streamed} of weights") } else { String::new() };
+    let offloads = plan.measures.iter().any(|it| matches!(it, Measure::HostState { .. } | Measure::Spilling { .. }));
+    let uploads = match streamed.0 {
+        _ if offloads => format!(", and each run moves {} between the host and the device", plan.transferred_bytes()),
+        0 => String::new(),
+        _ => format!(", and each run uploads {streamed} of weights"),
+    };
     let done = plan.measures.iter().map(|measure| format!("  {measure}"));
     let lines = ["\nTo fit".into()].into_iter().chain(done).chain([format!("  cost: {work}{uploads}")]);
     lines.filter(|_| !plan.measures.is_empty()).collect()
@@ -89,6 +94,7 @@ fn totals(plan: &Plan, at_peak: &[TensorId]) -> Vec<String> {
     ];
     rows.extend([Role::Input, Role::Activation, Role::Saved, Role::Gradient, Role::Output, Role::Weight].map(share));
     rows.extend([("staging".into(), plan.staging_bytes(), ""), ("total".into(), plan.total_bytes(), "")]);
+    rows.push(("host".into(), plan.host_bytes(), "beside the device's"));
     let rows = rows.into_iter().filter(|row| row.1.0 > 0);
     table(rows.map(|(name, bytes, note)| [name, bytes.to_string(), note.into()]), [false, true, false])
 }

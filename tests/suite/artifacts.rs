@@ -139,7 +139,7 @@ fn a_cut_altered_or_newer_file_is_refused() {
         altered[position] ^= 1;
         assert!(matches!(refusal(altered), ArtifactError::Damaged));
     }
-    assert!(refusal([&VERSION_1[..8], &[7], &VERSION_1[9..]].concat()).to_string().contains("format version 7"));
+    assert!(refusal([&VERSION_1[..8], &[99], &VERSION_1[9..]].concat()).to_string().contains("format version 99"));
     assert!(matches!(refusal(Vec::new()), ArtifactError::Foreign(_)));
 }
 

@@ -73,7 +73,7 @@ fn a_generous_budget_changes_nothing() {
 #[test]
 fn a_refusal_names_the_smallest_budget_and_the_layer_in_the_way() {
     let job = format!("plan resnet18 --shape 64x3x64x64 {SGD}");
-    let output = command(&format!("{job} --budget 100MB --json")).output().unwrap();
+    let output = command(&format!("{job} --budget 1MB --json")).output().unwrap();
     let refused: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), refused["fits"].as_bool()), (Some(1), Some(false)));
     let message = refused["error"].as_str().unwrap();

@@ -40,12 +40,14 @@ fn graph(recipe: &[u64], random: &mut Rng) -> Graph {
     };
     let graph = tracer.finish().unwrap();
     let names = graph.parameters().iter().map(|parameter| parameter.name.as_str()).filter(|name| !name.contains('_'));
-    let request = match random.u8(..5) {
+    let mut step = Backward::default().loss(loss).optimizer(Optimizer::Sgd { momentum: 0.5, weight_decay: 0.0 });
+    (step.clip_norm, step.accumulation) = (random.bool().then_some(0.5), (random.u8(..4) == 0).then_some(2));
+    let request = match random.u8(..6) {
         0 | 1 => return graph,
         2 => Backward::default().wrt(["x"]),
         3 => Backward::default().loss(loss).wrt(names.filter(|name| !name.starts_with("random")).chain(["x"])),
         _ if layers == 0 => Backward::default().loss(loss).wrt(["x"]),
-        _ => Backward::default().loss(loss).optimizer(Optimizer::Sgd { momentum: 0.5, weight_decay: 0.0 }),
+        _ => step,
     };
     graph.clone().backward(&request).unwrap_or_else(|error| panic!("{error}\n{graph}"))
 }
@@ -102,7 +104,7 @@ fn check(cases: u32, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Ve
         Ok(())
     });
     outcome.unwrap_or_else(|error| panic!("{error}"));
-    assert_eq!(taken.into_inner().unwrap().len(), 7, "the cases do not take every measure");
+    assert_eq!(taken.into_inner().unwrap().len(), 10, "the cases do not take every measure");
 }
 
 #[test]

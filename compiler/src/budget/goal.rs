@@ -4,7 +4,7 @@ use tenure_core::{Bytes, Speed, Target};
 use tenure_graph::Graph;
 
 use crate::kernel::Speedups;
-use crate::memory::{Placement, Schedule, place};
+use crate::memory::{MOST_RECOMPUTED, Placement, Schedule, place};
 use crate::rewrite::{Ceilings, Cuts};
 use crate::{CompileError, Options};
 
@@ -37,6 +37,12 @@ pub(crate) struct Fitted {
 }
 
 impl Fitted {
+    /// Whether more is computed again than offloading would allow itself.
+    pub fn recomputes_much(&self) -> bool {
+        let again = |it: &Schedule| it.recomputed_flops as f64;
+        self.schedules.iter().any(|it| again(it) > MOST_RECOMPUTED * (it.flops() as f64 - again(it)))
+    }
+
     /// The estimate for one run of each plan.
     pub fn seconds(&self, speed: &Speed) -> f64 {
         self.schedules.iter().map(|schedule| schedule.seconds(speed)).sum()

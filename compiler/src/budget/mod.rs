@@ -1,6 +1,7 @@
 //! Finds the fastest program that fits a budget, by running the pipeline with several choices of cuts.
 
 mod goal;
+mod offloading;
 mod refusal;
 mod search;
 mod shrink;
@@ -20,21 +21,37 @@ use crate::rewrite::{Ceilings, Cuts};
 
 pub(crate) fn fit(graphs: &[Graph], goal: Goal<'_>) -> Result<Fitted, CompileError> {
     let Some(budget) = goal.options.budget else { return Ok(placed(uncut(graphs, goal)?, goal)) };
+    let (frugal, may_offload) = (Goal { speedups: Speedups::NONE, ..goal }, !goal.options.whole_batch);
+    let mut found = on_the_device(graphs, budget, goal)?;
+    if may_offload && found.iter().all(Fitted::recomputes_much) {
+        let quick = offloading::within(graphs, budget, goal)?;
+        let tries_without = quick.is_none() && goal.speedups.is_any();
+        found.extend(if tries_without { offloading::within(graphs, budget, frugal)? } else { quick });
+    }
+    let seconds = |fitted: &Fitted| fitted.seconds(&goal.target.speed);
+    if let Some(fastest) = found.into_iter().min_by(|a, b| seconds(a).total_cmp(&seconds(b))) {
+        return Ok(fastest);
+    }
+    // These do not depend on the budget, so a budget of their size is sure to be met.
+    let offloaded = if may_offload { offloading::smallest(graphs, frugal)? } else { None };
+    let mut smallest = Search::new(graphs, Bytes(0), frugal).smallest()?;
+    if let Some(offloaded) = offloaded.filter(|it| it.placement.total() < smallest.placement.total()) {
+        smallest = offloaded;
+    }
+    if smallest.placement.total() <= budget {
+        return Ok(smallest);
+    }
+    Err(refusal::refuse(graphs, &smallest, budget, goal.target))
+}
+
+/// The programs that fit with their state and their activations on the device.
+fn on_the_device(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Vec<Fitted>, CompileError> {
     let quick = fastest_within(graphs, budget, goal)?;
     // The memory that Winograd's method takes may be better spent, and any may be too much.
     let is_settled = quick.as_ref().is_some_and(|it| is_plain(it) || !goal.speedups.winograd.is_anywhere());
     let (tries_without, goal) = (goal.speedups.is_any() && !is_settled, Goal { speedups: Speedups::NONE, ..goal });
     let frugal = if tries_without { fastest_within(graphs, budget, goal)? } else { None };
-    let seconds = |fitted: &Fitted| fitted.seconds(&goal.target.speed);
-    if let Some(fastest) = frugal.into_iter().chain(quick).min_by(|a, b| seconds(a).total_cmp(&seconds(b))) {
-        return Ok(fastest);
-    }
-    // This does not depend on the budget, so a budget of its size is sure to be met.
-    let smallest = Search::new(graphs, Bytes(0), goal).smallest()?;
-    if smallest.placement.total() <= budget {
-        return Ok(smallest);
-    }
-    Err(refusal::refuse(graphs, &smallest, budget, goal.target))
+    Ok(frugal.into_iter().chain(quick).collect())
 }
 
 fn fastest_within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {

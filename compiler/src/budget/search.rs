@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use tenure_core::plan::Staging;
-use tenure_core::{Bytes, Encoding, Target};
+use tenure_core::{Bytes, Target};
 use tenure_graph::Graph;
 use tenure_graph::ir::Op;
 
@@ -33,7 +33,7 @@ impl<'a> Search<'a> {
     pub fn new(graphs: &'a [Graph], budget: Bytes, goal: Goal<'a>) -> Self {
         let state = parameter_bytes(graphs, |op| matches!(op, Op::State(_)), goal.target);
         let plain_weights = parameter_bytes(graphs, |op| matches!(op, Op::Weight(_)), goal.target);
-        let encoding = goal.options.precision.narrow_encoding().unwrap_or(Encoding::F32);
+        let encoding = goal.options.precision.encoding_of_weights();
         Self { graphs, budget, goal, state, weights: encoding.bytes(plain_weights.0 as usize / size_of::<f32>()) }
     }
 
@@ -79,8 +79,7 @@ impl<'a> Search<'a> {
 
     /// What the arena and the resident weights share.
     fn free(&self) -> Bytes {
-        let staging = 2 * Staging::SLOTS as u64 * self.largest_slot().0 + Staging::DIMS.0;
-        Bytes(self.budget.0.saturating_sub(self.state.0 + staging))
+        Bytes(self.budget.0.saturating_sub(self.state.0 + Staging::bytes_with(self.largest_slot()).0))
     }
 
     /// A streamed weight takes little of the arena, in not too many pieces.
@@ -88,13 +87,16 @@ impl<'a> Search<'a> {
         Bytes((self.budget.0 / 8).max(self.weights.0 / 128).max(4096))
     }
 
-    fn largest_slot(&self) -> Bytes {
+    pub(super) fn largest_slot(&self) -> Bytes {
         let bytes = (self.budget.0 / 128).max((self.weights + self.state).0 / 2048);
         Bytes(bytes.next_multiple_of(16).max(256)).min(Staging::LARGEST_SLOT)
     }
 
     fn ceilings(&self) -> Ceilings {
-        Ceilings { weight: Some(self.largest_weight()), port: Some(Bytes(0)) }
+        // Backward reads each matrix transposed, and would take a second copy.
+        let has_backward = self.graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.is_backward);
+        let holds_as_given = has_backward && self.weights * 2u64 > self.free();
+        Ceilings { weight: Some(self.largest_weight()), port: Some(Bytes(0)), tile: None, holds_as_given }
     }
 
     fn shrinkers(&self) -> Result<Vec<Shrinker<'a>>, CompileError> {

@@ -11,7 +11,7 @@ use tenure_graph::ir::Region;
 use super::bindings::Tensors;
 use super::shader::{self, Grid, Identity};
 use crate::CompileError;
-use crate::kernel::{Anchor, Kernels};
+use crate::kernel::{Anchor, Home, Kernels};
 use crate::memory::{Item, Lifetimes, Placement, Schedule, items};
 
 pub(crate) fn plans(schedules: &[Schedule], placement: &Placement, target: &Target) -> Result<Vec<Plan>, CompileError> {
@@ -73,7 +73,11 @@ impl Assembly<'_> {
                 &Item::Kernel(index) => {
                     let kernel = &self.kernels.kernels[index];
                     let handover = |next| Some(Handover { next, present: self.kernels.replaced_by(next)? });
-                    handovers.extend(kernel.writes().filter_map(handover));
+                    // Outside a repeat, the arena has only the passing copy of a slot.
+                    let is_kept = |it: &Handover| {
+                        kernel.region.is_some() || !matches!(self.kernels.tensors[it.present.0].home, Home::Arena)
+                    };
+                    handovers.extend(kernel.writes().filter_map(handover).filter(is_kept));
                     match &kernel.anchor {
                         Anchor::Transfer { source, window } => {
                             Step::Transfer(Transfer { from: *source, to: kernel.output, window: window.clone() })

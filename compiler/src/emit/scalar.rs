@@ -65,6 +65,7 @@ pub(super) fn apply(func: Func, operands: &[String], from: DType, to: DType, hel
         // Vulkan leaves `%` undefined for negative integers.
         Func::Rem => format!("{0} - {0} / {1} * {1}", operands[0], operands[1]),
         Func::Detach | Func::Slope | Func::Marked(_) => operands[0].clone(),
+        Func::Unpack => format!("f32({}) * {}", operands[0], operands[1]),
         Func::BitAnd => infix("&"),
         Func::BitXor => infix("^"),
         Func::Reinterpret => builtin(&format!("bitcast<{}>", name(to))),

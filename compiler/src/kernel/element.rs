@@ -90,7 +90,8 @@ impl<'a, 'g> Lowering<'a, 'g> {
                 if *func == Func::Mask && self.exprs[operands[0]] == Expr::Literal(Scalar::Int(1)) {
                     return operands[1];
                 }
-                if *func == Func::Div && self.exprs[operands[1]] == Expr::Literal(Scalar::Float(1.0)) {
+                let is_plain = *func == Func::Div || *func == Func::Unpack && self.graph[source].ty == node.ty;
+                if is_plain && self.exprs[operands[1]] == Expr::Literal(Scalar::Float(1.0)) {
                     return operands[0];
                 }
                 return self.apply(id, *func, operands);

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use tenure_core::plan::TensorId;
-use tenure_core::{Encoding, Scalar, Target};
+use tenure_core::{DType, Encoding, Scalar, Target};
 use tenure_graph::ir::{Func, Graph, NodeId, Op};
 
 use super::anchor::Anchor;
+use super::derivation::{Arrangement, Derivation};
 use super::expr::Expr;
 use super::fused::{Home, Kernel, Kernels, Store};
 use crate::Precision;
@@ -14,8 +15,10 @@ use crate::Precision;
 impl Kernels {
     /// Narrows the weights of products and gathers, and the activations that only forward kernels write.
     pub fn choose_encodings(&mut self, graph: &Graph, precision: Precision, target: &Target) {
+        let operands = large_operands(graph);
+        self.narrow_without_loss(graph, &operands, precision);
         let Some(narrow) = precision.narrow_encoding() else { return };
-        let (operands, exact) = (large_operands(graph), self.exact(narrow, target));
+        let exact = self.exact(narrow, target);
         for (id, tensor) in self.tensors.iter_mut().enumerate() {
             let is_large = match &tensor.home {
                 Home::Weights(derivation) => operands.contains(&derivation.node),
@@ -27,6 +30,26 @@ impl Kernels {
         }
         for kernel in self.kernels.iter_mut().filter(|it| self.tensors[it.output.0].encoding == narrow) {
             clear_padding(kernel);
+        }
+    }
+
+    /// Stores codes in their bits, and the weights that the model has in 16 bits in those.
+    fn narrow_without_loss(&mut self, graph: &Graph, operands: &HashSet<NodeId>, precision: Precision) {
+        let returned = HashSet::<_>::from_iter(self.outputs.iter().map(|port| port.tensor.0));
+        let moved = HashSet::<_>::from_iter(self.kernels.iter().filter(|it| it.is_transfer()).flat_map(Kernel::reads));
+        let unpacked = graph.nodes.iter().filter(|node| node.op == Op::Map(Func::Unpack));
+        let codes = HashSet::<_>::from_iter(unpacked.map(|node| node.inputs[0]));
+        for (id, tensor) in self.tensors.iter_mut().enumerate() {
+            let Home::Weights(Derivation { node, arrangement }) = &tensor.home else { continue };
+            let is_transformed = matches!(arrangement, Arrangement::Winograd(_));
+            if operands.contains(node) && !is_transformed && !returned.contains(&id) && !moved.contains(&TensorId(id)) {
+                tensor.encoding = match narrowest_type(graph, *node) {
+                    DType::I8 if codes.contains(node) => precision.encoding_of_weights(),
+                    DType::F16 => Encoding::F16,
+                    DType::BF16 => Encoding::BF16,
+                    _ => tensor.encoding,
+                };
+            }
         }
     }
 
@@ -72,14 +95,30 @@ impl Kernels {
     }
 }
 
-/// The operands of products, and the tables of gathers.
+/// The operands of products, the tables of gathers, and what is unpacked for either.
 fn large_operands(graph: &Graph) -> HashSet<NodeId> {
+    let stored = |id: NodeId| graph.sources_of_view(id).find(|&it| !graph.repeats_elements(it)).unwrap_or(id);
     let operands = graph.nodes().flat_map(|(_, node)| match node.op {
-        Op::MatMul | Op::Conv(_) => &node.inputs[..],
-        Op::Gather { .. } => &node.inputs[..1],
-        _ => &[],
+        Op::MatMul | Op::Conv(_) => node.inputs.clone(),
+        Op::Gather { .. } => vec![node.inputs[0]],
+        Op::Map(Func::Unpack) => vec![node.inputs[0], stored(node.inputs[1])],
+        _ => Vec::new(),
     });
-    operands.copied().collect()
+    operands.collect()
+}
+
+/// A type that holds each value of a known node. Only loading and casting round: arithmetic keeps the digits of `f32`.
+fn narrowest_type(graph: &Graph, id: NodeId) -> DType {
+    let node = &graph[id];
+    match node.op {
+        Op::Permute(_) | Op::Reshape(_) | Op::Slice { .. } | Op::Map(Func::Cast(DType::F32 | DType::F64))
+            if node.ty.dtype.is_float() == graph[node.inputs[0]].ty.dtype.is_float() =>
+        {
+            narrowest_type(graph, node.inputs[0])
+        }
+        Op::Weight(_) | Op::Map(Func::Cast(_)) => node.ty.dtype,
+        _ => DType::F32,
+    }
 }
 
 fn can_narrow_its_output(kernel: &Kernel, target: &Target) -> bool {

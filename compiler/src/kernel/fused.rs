@@ -97,6 +97,10 @@ pub(crate) enum Home {
     Streamed(Derivation),
     /// An input or output that stays in host memory.
     Host,
+    /// A slot that stays in host memory.
+    HostState(Derivation),
+    /// The copy of a tensor that waits in host memory.
+    Spilled,
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use tenure_core::shape::strides;
-use tenure_graph::ir::{Graph, Node, Op};
+use tenure_graph::ir::{Func, Graph, Node, Op};
 
 use super::ports::Ports;
 
@@ -39,6 +39,10 @@ pub(crate) fn choose_layouts(graph: &Graph, ports: &Ports) -> Vec<Layout> {
         // A depthwise kernel reads the filters of neighbouring channels together.
         if matches!(node.op, Op::Conv(_)) && graph[node.inputs[1]].is_known {
             layouts[node.inputs[1].0] = Layout { innermost: Some(0) };
+        }
+        // So does any convolution, of codes.
+        if node.op == Op::Map(Func::Unpack) && node.ty.shape.len() > 2 {
+            layouts[node.inputs[0].0] = Layout { innermost: Some(0) };
         }
     }
     for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_))) {

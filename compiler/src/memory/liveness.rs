@@ -78,6 +78,7 @@ pub(super) fn may_take_over(kernels: &Kernels, kernel: &Kernel, operand: TensorI
     let [old, new] = [operand, kernel.output].map(|id| &kernels.tensors[id.0]);
     [old.region, new.region] == [kernel.region; 2]
         && (old.bytes(), old.encoding) == (new.bytes(), new.encoding)
+        && kernel.writes().all(|written| kernels.replaced_by(written) != Some(operand))
         && kernel.can_overwrite(operand)
 }
 

@@ -2,14 +2,18 @@
 
 mod best_fit;
 mod liveness;
+mod offload;
 mod order;
 mod pack;
+mod parameters;
 mod place;
 mod recompute;
 mod schedule;
 mod stream;
 
 pub(crate) use liveness::Lifetimes;
+pub(crate) use offload::{MOST_RECOMPUTED, Offload, Offloader};
+pub(crate) use parameters::Parameters;
 pub(crate) use order::{Item, items, order};
 pub use pack::{pack, peak};
 pub(crate) use place::{Placement, Resident, place};

@@ -29,14 +29,17 @@ enum Strategy {
 }
 
 /// The kernels in the order with the lowest peak of live bytes, among those that the strategies give, and that peak.
-pub(crate) fn order(mut kernels: Kernels, options: &Options) -> (Kernels, Bytes) {
+/// Sweeps are written in the order that moves the least to the host and back, which a lower peak says nothing about.
+pub(crate) fn order(mut kernels: Kernels, has_sweeps: bool, options: &Options) -> (Kernels, Bytes) {
     let reads: Vec<_> = kernels.kernels.iter().map(|kernel| kernel.reads()).collect();
-    let [first, second] = [Strategy::AsWritten, Strategy::LeastGrowth].map(|strategy| {
+    let ordered = |strategy| {
         let order = order_within(&kernels, &reads, &Vec::from_iter(0..reads.len()), 0, strategy);
         let peak = Lifetimes::in_order(&kernels, &reads, &order, options).peak();
         (order, peak)
-    });
-    let (order, peak) = if second.1 < first.1 { second } else { first };
+    };
+    let first = ordered(Strategy::AsWritten);
+    let second = (!has_sweeps).then(|| ordered(Strategy::LeastGrowth));
+    let (order, peak) = second.filter(|second| second.1 < first.1).unwrap_or(first);
     let mut unordered = Vec::from_iter(kernels.kernels.drain(..).map(Some));
     kernels.kernels.extend(order.into_iter().filter_map(|index| unordered[index].take()));
     (kernels, peak)

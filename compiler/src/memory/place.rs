@@ -60,7 +60,7 @@ impl Grid {
         match space {
             Space::Arena => self.arena_buffer,
             Space::Weights | Space::State => self.largest_buffer,
-            Space::Streamed | Space::Host => u64::MAX / 2,
+            Space::Streamed | Space::HostState | Space::Host => u64::MAX / 2,
         }
     }
 }
@@ -110,7 +110,8 @@ fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Spot>, Vec<Re
                 Home::Weights(derivation) => (Space::Weights, derivation),
                 Home::State(derivation) => (Space::State, derivation),
                 Home::Streamed(derivation) => (Space::Streamed, derivation),
-                Home::Arena | Home::Replacing(_) | Home::Host => continue,
+                Home::HostState(derivation) => (Space::HostState, derivation),
+                Home::Arena | Home::Replacing(_) | Home::Host | Home::Spilled => continue,
             };
             let offset = *placed
                 .entry((numbers[derivation.node.0], &derivation.arrangement, stored.encoding))
@@ -127,13 +128,18 @@ fn resident_addresses(schedules: &[Schedule], grid: &Grid) -> (Vec<Spot>, Vec<Re
     (addresses, residents)
 }
 
-/// The inputs and outputs that stay on the host, one after another.
+/// The inputs and outputs that stay on the host, one after another, and then the tensors that wait there in turn.
 fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Spot> {
     let (mut addresses, mut offset) = (Vec::new(), 0);
     for (tensor, stored) in schedule.kernels.tensors().filter(|(_, stored)| matches!(stored.home, Home::Host)) {
         addresses.push(Spot { space: Space::Host, plan, tensor, offset });
         offset += grid.aligned(stored.bytes());
     }
+    let spilled = Vec::from_iter(schedule.kernels.tensors().filter(|(_, stored)| matches!(stored.home, Home::Spilled)));
+    let blocks = spilled.iter().map(|(id, stored)| (schedule.lifetimes.spans[id.0], grid.aligned(stored.bytes())));
+    let offsets = pack_toward(&Vec::from_iter(blocks), grid.buffer_size(Space::Host), Some(u64::MAX));
+    let spot = |(&(tensor, _), more): (&(TensorId, _), u64)| Spot { space: Space::Host, plan, tensor, offset: offset + more };
+    addresses.extend(spilled.iter().zip(offsets).map(spot));
     addresses
 }
 
@@ -141,7 +147,7 @@ fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Spot> {
 fn in_buffers(schedules: &[Schedule], addresses: &[Spot], grid: &Grid) -> (Vec<Buffer>, Vec<Vec<Location>>) {
     let mut buffers: Vec<Buffer> = Vec::new();
     let mut owned = Vec::from_iter(schedules.iter().map(|it| vec![Location::default(); it.kernels.tensors.len()]));
-    for space in [Space::Arena, Space::Weights, Space::State, Space::Streamed, Space::Host] {
+    for space in [Space::Arena, Space::Weights, Space::State, Space::Streamed, Space::HostState, Space::Host] {
         let (first_buffer, size) = (buffers.len(), grid.buffer_size(space));
         for &Spot { plan, tensor, offset, .. } in addresses.iter().filter(|address| address.space == space) {
             let (buffer, offset) = (first_buffer + (offset / size) as usize, Bytes(offset % size));
@@ -185,12 +191,13 @@ fn staging(
     target: &Target,
 ) -> Staging {
     let resident = |space| buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
-    let mut down = resident(Space::State);
+    let mut down = resident(Space::State) + resident(Space::HostState);
     let mut up = down + resident(Space::Weights) + resident(Space::Streamed);
     for Schedule { kernels, .. } in schedules {
         let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();
-        up = up.max(bytes_of(&kernels.inputs));
-        down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements));
+        let spilled = kernels.tensors.iter().filter(|it| matches!(it.home, Home::Spilled)).map(|it| it.bytes().0).max();
+        up = up.max(bytes_of(&kernels.inputs)).max(spilled.unwrap_or(0));
+        down = down.max(bytes_of(&kernels.outputs) + bytes_of(&kernels.requirements)).max(spilled.unwrap_or(0));
     }
     let slot = |bytes: u64| Bytes(bytes.max(16)).min(largest_slot);
     let flags = |it: &Schedule| it.kernels.kernels.iter().filter(|kernel| it.kernels.may_overflow(kernel)).count();

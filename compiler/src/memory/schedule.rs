@@ -24,6 +24,10 @@ impl Schedule {
         self.lifetimes.peak()
     }
 
+    pub fn flops(&self) -> u64 {
+        self.kernels.kernels.iter().map(|kernel| self.kernels.times(kernel) * kernel.flops).sum()
+    }
+
     /// The estimate for one run.
     pub fn seconds(&self, speed: &Speed) -> f64 {
         let kernels = &self.kernels;

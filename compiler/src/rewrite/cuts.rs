@@ -5,7 +5,7 @@ use tenure_core::plan::Measure;
 use tenure_core::{Bytes, Target};
 use tenure_graph::Graph;
 
-use super::cut::{Chunking, MOST_NODES, cut_into_pieces, tile};
+use super::cut::{Chunking, MOST_NODES, cut_into_pieces, sweep, tile};
 use crate::kernel::{Ports, too_large};
 use crate::{CompileError, Precision};
 
@@ -29,6 +29,10 @@ pub(crate) struct Ceilings {
     pub weight: Option<Bytes>,
     /// The bytes above which an input or output stays on the host, and moves box by box.
     pub port: Option<Bytes>,
+    /// The bytes above which any other tensor is cut, slots too. Only a program that offloads has this one.
+    pub tile: Option<Bytes>,
+    /// Whether frozen matrices are stored once, as the model has them, and not arranged for each product.
+    pub holds_as_given: bool,
 }
 
 impl Ceilings {
@@ -62,6 +66,13 @@ pub(crate) fn in_tiles(graph: Graph, room: Option<Bytes>, measures: &mut Vec<Mea
     Ok(tiled)
 }
 
+pub(crate) fn in_sweeps(graph: Graph, ceilings: Ceilings, measures: &mut Vec<Measure>) -> Result<Graph, CompileError> {
+    let Some(tile) = ceilings.tile else { return Ok(graph) };
+    let (swept, done) = sweep(graph, tile)?;
+    measures.extend(done);
+    Ok(swept)
+}
+
 /// Halves each tensor that is too large until all can be bound.
 pub(crate) fn in_pieces(
     mut graph: Graph,
@@ -69,7 +80,9 @@ pub(crate) fn in_pieces(
     target: &Target,
     measures: &mut Vec<Measure>,
 ) -> Result<Graph, CompileError> {
-    let limit = target.largest_tensor();
+    let mut target = target.clone();
+    target.limits.max_binding = ceilings.tile.into_iter().fold(target.max_binding, Bytes::min);
+    let (limit, target) = (target.largest_tensor(), &target);
     for round in 0.. {
         // A weight above its ceiling alone is no fault, so it gets one try.
         let largest_weight = if round == 0 { ceilings.for_weights(target) } else { limit };

@@ -7,31 +7,31 @@ use tenure_graph::ir::{Func, Graph, InvalidGraph, NodeId, Op};
 use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{TraceError, Tracer};
 
-use super::{centred_sums, fold_affine, pad, share, wide};
-use crate::CompileError;
+use super::{centred_sums, fold_affine, pad, share, unpack, wide};
+use crate::{CompileError, Precision};
 
 /// The graphs of one program, simplified and agreed on their state.
-pub(crate) fn prepare(graphs: &[Graph]) -> Result<Vec<Graph>, CompileError> {
+pub(crate) fn prepare(graphs: &[Graph], precision: Precision) -> Result<Vec<Graph>, CompileError> {
     if graphs.is_empty() {
         return Err(InvalidGraph("there is no graph to compile".into()).into());
     }
     let all = Vec::from_iter(graphs);
-    graphs.iter().map(|graph| prepare_shared(&share::share_state(graph, &all)?)).collect()
+    graphs.iter().map(|graph| prepare_shared(&share::share_state(graph, &all)?, precision)).collect()
 }
 
 /// For a graph that joins a program which has these already.
-pub(crate) fn prepare_later(graph: &Graph, earlier: &[&Graph]) -> Result<Graph, CompileError> {
-    prepare_shared(&share::share_state(graph, earlier).map_err(|InvalidGraph(cause)| CompileError::NotShared(cause))?)
+pub(crate) fn prepare_later(graph: &Graph, earlier: &[&Graph], precision: Precision) -> Result<Graph, CompileError> {
+    prepare_shared(&share::share_state(graph, earlier).map_err(|InvalidGraph(cause)| CompileError::NotShared(cause))?, precision)
 }
 
-fn prepare_shared(graph: &Graph) -> Result<Graph, CompileError> {
+fn prepare_shared(graph: &Graph, precision: Precision) -> Result<Graph, CompileError> {
     graph.verify()?;
     check_size(graph)?;
     let graph = simplify(graph)?;
     let refusal =
         |(id, cause): (NodeId, String)| CompileError::Unsupported { layer: graph[id].layer.to_string(), cause };
     tenure_graph::interp::check_folding(&graph).map_err(refusal)?;
-    Ok(graph)
+    Ok(unpack::quantize(graph, precision)?)
 }
 
 fn check_size(graph: &Graph) -> Result<(), CompileError> {

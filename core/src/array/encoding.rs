@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+use half::{bf16, f16};
 
 use super::{Array, ArrayError, DType, Data, Type, check_length};
 use crate::Bytes;
@@ -16,6 +16,12 @@ pub enum Encoding {
     I32,
     /// Two halves in each word. Kernels unpack them to `f32`, so no device feature is needed.
     F16,
+    /// The upper halves of two `f32`s in each word. This and the rest are for weights, which no kernel writes.
+    BF16,
+    /// Four signed bytes in each word.
+    I8,
+    /// Eight signed numbers of four bits in each word.
+    I4,
 }
 
 /// How a kernel binds a tensor, reads it and writes it. The functions are those of `scalar.wgsl`.
@@ -27,13 +33,17 @@ pub struct Access {
     pub load: Option<&'static str>,
     /// The reverse.
     pub store: Option<&'static str>,
-    /// Where one entry holds several single elements: how many. `load` then takes the element's position too.
+    /// Where one entry holds several elements or vectors: how many. `load` then takes the position too.
     pub packed: Option<usize>,
 }
 
 impl Access {
     const fn direct(entry: &'static str) -> Self {
         Self { entry, load: None, store: None, packed: None }
+    }
+
+    const fn read_only(entry: &'static str, load: &'static str, packed: Option<usize>) -> Self {
+        Self { entry, load: Some(load), store: None, packed }
     }
 
     const fn through(entry: &'static str, load: &'static str, store: &'static str) -> Self {
@@ -52,13 +62,13 @@ impl Encoding {
     }
 
     pub fn can_hold(self, dtype: DType) -> bool {
-        (self == Self::I32) != dtype.is_float()
+        matches!(self, Self::I32 | Self::I8 | Self::I4) != dtype.is_float()
     }
 
     /// The greatest finite size that it holds, if a computed value can be above it.
     pub fn largest(self) -> Option<f32> {
         match self {
-            Self::F32 | Self::I32 => None,
+            Self::F32 | Self::I32 | Self::BF16 | Self::I8 | Self::I4 => None,
             Self::F16 => Some(f16::MAX.to_f32()),
         }
     }
@@ -73,7 +83,10 @@ impl Encoding {
         match self {
             Self::F32 => Access::direct("f32"),
             Self::I32 => Access::direct("i32"),
-            Self::F16 => Access { entry: "u32", load: Some("from_half"), store: None, packed: Some(2) },
+            Self::F16 => Access::read_only("u32", "from_half", Some(2)),
+            Self::BF16 => Access::read_only("u32", "from_upper_half", Some(2)),
+            Self::I8 => Access::read_only("i32", "from_byte", Some(4)),
+            Self::I4 => Access::read_only("i32", "from_nibble", Some(8)),
         }
     }
 
@@ -84,15 +97,20 @@ impl Encoding {
             Self::F32 => Access::direct("vec4<f32>"),
             Self::I32 => Access::direct("vec4<i32>"),
             Self::F16 => Access::through("vec2<u32>", "from_halves", "to_halves"),
+            Self::BF16 => Access::read_only("vec2<u32>", "from_upper_halves", None),
+            Self::I8 => Access::read_only("i32", "from_bytes", None),
+            Self::I4 => Access::read_only("i32", "from_nibbles", Some(2)),
         }
     }
 
     /// The array's words. A value that does not fit is an error, never wrapped or made infinite.
     pub fn encode(self, array: &Array) -> Result<Cow<'_, [u32]>, ArrayError> {
         match (array.data(), self) {
+            (Data::Int(values), Self::I8 | Self::I4) => Ok(self.packed(values, |&code| code as u32).into()),
+            (Data::Float(values), Self::BF16) => Ok(self.packed(values, |&it| bf16::from_f32(it).to_bits().into()).into()),
             (Data::Int(values), _) => values.iter().map(|&value| device_int(value).map(|word| word as u32)).collect(),
             (Data::Float(values), Self::F16) => packed_halves(values).map(Cow::Owned),
-            (Data::Float(values), Self::F32 | Self::I32) => Ok(bytemuck::cast_slice(values).into()),
+            (Data::Float(values), _) => Ok(bytemuck::cast_slice(values).into()),
         }
     }
 
@@ -110,11 +128,30 @@ impl Encoding {
         }
     }
 
-    fn elements_per_word(self) -> usize {
+    /// Of each element.
+    pub fn bits(self) -> u32 {
         match self {
-            Self::F32 | Self::I32 => 1,
-            Self::F16 => 2,
+            Self::F32 | Self::I32 => 32,
+            Self::F16 | Self::BF16 => 16,
+            Self::I8 => 8,
+            Self::I4 => 4,
         }
+    }
+
+    /// Whether its words are just the little-endian bytes of such elements.
+    pub fn stores_bytes_of(self, dtype: DType) -> bool {
+        matches!((self, dtype), (Self::F32, DType::F32) | (Self::F16, DType::F16) | (Self::BF16, DType::BF16))
+    }
+
+    fn elements_per_word(self) -> usize {
+        (u32::BITS / self.bits()) as usize
+    }
+
+    /// The first element takes the lowest bits.
+    fn packed<T>(self, values: &[T], bits_of: impl Fn(&T) -> u32) -> Vec<u32> {
+        let (bits, mask) = (self.bits(), u32::MAX >> (u32::BITS - self.bits()));
+        let word = |values: &[T]| values.iter().rfold(0, |word, value| word << bits | bits_of(value) & mask);
+        values.chunks(self.elements_per_word()).map(word).collect()
     }
 }
 

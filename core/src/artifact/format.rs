@@ -85,7 +85,7 @@ stored_struct!(Plan for plan::Plan {
     recomputed_flops = recomputed_flops: u64,
 });
 stored_struct!(Buffer for plan::Buffer { space = space: plan::Space, bytes = bytes: Bytes });
-stored_enum!(Space for plan::Space { Weights, State, Arena, Streamed, Host });
+stored_enum!(Space for plan::Space { Weights, State, Arena, Streamed, HostState, Host });
 stored_struct!(Staging for plan::Staging {
     upload_slot = upload_slot: Bytes,
     download_slot = download_slot: Bytes,
@@ -127,6 +127,9 @@ stored_enum!(Measure for plan::Measure {
     Masks { count: usize },
     Recomputation { tensors: usize, products: usize },
     Streaming { tensors: usize },
+    Sweeps { sweeps: usize, tiles: usize },
+    HostState { tensors: usize },
+    Spilling { tensors: usize },
 });
 
 stored_struct!(Tensor for plan::PlacedTensor {
@@ -141,7 +144,7 @@ stored_struct!(Tensor for plan::PlacedTensor {
 stored_enum!(Role for plan::Role { Input, Activation, Saved, Gradient, Output, Weight, Optimizer });
 stored_struct!(Type for crate::Type { dtype = dtype: crate::DType, shape = shape: Vec<usize> });
 stored_enum!(DType for crate::DType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64 });
-stored_enum!(Encoding for crate::Encoding { F32, I32, F16 });
+stored_enum!(Encoding for crate::Encoding { F32, I32, F16, BF16, I8, I4 });
 stored_struct!(Location for plan::Location { buffer = buffer: usize, offset = offset: Bytes });
 stored_struct!(Span for plan::Span { first = first: usize, last = last: usize });
 

@@ -20,7 +20,10 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
         if version <= 4 {
             up_to_version_5(manifest);
         }
-        up_to_version_6(manifest);
+        // Version 7 only added spaces, encodings and measures.
+        if version <= 5 {
+            up_to_version_6(manifest);
+        }
     }
     serde_json::to_vec(&header).map(Cow::Owned)
 }

@@ -6,14 +6,15 @@ mod storable;
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use self::format::Header;
 use crate::foreign::explain;
 use crate::plan::Location;
-use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, Wanted, Weights};
+use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, SharedBytes, Wanted, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -52,7 +53,7 @@ impl Explain for ArtifactError {
 /// Plans, their WGSL and their weights, ready for `Executor::new`.
 pub struct Artifact {
     header: Header,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
     data_start: usize,
 }
 
@@ -81,13 +82,13 @@ impl Artifact {
             .into_iter()
             .try_for_each(&mut put)?;
         for resident in program.residents(weights, Wanted::FromPlan(0)) {
-            let (tensor, values) = resident?;
-            put(bytemuck::cast_slice(&tensor.encode(&values)?))?;
+            put(&resident?.1.in_words())?;
         }
         Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
     }
 
-    /// Maps the file. It must not be changed in place while the artifact lives; replacing it, as Tenure does, is safe.
+    /// Maps the file. It must not be changed in place while the artifact lives, or an executor that streams its weights;
+    /// replacing it, as Tenure does, is safe.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {
         // SAFETY: nothing here writes to the file, and the documentation asks the same of the caller.
         #[allow(unsafe_code)]
@@ -102,7 +103,7 @@ impl Artifact {
         let header = migrate::to_present(header, version).and_then(|json| Header::from_json(&json));
         let header = header.map_err(|error| ArtifactError::Invalid(error.to_string()))?;
         header.check(data.len()).map_err(ArtifactError::Invalid)?;
-        Ok(Self { header, data_start: all.len() - 4 - data.len(), bytes: Box::new(bytes) })
+        Ok(Self { header, data_start: all.len() - 4 - data.len(), bytes: Arc::new(bytes) })
     }
 
     /// The whole file.
@@ -124,12 +125,12 @@ impl Artifact {
     }
 
     /// The weights and the first state, as the device holds them.
-    pub fn residents(&self) -> impl ExactSizeIterator<Item = (Location, &[u8])> {
-        let mut rest = &self.as_bytes()[self.data_start..];
-        self.header
-            .residents
-            .iter()
-            .map(move |&(location, length)| (location, rest.split_off(..length).unwrap_or_default()))
+    pub fn residents(&self) -> impl ExactSizeIterator<Item = (Location, SharedBytes)> {
+        let mut end = self.data_start;
+        self.header.residents.iter().map(move |&(location, length)| {
+            end += length;
+            (location, SharedBytes::new(self.bytes.clone(), end - length..end).expect("the lengths were checked"))
+        })
     }
 }
 

@@ -130,9 +130,12 @@ impl Replay<'_> {
             return Err("reaches outside the host's tensor".into());
         }
         let (source, destination) = (plan[*from].encoding, plan[*to].encoding);
-        let is_whole_upload = is_upload && whole == part && source == destination;
-        if !(is_whole_upload || source.is_plain() && destination.is_plain()) {
+        let is_whole = whole == part && source == destination;
+        if !(is_whole || source.is_plain() && destination.is_plain()) {
             return Err("moves a part of a tensor in halves".into());
+        }
+        if !is_whole && plan.space_of(*from) == Space::Streamed {
+            return Err("uploads a part of a weight".into());
         }
         if is_upload {
             return self.write(*to);
@@ -181,7 +184,7 @@ impl Replay<'_> {
         self.range(id)?;
         match self.plan.space_of(id) {
             Space::Weights | Space::Streamed => Err(format!("writes `{}` into the weights", self.plan[id].name)),
-            Space::State | Space::Arena | Space::Host => Ok(()),
+            Space::State | Space::Arena | Space::HostState | Space::Host => Ok(()),
         }
     }
 

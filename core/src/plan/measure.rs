@@ -19,6 +19,12 @@ pub enum Measure {
     Recomputation { tensors: usize, products: usize },
     /// Weights stay on the host.
     Streaming { tensors: usize },
+    /// Large tensors are computed in up to `tiles` tiles, backward too. A sweep takes some layers through all tiles.
+    Sweeps { sweeps: usize, tiles: usize },
+    /// Slots, such as trained weights and an optimiser's moments, stay on the host.
+    HostState { tensors: usize },
+    /// Activations and gradients wait on the host.
+    Spilling { tensors: usize },
 }
 
 impl fmt::Display for Measure {
@@ -38,6 +44,13 @@ impl fmt::Display for Measure {
             Self::Streaming { tensors } => {
                 write!(f, "{tensors} weights stay on the host, and are uploaded for each use")
             }
+            Self::Sweeps { sweeps, tiles } => {
+                write!(f, "large tensors are computed in up to {tiles} tiles, in {sweeps} sweeps")
+            }
+            Self::HostState { tensors } => {
+                write!(f, "{tensors} tensors of the state stay on the host, and visit the device for each use")
+            }
+            Self::Spilling { tensors } => write!(f, "{tensors} tensors wait on the host until they are read"),
         }
     }
 }

@@ -11,11 +11,9 @@ mod timeline;
 mod totals;
 mod transfer;
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Encoding, InterpretError, Product};
+use crate::{Array, Encoding, InterpretError, Product, SharedBytes};
 
 pub use check::InvalidPlan;
 pub use manifest::{Manifest, Rows, Slot, SlotPiece};
@@ -66,13 +64,15 @@ pub enum Space {
     Arena,
     /// Weights in host memory, which steps upload as they are needed.
     Streamed,
-    /// Inputs and outputs in host memory, which steps move in parts.
+    /// Slots in host memory. Steps upload each, and download its next value into its place.
+    HostState,
+    /// Inputs and outputs in host memory, which steps move in parts, and the tensors that wait there.
     Host,
 }
 
 impl Space {
     pub fn is_on_device(self) -> bool {
-        !matches!(self, Self::Streamed | Self::Host)
+        !matches!(self, Self::Streamed | Self::HostState | Self::Host)
     }
 }
 
@@ -99,6 +99,11 @@ impl Staging {
     pub const LARGEST_SLOT: Bytes = Bytes::mib(1);
     /// An `i32` for each dimension.
     pub const DIMS: Bytes = Bytes(4 * crate::limits::MAX_DIMS as u64);
+
+    /// The most that it takes with slots of this size, without overflow flags.
+    pub fn bytes_with(slot: Bytes) -> Bytes {
+        Self { upload_slot: slot, download_slot: slot, overflow_flags: Bytes(0), dims: Self::DIMS }.bytes()
+    }
 
     pub fn bytes(self) -> Bytes {
         (self.upload_slot + self.download_slot) * Self::SLOTS as u64 + self.overflow_flags + self.dims
@@ -136,8 +141,8 @@ impl PlacedTensor {
     }
 
     /// The words that hold these values of it.
-    pub fn encode<'a>(&self, values: &'a Array) -> Result<Cow<'a, [u32]>, InterpretError> {
-        self.encoding.encode(values).map_err(|cause| match self.encoding.largest() {
+    pub fn encode(&self, values: &Array) -> Result<SharedBytes, InterpretError> {
+        SharedBytes::encoded(values, self.encoding).map_err(|cause| match self.encoding.largest() {
             Some(_) => InterpretError::Overflow { name: self.name.clone(), cause },
             None => InterpretError::Value(format!("`{}`: {cause}", self.name)),
         })

@@ -34,11 +34,18 @@ impl Plan {
         self.tensors.iter().filter(|tensor| self.buffers[tensor.location.buffer].space == Space::Arena)
     }
 
-    /// The sum over tensors; a slot and its next value count once.
+    /// The host memory that an executor takes beside the device's.
+    pub fn host_bytes(&self) -> Bytes {
+        Bytes(self.buffers.iter().filter(|buffer| !buffer.space.is_on_device()).map(|buffer| buffer.bytes.0).sum())
+    }
+
+    /// The sum over the device's tensors. A slot and its next value count once, and one that only visits does not.
     pub fn bytes_of(&self, role: Role) -> Bytes {
         let next_values = self.next_values();
         let is_counted = |&(id, tensor): &(usize, &PlacedTensor)| {
-            tensor.role == role && self.space_of(TensorId(id)).is_on_device() && !next_values.contains(&TensorId(id))
+            let space = self.space_of(TensorId(id));
+            let visits = space == Space::Arena && matches!(role, Role::Weight | Role::Optimizer);
+            tensor.role == role && space.is_on_device() && !visits && !next_values.contains(&TensorId(id))
         };
         Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }
@@ -82,6 +89,15 @@ impl Plan {
             Step::Transfer(it) if self.space_of(it.from) == Space::Streamed => {
                 self[it.to].bytes.0.saturating_mul(times)
             }
+            _ => 0,
+        };
+        Bytes(self.flat_steps().into_iter().map(moved).fold(0, u64::saturating_add))
+    }
+
+    /// All that the steps of one run move between the host and the device.
+    pub fn transferred_bytes(&self) -> Bytes {
+        let moved = |(step, times): (&Step, u64)| match step {
+            Step::Transfer(it) => self[it.from].bytes.min(self[it.to].bytes).0.saturating_mul(times),
             _ => 0,
         };
         Bytes(self.flat_steps().into_iter().map(moved).fold(0, u64::saturating_add))

@@ -117,7 +117,7 @@ fn scalar<'t>(
         (Func::Slope, 1) => g * only_where((!g.equal(0.0)).maximum(b.abs().less(f32::MAX)), b),
         // Zero is a gradient too, so an optimiser still decays the weights behind it.
         (Func::Floor | Func::Ceil | Func::Round, _) => 0.0.beside(g).detach().broadcast_to(g.sizes()),
-        (Func::Detach | Func::Slope, _) => return None,
+        (Func::Detach | Func::Slope | Func::Unpack, _) => return None,
         (Func::Equal | Func::Less | Func::LessEqual | Func::Hash, _) => return None,
         (Func::BitAnd | Func::BitXor | Func::Reinterpret, _) => return None,
     })

@@ -12,6 +12,7 @@ pub(super) fn map(func: Func, operands: &[&Array], ty: &Type) -> Result<Array, S
     Ok(match func {
         Func::Cast(to) => a.cast(to),
         Func::Detach | Func::Slope | Func::Marked(_) => a.clone(),
+        Func::Unpack => map(Func::Mul, &[&a.cast(b.dtype()), b], ty)?,
         Func::Reinterpret => Array::from_le_bytes(ty.clone(), &a.to_le_bytes()).map_err(|error| error.to_string())?,
         Func::Select | Func::Mask => {
             let pick = |index| if a.get(index) == Scalar::Int(0) { b.get(index) } else { operands[1].get(index) };

@@ -130,6 +130,7 @@ fn mapped(func: Func, operands: &[DType]) -> Option<DType> {
         }
         (Add | Sub | Mul | Div | Rem, &[a, b]) if a == b && a != DType::Bool => Some(a),
         (Slope, &[value, x, slope]) if value.is_float() && [x, slope] == [value; 2] => Some(value),
+        (Unpack, &[stored, scale]) if scale.is_float() && (stored == scale || stored == DType::I8) => Some(scale),
         (Pow, &[a, b]) if a == b && a.is_float() => Some(a),
         (Max | Min, &[a, b]) | (Select | Mask, &[DType::Bool, a, b]) if a == b => Some(a),
         (Equal | Less | LessEqual, [a, b]) if a == b => Some(DType::Bool),
@@ -181,6 +182,7 @@ pub(crate) fn result_region(graph: &Graph, op: &Op, inputs: &[NodeId]) -> Result
 
 pub(crate) fn is_known(graph: &Graph, op: &Op, inputs: &[NodeId]) -> bool {
     !matches!(op, Op::Input { .. } | Op::State(_) | Op::Carry { .. } | Op::Map(Func::Detach | Func::Marked(_)))
+        && *op != Op::Map(Func::Unpack)
         && !matches!(op, Op::Sized(_) | Op::Size(_) | Op::Below { .. })
         && inputs.iter().all(|&id| graph[id].is_known)
 }

@@ -245,12 +245,21 @@ impl Graph {
         Some(&self.parameters[index]).filter(|parameter| parameter.is_in_pieces == is_piece)
     }
 
+    /// The node, what it picks its elements from, what that does, and so on.
+    pub fn sources_of_view(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
+        std::iter::successors(Some(id), move |&id| self[id].op.is_movement().then(|| source(&self[id])))
+    }
+
+    /// Whether the node is known, or a view of weights that kernels unpack.
+    pub fn is_frozen(&self, id: NodeId) -> bool {
+        self[id].is_known || self.sources_of_view(id).any(|id| self[id].op == Op::Map(Func::Unpack))
+    }
+
     /// Whether storing the node would copy elements that a kernel can compute, or read from a smaller tensor.
     pub fn repeats_elements(&self, id: NodeId) -> bool {
-        let source = |node: &Node| node.inputs[usize::from(matches!(node.op, Op::Chunk { .. }))];
-        let mut chain =
-            std::iter::successors(Some(&self[id]), |node| node.op.is_movement().then(|| &self[source(node)]));
-        chain.any(|node| matches!(node.op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_) | Op::Below { .. }))
+        let repeats = |op: &Op| matches!(op, Op::Broadcast(_) | Op::Unfold { .. } | Op::Iota(_) | Op::Below { .. });
+        self.sources_of_view(id).any(|id| repeats(&self[id].op))
     }
 
     /// Whether the node is an input or a slot, or a box of one that can be on the device without the rest.

@@ -133,12 +133,12 @@ impl Op {
 
     /// Whether the op is applied wherever its result is read, so that it takes no memory.
     pub fn is_view(&self) -> bool {
-        self.is_movement() || matches!(self, Op::Map(Func::Mask) | Op::Below { .. } | Op::Size(_))
+        self.is_movement() || matches!(self, Op::Map(Func::Mask | Func::Unpack) | Op::Below { .. } | Op::Size(_))
     }
 
     /// Whether each element of an operand goes into exactly one element of the result, and the reverse.
     pub fn is_one_to_one(&self) -> bool {
-        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_)) && *self != Op::Map(Func::Mask)
+        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_)) && !matches!(self, Op::Map(Func::Mask | Func::Unpack))
     }
 
     pub fn is_contraction(&self) -> bool {
@@ -224,6 +224,9 @@ pub enum Func {
     BitXor,
     /// The same 32 bits, from `f32` to `i32` or back.
     Reinterpret,
+    /// Of a stored weight, or its integer codes, and scales: their product. It is computed wherever it is read, and
+    /// never ahead of time.
+    Unpack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

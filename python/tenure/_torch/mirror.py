@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from .. import _native, _trace
 from .._arrays import Type, is_float, pack, type_of
 from .._trace import HOST, Values
+from .loans import offer
 from .watch import Watch, plain_torch, present, unwatched
 
 # Before the name of a tensor that a trace has only looked at, so that it is watched but not sent.
@@ -45,14 +46,11 @@ class Mirror(_trace.Mirror):
         self._tensors: list[torch.Tensor] = []
 
     def values(self, traces: Sequence[Any]) -> Values:
-        """A trace that no longer holds may have lost its tensors. It does not run, so zeros do for those."""
-        tensors, types = self._gathered(traces)
-        with plain_torch():
-            sent = [(name, pack(present(it))) for name, it in tensors.items() if not name.startswith(NOT_SENT)]
-        return sent + [(name, zeros(ty)) for name, ty in types.items() if name not in tensors]
+        return self._values(traces, pack)
 
     def load(self, runner: _native.Runner, traces: Sequence[Any]) -> None:
-        super().load(runner, traces)
+        runner.write(self._values(traces, offer))
+        self.runner = runner
         self._bind(self._gathered(traces)[0])
         self._start(list(self.doubted))
         for trace in traces:
@@ -83,7 +81,7 @@ class Mirror(_trace.Mirror):
         if doubted or others:
             with plain_torch():
                 sent = (name for name in doubted if not name.startswith(NOT_SENT))
-                self.runner.write([*((name, pack(present(tensors[name]))) for name in sent), *others])
+                self.runner.write([*((name, offer(present(tensors[name]))) for name in sent), *others])
             self._start(doubted)
         return self.doubted.isdisjoint(doubted)
 
@@ -99,6 +97,13 @@ class Mirror(_trace.Mirror):
             self.newer.update(fresh)
             for copy in map(self._copies.__getitem__, fresh):
                 copy.watch.changed_on(copy)
+
+    def _values(self, traces: Sequence[Any], packed: Callable[[torch.Tensor], Any]) -> list[tuple[str, Any]]:
+        """A trace that no longer holds may have lost its tensors. It does not run, so zeros do for those."""
+        tensors, types = self._gathered(traces)
+        with plain_torch():
+            sent = [(name, packed(present(it))) for name, it in tensors.items() if not name.startswith(NOT_SENT)]
+        return sent + [(name, zeros(ty)) for name, ty in types.items() if name not in tensors]
 
     def _notice_new_holders(self) -> None:
         """C++ can take a tensor without a word, as `to_dlpack` does, and is then counted among its users."""

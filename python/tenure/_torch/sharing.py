@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ..errors import TraceError
+from .loans import loans_of
 
 
 def has_other_holder(tensor: torch.Tensor) -> bool:
@@ -23,7 +24,7 @@ def has_other_holder(tensor: torch.Tensor) -> bool:
 def holders(tensor: torch.Tensor) -> tuple[int, ...]:
     storage, base = tensor.untyped_storage(), tensor._base
     of_base = () if base is None else (sys.getrefcount(base), base._use_count())
-    return (torch._C._storage_Use_Count(storage._cdata), sys.getrefcount(storage), *of_base)
+    return (torch._C._storage_Use_Count(storage._cdata) - loans_of(storage), sys.getrefcount(storage), *of_base)
 
 
 @functools.cache

@@ -41,7 +41,7 @@ fn split_at<'g>(graph: &'g Graph, scores: NodeId, readers: &[Vec<NodeId>]) -> Op
     let node = &graph[scores];
     let (Op::MatMul, &[.., queries, keys]) = (&node.op, &node.ty.shape[..]) else { return None };
     let depth = graph[node.inputs[0]].ty.shape[node.ty.shape.len() - 1];
-    let is_weight = |&id: &NodeId| graph[id].is_known;
+    let is_weight = |&id: &NodeId| graph.is_frozen(id);
     if queries <= QUERIES || keys < 2 * depth || node.is_backward || node.inputs.iter().any(is_weight) {
         return None;
     }

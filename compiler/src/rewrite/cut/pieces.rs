@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 use tenure_core::limits::MAX_ELEMENTS;
-use tenure_core::{Bytes, Target};
+use tenure_core::{Bytes, Scalar, Target};
 use tenure_graph::axes::{Cut, Link};
 use tenure_graph::ir::{Commit, Func, Graph, Node, NodeId, Op};
 use tenure_graph::rebuild::{Rebuild, prune};
@@ -34,7 +34,9 @@ pub(crate) fn cut_into_pieces(
         rebuild.map(rebuild.interface(), |id, operands| {
             let (node, value) = (&graph[id], pieces.node(&graph[id], operands, ports.is_joined_on_host[id.0]));
             let is_view = node.op.is_movement() && !node.is_known && !graph.is_window(id);
-            Some(if is_view && too_large.binary_search(&id).is_ok() { pieces.settled(value) } else { value })
+            // A view whose positions only overflow an index is cut with its readers. Storing it would store each window.
+            let is_stored = too_large.binary_search(&id).is_ok() && node.ty.elements() <= MAX_ELEMENTS;
+            Some(if is_view && is_stored { pieces.settled(value) } else { value })
         });
         for Commit { slot, value } in &graph.commits {
             pieces.tracer.follow(&graph[*value]);
@@ -69,6 +71,8 @@ struct Seam {
     is_between_pieces: bool,
     /// Whether the two sides may both read some elements, as windows do.
     overlaps: bool,
+    /// Whether each side reads nearly all, as the taps of a window do.
+    is_futile: bool,
     /// None for the middle.
     position: Option<usize>,
 }
@@ -88,7 +92,7 @@ impl<'t> Pieces<'t> {
                 self.halved(vec![0; state.rank()], state.shape(), innermost, &slot)
             }
             (&Op::Carry { region, .. }, &[first]) if first.ty().device_bytes() > self.limit => {
-                let zeros = |_, shape| tracer.scalar(first.dtype(), tenure_core::Scalar::Int(0)).broadcast_to(shape);
+                let zeros = |_, shape| tracer.scalar(first.dtype(), Scalar::Int(0)).broadcast_to(shape);
                 let mut position = self.carries;
                 let layout = self.halved(vec![0; first.rank()], first.shape(), None, &zeros);
                 let carries = self.zip(layout, first, &mut |_, first| {
@@ -109,11 +113,32 @@ impl<'t> Pieces<'t> {
             (Op::Chunk { .. }, &[_, source]) if self.is_unbound(source) && !tracer.graph().is_window(source.id) => {
                 self.settled(tracer.push(op.clone(), operands))
             }
+            (&Op::Gather { axis }, &[table, positions]) if !old.is_known && self.is_unbound(table) => {
+                let picked = self.picked(table, positions, axis, old);
+                // Its readers would otherwise each need the whole table again.
+                if old.ty.device_bytes() <= self.limit { self.settled(picked) } else { picked }
+            }
             _ => self.computed(tracer.push_within(op.clone(), operands, old.present.clone())),
         }
     }
 
-    /// A tree of pieces of `shape`, halved along the axes in their order in memory.
+    /// A gather, from each half of a table that is in pieces along the positions' axis.
+    fn picked(&mut self, table: Tensor<'t>, positions: Tensor<'t>, axis: usize, old: &Node) -> Tensor<'t> {
+        let is_in_halves = table.node().op == Op::Concat { axis } && self.is_unbound(table) && !positions.node().is_known;
+        let (&[first, second], true) = (&table.operands()[..], is_in_halves) else {
+            return self.tracer.push_within(Op::Gather { axis }, &[table, positions], old.present.clone());
+        };
+        let number = |value: usize| self.tracer.scalar(positions.dtype(), Scalar::Int(value as i64));
+        let (seam, zero) = (number(first.shape()[axis]), number(0));
+        let is_first = self.computed(positions.less(seam));
+        let (early, late) = (is_first.select(positions, zero), positions.maximum(seam) - seam);
+        let halves = [(first, early), (second, late)].map(|(half, positions)| self.picked(half, positions, axis, old));
+        let is_first = is_first.reshape([positions.shape(), vec![1; table.rank() - axis - 1]].concat());
+        let operands = [is_first.broadcast_to(&*old.ty.shape), halves[0], halves[1]];
+        self.computed(self.tracer.push_within(Op::Map(Func::Select), &operands, old.present.clone()))
+    }
+
+    /// A tree of pieces of `shape`, halved along its longest axis, and of equals along the outermost in memory.
     fn halved(
         &self,
         starts: Vec<usize>,
@@ -122,8 +147,9 @@ impl<'t> Pieces<'t> {
         piece: &impl Fn(Vec<usize>, Vec<usize>) -> Tensor<'t>,
     ) -> Tensor<'t> {
         let is_large = 4 * shape.iter().product::<usize>() as u64 > self.limit.0;
-        let mut order = (0..shape.len()).filter(|&axis| Some(axis) != innermost).chain(innermost);
-        let Some(axis) = order.find(|&axis| is_large && shape[axis] > 1) else { return piece(starts, shape) };
+        let order = (0..shape.len()).filter(|&axis| Some(axis) != innermost).chain(innermost);
+        let longest = order.rev().max_by_key(|&axis| shape[axis]);
+        let Some(axis) = longest.filter(|&axis| is_large && shape[axis] > 1) else { return piece(starts, shape) };
         let middle = middle(shape[axis]);
         let half = |start: usize, length: usize| {
             let (mut starts, mut shape) = (starts.clone(), shape.clone());
@@ -179,7 +205,7 @@ impl<'t> Pieces<'t> {
                 _ if node.ty.elements() > MAX_ELEMENTS => true,
                 _ if node.is_known && !graph.repeats_elements(id) => bytes > self.largest_weight,
                 _ if graph.is_window(id) => bytes > self.limit,
-                _ if node.op.is_movement() => inherits,
+                _ if is_address(&node.op) => inherits,
                 _ => bytes > self.limit || inherits && matches!(node.op, Op::Concat { .. }),
             });
         }
@@ -189,7 +215,7 @@ impl<'t> Pieces<'t> {
     /// `x`, which was just pushed, by kernels that bind all they touch.
     fn computed(&mut self, x: Tensor<'t>) -> Tensor<'t> {
         let node = x.node();
-        if node.is_known || node.op.is_movement() || matches!(node.op, Op::Concat { .. }) {
+        if node.is_known || is_address(&node.op) || matches!(node.op, Op::Concat { .. }) {
             return self.tightened(x);
         }
         let Some((link, seam)) = self.choice(x).filter(|_| self.tracer.graph().nodes.len() < MOST_NODES) else {
@@ -229,7 +255,8 @@ impl<'t> Pieces<'t> {
         for (at, link) in unbound.into_iter().flat_map(|at| links.iter().map(move |link| (at, link))) {
             let Some(seam) = link.operands[at].and_then(|cut| self.seam(operands[at], cut)) else { continue };
             // Weights go first, so that they are cut alike for every batch and the plans share them.
-            let rank = (!operands[at].node().is_known, !seam.is_between_pieces, seam.overlaps, link.result.is_none());
+            let is_weight = tracer.graph().is_frozen(operands[at].id);
+            let rank = (!is_weight, seam.is_futile, !seam.is_between_pieces, seam.overlaps, link.result.is_none());
             candidates.push((rank, link, seam.position.filter(|_| !link.shifts)));
         }
         let best = candidates.into_iter().min_by_key(|candidate| candidate.0).map(|it| (it.1, it.2));
@@ -243,7 +270,7 @@ impl<'t> Pieces<'t> {
         let length = Some(cut.length(&node.ty.shape)).filter(|&length| length > 1)?;
         if node.op == (Op::Concat { axis: cut.axis }) && cut.outer == 1 && !node.is_known {
             let first_half = operands[..operands.len() / 2].iter().map(|part| part.shape()[cut.axis]);
-            return Some(Seam { is_between_pieces: true, overlaps: false, position: Some(first_half.sum()) });
+            return Some(Seam { is_between_pieces: true, position: Some(first_half.sum()), ..Seam::default() });
         }
         let is_source = self.is_source(x);
         let Some(at) = (0..operands.len()).find(|&at| !is_source && self.is_unbound(operands[at])) else {
@@ -254,7 +281,12 @@ impl<'t> Pieces<'t> {
         let (seam, source_length) = (self.seam(operands[at], source_cut)?, source_cut.length(&operands[at].shape()));
         let position =
             seam.position.filter(|_| !link.shifts).map(|it| (it * length / source_length).clamp(1, length - 1));
-        Some(Seam { position, overlaps: seam.overlaps || link.shifts, ..seam })
+        let needs_most = |range| {
+            let need = Part::new(&self.tracer.graph(), x.id, &link, range).needs.swap_remove(at);
+            need.is_some_and(|need| 8 * need.range.len() > 7 * source_length)
+        };
+        let is_futile = seam.is_futile || link.shifts && [0..length / 2, length / 2..length].into_iter().all(needs_most);
+        Some(Seam { position, overlaps: seam.overlaps || link.shifts, is_futile, ..seam })
     }
 
     /// Whether the host holds `x`, and so can cut it anywhere.
@@ -283,7 +315,7 @@ impl<'t> Pieces<'t> {
             return known;
         }
         let link = Link::to_result(&self.tracer.graph(), x.id, share.cut).into_iter().next();
-        let link = link.filter(|_| node.op.is_movement() || matches!(node.op, Op::Concat { .. }))?;
+        let link = link.filter(|_| is_address(&node.op) || matches!(node.op, Op::Concat { .. }))?;
         let part = Part::new(&self.tracer.graph(), x.id, &link, share.range.clone());
         let (mut operands, mut is_smaller) = (x.operands(), !x.operands().into_iter().any(|it| self.is_unbound(it)));
         for (operand, need) in operands.iter_mut().zip(&part.needs) {
@@ -314,6 +346,11 @@ impl<'t> Pieces<'t> {
         }
         source.apply(Op::Slice { starts, steps, shape })
     }
+}
+
+/// Whether the op is cut only with its readers, by cutting its sources.
+fn is_address(op: &Op) -> bool {
+    op.is_movement() || *op == Op::Map(Func::Unpack)
 }
 
 /// Whole vectors and panels where the axis is long.
