@@ -21,15 +21,17 @@ pub use failure::{Cause, Failure};
 pub use jobs::{Embedding, Trainer};
 #[cfg(feature = "jobs")]
 pub use model::{Gradients, Model, ModelSource, Network, PhotoSettings, Sizes, WeightUse};
-pub use session::{Batch, Choices, Loan, Value, PlanCache, Planner, Runner, Session, TargetChoice, TuneError, measure_speed, tune};
+pub use session::{
+    Batch, Choices, Loan, PlanCache, Planner, Runner, Session, TargetChoice, TuneError, Value, measure_speed, tune,
+};
 pub use tenure_compiler::{
     CompileError, Options, OverBudget, Precision, Program, compile, compile_all, largest_batch, tile_variants,
 };
 pub use tenure_core::{
     Array, ArrayError, Artifact, ArtifactError, Bytes, Condition, Cover, DType, Data, DeviceClass, Diagnosis, Dim,
-    Encoding, Explain, SharedBytes, Init, InputError, InputSpec, Limits, Loadable, Manifest, Matrices, OwnWeights, PlainWords, Plan,
-    Product, Range, Ranges, Remedy, Rows, Scalar, Setting, Shapes, Size, Slot, Speed, Target, TargetFileError, Tile,
-    Tuning, Type, WeightError, Weights, Words, Work, limits,
+    Encoding, Explain, Init, InputError, InputSpec, Limits, Loadable, Manifest, Matrices, OwnWeights, PlainWords, Plan,
+    Product, Range, Ranges, Remedy, Rows, Scalar, Setting, Shapes, SharedBytes, Size, Slot, Speed, Target,
+    TargetFileError, Tile, Tuning, Type, WeightError, Weights, Words, Work, limits,
 };
 pub use tenure_data as data;
 pub use tenure_graph::{

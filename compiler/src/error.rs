@@ -90,9 +90,7 @@ impl OverBudget {
             lines.push(format!("its arena is fullest at `{}`, with {}", peak.name, peak.live_bytes));
         }
         if 4 * state.0 > total.0 {
-            lines.push(format!(
-                "the trained weights and the optimiser's state take {state} on the device"
-            ));
+            lines.push(format!("the trained weights and the optimiser's state take {state} on the device"));
         }
         if let Some(CoupledLayer { layer, batch, is_batch_norm }) = &self.coupling {
             let verb = if *is_batch_norm { "normalises over" } else { "needs" };

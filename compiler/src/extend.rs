@@ -21,6 +21,13 @@ const LEAST_SPARE: Bytes = Bytes::kib(64);
 /// By a tensor's id, where the program has it already.
 type Shared = HashMap<usize, Location>;
 
+struct Draft {
+    schedule: Schedule,
+    shared: Shared,
+    /// Of the room that it was made for.
+    used: Bytes,
+}
+
 impl Program {
     /// Enlarges the arena by a sixteenth, as far as the budget allows. A plan that [`extend`](Self::extend) adds may
     /// pack less well, and needs room for its own constants. A program that replaces one of `earlier` bytes takes
@@ -65,45 +72,44 @@ impl Program {
         if self.ceilings.tile.is_some() {
             let draft = goal.schedule(graph, cuts)?;
             let (offloader, (shared, on_host)) = (Offloader::new(&draft, &goal.target.speed), self.places_of(&draft)?);
-            let within = |room| (offloader.apply(&offloader.within(room, on_host.clone()), &self.options), shared.clone());
-            return self.packed_into_arena(goal, within(arena), |room| Ok(within(room)));
+            return self.packed_into_arena(goal, |room| {
+                let schedule = offloader.apply(&offloader.within(room.unwrap_or(arena), on_host.clone()), &self.options);
+                Ok(Draft { used: schedule.peak(), schedule, shared: shared.clone() })
+            });
         }
         let mut shrinker = Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, goal)?;
-        let first = match goal.schedule(graph, cuts) {
-            Err(CompileError::TooLarge { .. }) => shrinker.within(arena)?,
-            uncut => uncut?,
-        };
-        let streamed = |mut draft: Schedule| {
-            let (shared, on_host) = self.places_of(&draft)?;
-            stream(&mut draft, on_host, &self.options);
-            Ok((draft, shared))
-        };
-        self.packed_into_arena(goal, streamed(first)?, |room| streamed(shrinker.within(room)?))
+        self.packed_into_arena(goal, |room| {
+            let mut schedule = match room.map_or_else(|| goal.schedule(graph, cuts), |room| shrinker.within(room)) {
+                Err(CompileError::TooLarge { .. }) if room.is_none() => shrinker.within(arena)?,
+                other => other?,
+            };
+            let (used, (shared, on_host)) = (schedule.peak(), self.places_of(&schedule)?);
+            stream(&mut schedule, on_host, &self.options);
+            Ok(Draft { schedule, shared, used })
+        })
     }
 
-    /// `within` makes another draft for some room.
+    /// `within` makes a draft for some room, or for none its first.
     fn packed_into_arena(
         &self,
         goal: Goal<'_>,
-        (mut draft, mut shared): (Schedule, Shared),
-        mut within: impl FnMut(Bytes) -> Result<(Schedule, Shared), CompileError>,
+        mut within: impl FnMut(Option<Bytes>) -> Result<Draft, CompileError>,
     ) -> Result<(Schedule, Placement), CompileError> {
         let arena = self.plan().bytes_in(Space::Arena);
         let (mut room, mut least) = (arena, Bytes(u64::MAX));
         for attempt in 0..RETRIES {
-            let peak = draft.peak();
-            let alone = goal.place(slice::from_ref(&draft), Some(arena), self.plan().staging.upload_slot);
+            let Draft { schedule, shared, used } = within((attempt > 0).then_some(room))?;
+            let alone = goal.place(slice::from_ref(&schedule), Some(arena), self.plan().staging.upload_slot);
             if let Some(placement) = self.adopted(&alone, &shared) {
-                return Ok((draft, placement));
+                return Ok((schedule, placement));
             }
             let in_arena = alone.buffers.iter().filter(|buffer| buffer.space == Space::Arena);
             let needed = Bytes(in_arena.map(|buffer| buffer.bytes.0).sum());
             least = least.min(needed);
             if attempt > 0 {
                 let excess = needed.0.saturating_sub(arena.0);
-                room = Bytes(peak.min(room).0.saturating_sub(excess + room.0 / 16));
+                room = Bytes(used.min(room).0.saturating_sub(excess + room.0 / 16));
             }
-            (draft, shared) = within(room)?;
         }
         Err(CompileError::NoRoom { arena, needed: least })
     }

@@ -94,11 +94,12 @@ impl Program {
     /// Those of one parameter come together, so that what they are computed from is soon dropped.
     fn wanted(&self, wanted: Wanted<'_>) -> Vec<&Resident> {
         let mut ranks = HashMap::new();
-        let ranked = self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)).enumerate().map(|(at, it)| {
-            let graph = &self.graphs[it.plan];
-            let source = graph.ancestors([it.derivation.node]).into_iter().find_map(|id| graph.parameter_at(id));
-            (source.map_or(at, |source| *ranks.entry(&source.name).or_insert(at)), it)
-        });
+        let ranked =
+            self.residents.iter().filter(|resident| self.is_wanted(resident, wanted)).enumerate().map(|(at, it)| {
+                let graph = &self.graphs[it.plan];
+                let source = graph.ancestors([it.derivation.node]).into_iter().find_map(|id| graph.parameter_at(id));
+                (source.map_or(at, |source| *ranks.entry(&source.name).or_insert(at)), it)
+            });
         let mut ranked = Vec::from_iter(ranked);
         ranked.sort_by_key(|it| it.0);
         ranked.into_iter().map(|it| it.1).collect()
@@ -121,7 +122,9 @@ impl Program {
         };
         let Type { dtype, shape: whole } = &parameter.ty;
         let is_plain = *arrangement == Arrangement::Plain(Layout::default());
-        let bytes = weights.lend(parameter).filter(|_| is_plain && self.tensor_of(resident).encoding.stores_bytes_of(*dtype))?;
+        let bytes = weights
+            .lend(parameter)
+            .filter(|_| is_plain && self.tensor_of(resident).encoding.stores_bytes_of(*dtype))?;
         bytes.window(&window, whole, shape, dtype.size())
     }
 

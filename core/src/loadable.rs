@@ -6,7 +6,8 @@ use crate::plan::PlacedTensor;
 use crate::{Bytes, InterpretError, Manifest, SharedBytes, Weights};
 
 /// Resident tensors with their words, computed one at a time so that the host never holds a second model.
-pub type Residents<'a> = Box<dyn ExactSizeIterator<Item = Result<(&'a PlacedTensor, SharedBytes), InterpretError>> + 'a>;
+pub type Residents<'a> =
+    Box<dyn ExactSizeIterator<Item = Result<(&'a PlacedTensor, SharedBytes), InterpretError>> + 'a>;
 
 /// Which of a program's resident tensors are asked for.
 #[derive(Clone, Copy)]

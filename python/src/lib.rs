@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use super::places::Places;
     #[pymodule_export]
-    use super::plan::{Plan, plan};
+    use super::plan::{Plan, plan, state_exceeds_budget};
     #[pymodule_export]
     use super::runner::{Runner, Snapshot};
     #[pymodule_export]

@@ -43,6 +43,13 @@ pub fn plan(py: Python<'_>, graphs: Vec<PyRef<'_, Graph>>, choices: Choices) -> 
     })
 }
 
+/// Whether the graph's slots alone are above the budget, so that any plan keeps some on the host.
+#[pyfunction]
+pub fn state_exceeds_budget(graph: &Graph, choices: Choices) -> PyResult<bool> {
+    let state: u64 = graph.0.changed_parameters().map(|parameter| parameter.ty.device_bytes().0).sum();
+    Ok(choices.of_library()?.options.budget.is_some_and(|budget| state > budget.0))
+}
+
 #[pymethods]
 impl Plan {
     /// Whether it meets the budget. If not, it is the smallest plan that was found.

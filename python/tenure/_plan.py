@@ -10,7 +10,7 @@ from ._choices import Precision, Target, choices
 from ._dims import Ranges
 from ._model import Path, inference
 from ._progress import task
-from ._session import branches_beside
+from ._session import branches_beside, first_traces
 from ._trace import HOST
 from ._trainer import training
 from .errors import InputError
@@ -51,6 +51,6 @@ def plan(
             raise InputError("`output` is for inference; leave it out, or the optimiser")
         _, *entries = training(model, example, loss, optimizer, dims, clip_grad_norm, accumulate, ema)  # type: ignore[arg-type]
     with HOST, task("planning"):
-        traces = {entry: entry.trace(entry.dims.largest) for entry in entries}
+        traces = first_traces(entries, chosen)
         every = [*traces.values(), *(trace for _, trace in branches_beside(traces))]
         return _native.plan([trace.graph for trace in every], chosen)

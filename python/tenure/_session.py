@@ -102,7 +102,7 @@ class Session:
         # The script keeps its weights, and the device's memory is free at once.
         weakref.finalize(self, close, mirror).atexit = False
         with HOST, task("compiling"):
-            traces = {entry: entry.trace(entry.dims.largest) for entry in entries}
+            traces = first_traces(entries, choices)
             self._load(self._compile(traces)[entries[0]])
             # The first check of a trace prepares the later ones, and would slow the first call of its sizes.
             for route in (it for entry in entries if entry.dims.declared for it in entry.routes):
@@ -192,13 +192,7 @@ class Session:
         if first.trace.takes(types):
             return first
         trace = entry.trace(types)
-        with signals_deferred(), task("planning"):
-            position = first.program.add(trace)
-            if position is not None and first.program is self._loaded:
-                self._mirror.add(trace)
-        if position is None:
-            return self._new_program(entry, trace)
-        return self._keep(entry, Route(trace, first.program, position, is_first=False))
+        return self._added(entry, first.program, trace, is_first=False) or self._new_program(entry, trace)
 
     def _follow_change(self, entry: Entry, types: Types) -> Route:
         try:
@@ -211,7 +205,16 @@ class Session:
         for program in sorted(self._programs, key=lambda it: it is not self._loaded):
             if (position := program.position_of(trace)) is not None:
                 return self._keep(entry, Route(trace, program, position, is_first=True))
+        if not entry.routes and self._loaded and (route := self._added(entry, self._loaded, trace, is_first=True)):
+            return route
         return self._new_program(entry, trace)
+
+    def _added(self, entry: Entry, program: Program, trace: Trace, *, is_first: bool) -> Route | None:
+        with signals_deferred(), task("planning"):
+            position = program.add(trace)
+            if position is not None and program is self._loaded:
+                self._mirror.add(trace)
+        return None if position is None else self._keep(entry, Route(trace, program, position, is_first))
 
     def _new_program(self, entry: Entry, trace: Trace) -> Route:
         traces = {it: trace if it is entry else self._companion(it) for it in self._entries}
@@ -269,6 +272,14 @@ class Session:
         with signals_deferred():
             self._mirror.unload()
             self._loaded = None
+
+
+def first_traces(entries: Sequence[Entry], choices: Choices) -> dict[Entry, Trace]:
+    """Those that size the memory. A program whose state is on the host fits any later plan into the arena that it has,
+    so there the other entries are traced only if they are called."""
+    first = entries[0].trace(entries[0].dims.largest)
+    others = [] if _native.state_exceeds_budget(first.graph, choices) else entries[1:]
+    return {entries[0]: first} | {entry: entry.trace(entry.dims.largest) for entry in others}
 
 
 def branches_beside(traces: Mapping[Entry, Trace]) -> list[tuple[Entry, Trace]]:

@@ -60,8 +60,11 @@ impl Explain for Error {
                     .trying([Remedy::Give(Setting::Budget).to("take less"), freeing()])
             }
             Self::OutOfHostMemory(bytes) => {
-                Diagnosis::new(format!("the host has no room for the {bytes} that the plan keeps there"))
-                    .trying([Remedy::Lower(Setting::Batch), Remedy::other("a larger budget"), freeing()])
+                Diagnosis::new(format!("the host has no room for the {bytes} that the plan keeps there")).trying([
+                    Remedy::Lower(Setting::Batch),
+                    Remedy::other("a larger budget"),
+                    freeing(),
+                ])
             }
             Self::DeviceLost(device) => {
                 format!("{device} was lost, by a driver reset or for lack of memory; open it again and rerun").into()

@@ -76,7 +76,9 @@ impl Host {
     pub fn awaits(&self, location: Location, bytes: Bytes) -> bool {
         let own = word_range(location, bytes);
         self.awaited.iter().any(|awaited| match awaited {
-            Awaited::Words { buffer, range } => *buffer == location.buffer && range.start < own.end && own.start < range.end,
+            Awaited::Words { buffer, range } => {
+                *buffer == location.buffer && range.start < own.end && own.start < range.end
+            }
             Awaited::Result { .. } => false,
         })
     }

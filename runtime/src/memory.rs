@@ -85,7 +85,11 @@ impl Memory {
             self.ring.empty_next_slot(&self.queue, &mut self.host).await?;
         }
         if let Some(whole) = self.host.words(source, bytes) {
-            let part = if from.ty == to.ty { (&*whole).into() } else { window.read(whole, &from.ty.shape, &to.ty.shape, iteration) };
+            let part = if from.ty == to.ty {
+                (&*whole).into()
+            } else {
+                window.read(whole, &from.ty.shape, &to.ty.shape, iteration)
+            };
             return self.ring.upload(&self.queue, &self.on_device, &[(to.location, bytemuck::cast_slice(&part))]).await;
         }
         let weight = self.host.weight(source).map(SharedBytes::in_words).filter(|words| words.len() as u64 == bytes.0);

@@ -77,7 +77,8 @@ impl Steps {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
         let (mut pending, mut effort, mut in_flight) = (Vec::new(), 0u64, None);
-        let unwanted = HashSet::<_>::from_iter(plan.outputs.iter().filter(|it| !is_wanted(&it.name)).map(|it| it.tensor));
+        let unwanted =
+            HashSet::<_>::from_iter(plan.outputs.iter().filter(|it| !is_wanted(&it.name)).map(|it| it.tensor));
         let is_needed = |step: &Due<'_>| !matches!(step, Due::Transfer(it, _) if unwanted.contains(&it.to) && !plan.space_of(it.to).is_on_device());
         for step in self.due(steps, dims).filter(is_needed) {
             let must_submit = match step {

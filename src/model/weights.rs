@@ -7,7 +7,9 @@ use crate::data::hub::{Hub, HubError, Repository};
 use crate::failure::{Failure, Result};
 use crate::ir::Parameter;
 use crate::monitor::{Monitor, Notice, Unit};
-use crate::{Array, Builtin, Checkpoint, Diagnosis, RandomWeights, Remedy, Setting, SharedBytes, WeightError, Weights, onnx};
+use crate::{
+    Array, Builtin, Checkpoint, Diagnosis, RandomWeights, Remedy, Setting, SharedBytes, WeightError, Weights, onnx,
+};
 
 /// What a job does about a built-in's weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

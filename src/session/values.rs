@@ -61,7 +61,10 @@ impl Weights for Values {
             Some(Value::Own(array)) => Ok(array.clone()),
             Some(Value::Lent(Loan { ty, bytes, .. })) => {
                 let array = Array::from_le_bytes(ty.clone(), &bytes.in_words()[..bytes.length().0 as usize]);
-                array.map_err(|cause| WeightError::Unreadable { origin: parameter.name.clone(), cause: cause.to_string() })
+                array.map_err(|cause| WeightError::Unreadable {
+                    origin: parameter.name.clone(),
+                    cause: cause.to_string(),
+                })
             }
             None => OwnWeights.get(parameter),
         }

@@ -99,3 +99,17 @@ def test_two_ranks_keep_the_same_weights_on_other_data(monkeypatch):
     assert result.returncode == 0, result.stderr[-3000:]
     first, second = (re.findall(rf"rank {rank}: loss (\S+), .* (\S+)", result.stdout) for rank in (0, 1))
     assert len(first) == 2 and all(a[0] != b[0] and a[1] == b[1] for a, b in zip(first, second, strict=True))
+
+
+@pytest.mark.slow
+def test_fine_tuning_saves_an_adapter_that_transformers_loads(tmp_path):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name, text = "HuggingFaceTB/SmolLM2-135M", (ROOT / "docs" / "budgets.md").read_text()[:220]
+    (tmp_path / "notes.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    ids = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")["input_ids"][:, :49]
+    printed = output_of("fine_tune", tmp_path / "notes.txt", tmp_path / "adapter", "--tokens", 48, "--steps", 6)
+    losses = [float(it) for it in re.findall(r"loss ([\d.]+)", printed)]
+    before, after = (AutoModelForCausalLM.from_pretrained(it)(ids, labels=ids).loss.item() for it in (name, tmp_path / "adapter"))
+    assert int(printed.split()[0]) <= 160 and losses[0] == pytest.approx(before, rel=0.02)
+    assert after < losses[-1] < 0.7 * before

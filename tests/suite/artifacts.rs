@@ -25,6 +25,8 @@ const VERSION_3: &[u8] = include_bytes!("../data/tiny/artifact_v3.tenure");
 const VERSION_4: &[u8] = include_bytes!("../data/tiny/artifact_v4.tenure");
 /// [`training_step`] for the portable target, whose updates share dispatches, in format version 6.
 const VERSION_6: &[u8] = include_bytes!("../data/tiny/artifact_v6.tenure");
+/// The same in its least budget, where the state is on the host, in format version 7.
+const VERSION_7: &[u8] = include_bytes!("../data/tiny/artifact_v7.tenure");
 
 fn reference(shape: [usize; 4]) -> (tenure::Array, tenure::Array) {
     let graph = onnx::Model::open(MODEL).unwrap().import(&Shapes::default().input("input", shape), &[]).unwrap();
@@ -108,13 +110,16 @@ fn training_step() -> tenure::Graph {
 
 #[test]
 fn a_stored_training_step_trains_as_its_graph_does() {
-    let (graph, artifact) = (training_step(), Artifact::from_bytes(VERSION_6).unwrap());
-    assert!(artifact.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
-    let (mut executor, mut interpreter) =
-        (Executor::new(&artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
-    for seed in 0..3 {
-        let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
-        assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
+    let (graph, [joined, offloaded]) = (training_step(), [VERSION_6, VERSION_7].map(|it| Artifact::from_bytes(it).unwrap()));
+    assert!(joined.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
+    assert!(offloaded.plan().bytes_in(tenure::plan::Space::HostState).0 > 0);
+    for artifact in [joined, offloaded] {
+        let (mut executor, mut interpreter) =
+            (Executor::new(&artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
+        for seed in 0..3 {
+            let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
+            assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
+        }
     }
 }
 

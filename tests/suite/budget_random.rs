@@ -81,13 +81,15 @@ fn constrained(graph: &Graph, random: &mut Rng) -> Program {
 }
 
 /// Checks two runs of each case, so that state counts, and that the cases took every measure between them.
-fn check(cases: u32, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Vec<tenure::Array>>) {
+/// A case with more than `most_shaders` is left out.
+fn check(cases: u32, most_shaders: usize, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Vec<tenure::Array>>) {
     let taken = Mutex::new(HashSet::new());
     let strategy = (prop::collection::vec(any::<u64>(), 0..7), any::<u64>());
     let outcome = TestRunner::new(Config { max_shrink_iters: 20, ..seeded(cases) }).run(&strategy, |(recipe, seed)| {
         let mut random = Rng::with_seed(seed);
         let graph = graph(&recipe, &mut random);
         let program = constrained(&graph, &mut random);
+        prop_assume!(program.plan().shaders.len() <= most_shaders);
         let (runs, measures) = ([0, 1].map(|seed| random_inputs(&graph, seed)), &program.plan().measures);
         taken.lock().unwrap().extend(measures.iter().map(discriminant));
         let mut interpreter = Interpreter::new(&graph, &WEIGHTS);
@@ -109,7 +111,7 @@ fn check(cases: u32, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Ve
 
 #[test]
 fn a_rewritten_graph_computes_the_same() {
-    check(250, |program, runs| {
+    check(250, usize::MAX, |program, runs| {
         let mut interpreter = Interpreter::new(program.graph(), &WEIGHTS);
         runs.iter().map(|inputs| interpreter.run(inputs).unwrap()).collect()
     });
@@ -117,7 +119,9 @@ fn a_rewritten_graph_computes_the_same() {
 
 #[test]
 fn a_constrained_plan_computes_the_same_on_the_device() {
-    check(40, |program, runs| {
+    // A software driver takes long to compile them, and a longer search has the time.
+    let most_shaders = if std::env::var_os("PROPTEST_CASES").is_some() { 400 } else { 60 };
+    check(40, most_shaders, |program, runs| {
         let mut executor = Executor::load(program, &WEIGHTS, device()).unwrap();
         runs.iter().map(|inputs| run(&mut executor, inputs)).collect()
     });

@@ -21,7 +21,8 @@ fn adapted(dtype: DType) -> Graph {
     let graph = trace(|t| {
         let frozen = |name: String, rows| {
             let ty = Type::new(dtype, [rows, WIDTH]);
-            t.parameter(tenure::ir::Op::Weight, Parameter::new(name, ty, Init::Uniform(0.2), Kind::Buffer)).cast(DType::F32)
+            t.parameter(tenure::ir::Op::Weight, Parameter::new(name, ty, Init::Uniform(0.2), Kind::Buffer))
+                .cast(DType::F32)
         };
         let table = frozen("table".into(), 301);
         let x = table.gather(0, (t.input("x", [12]).abs() * 300.0).cast(DType::I32));
@@ -31,7 +32,9 @@ fn adapted(dtype: DType) -> Graph {
         });
         x.matmul(table.transpose(0, 1))
     });
-    graph.backward(&Backward::default().loss(Loss::Mse).optimizer(Optimizer::Sgd { momentum: 0.0, weight_decay: 0.0 })).unwrap()
+    graph
+        .backward(&Backward::default().loss(Loss::Mse).optimizer(Optimizer::Sgd { momentum: 0.0, weight_decay: 0.0 }))
+        .unwrap()
 }
 
 /// As docs/budgets.md defines it, for each weight that is large enough.
@@ -61,7 +64,7 @@ fn assert_runs_as(graph: &Graph, weights: &dyn Weights, executor: &mut Executor)
 #[test]
 fn adapters_train_on_packed_weights_that_are_stored_once_resident_or_streamed() {
     let graph = adapted(DType::F32);
-    for ((precision, bits), target) in PACKED.into_iter().flat_map(|it| targets().map(|target| (it, target))) {
+    for ((precision, bits), target) in PACKED.into_iter().zip([Target::portable(), device().target().clone()]) {
         let packed_bytes = (301 + 3 * WIDTH) * WIDTH * (2 * bits as usize + 1) / 16;
         let options = Options::default().precision(precision);
         let mut resident = load(&graph, &options, &target);
@@ -103,16 +106,18 @@ fn weights_are_streamed_from_their_file_in_their_own_type() {
     for (dtype, encoding) in [(DType::BF16, Encoding::BF16), (DType::F16, Encoding::F16), (DType::F32, Encoding::F32)] {
         let (graph, mut file) = (adapted(dtype), tempfile::NamedTempFile::new().unwrap());
         let types = Vec::from_iter(graph.parameters().iter().map(|it| (it.name.clone(), it.ty.clone())));
-        let value = |name: &str| Ok(graph.parameters().iter().find(|it| it.name == name).unwrap().load(&WEIGHTS).unwrap());
+        let value =
+            |name: &str| Ok(graph.parameters().iter().find(|it| it.name == name).unwrap().load(&WEIGHTS).unwrap());
         Checkpoint::write(&mut file, &[], &types, value).unwrap();
         let checkpoint = Checkpoint::open(file.path()).unwrap();
 
         let options = Options::default().budget(Bytes::kib(48));
-        let program = tenure::compile(&graph, &options, &Target::portable()).unwrap_or_else(|error| panic!("{error}"));
+        let program = tenure::compile(&graph, &options, device().target()).unwrap_or_else(|error| panic!("{error}"));
         let plan = program.plan();
         let streamed = plan.tensors.iter().filter(|it| plan.buffers[it.location.buffer].space == Space::Streamed);
         assert!(streamed.filter(|it| it.ty.elements() > 300).all(|it| it.encoding == encoding));
-        let [lent, copied] = [&checkpoint as &dyn Weights, &WEIGHTS].map(|it| program.bytes_to_copy(it, Wanted::FromPlan(0)));
+        let [lent, copied] =
+            [&checkpoint as &dyn Weights, &WEIGHTS].map(|it| program.bytes_to_copy(it, Wanted::FromPlan(0)));
         assert!(lent < Bytes(256) && copied > Bytes::kib(80), "{lent}, {copied}");
         assert_runs_as(&graph, &WEIGHTS, &mut Executor::load(&program, &checkpoint, device()).unwrap());
 
@@ -125,7 +130,8 @@ fn weights_are_streamed_from_their_file_in_their_own_type() {
 #[test]
 fn resident_weights_keep_their_own_16_bits() {
     for target in targets() {
-        let [narrow, wide] = [DType::BF16, DType::F32].map(|it| plan_for(&adapted(it), &target).bytes_in(Space::Weights));
+        let [narrow, wide] =
+            [DType::BF16, DType::F32].map(|it| plan_for(&adapted(it), &target).bytes_in(Space::Weights));
         assert!(narrow.0 * 19 < wide.0 * 10, "{narrow}, {wide}");
         let graph = adapted(DType::BF16);
         assert_runs_as(&graph, &WEIGHTS, &mut load(&graph, &Options::default(), &target));

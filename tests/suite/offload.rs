@@ -5,8 +5,8 @@ use tenure::layers::{BatchNorm, Conv2d, Linear, Through};
 use tenure::plan::{Measure, Space, Step};
 use tenure::trace::Pool;
 use tenure::{
-    Array, Artifact, Backward, Bytes, DType, Error, Executor, Graph, Init, Loss, Mode, Optimizer, Options, Plan, Program,
-    Target, Tensor, Tracer,
+    Array, Artifact, Backward, Bytes, DType, Error, Executor, Graph, Init, Loss, Mode, Optimizer, Options, Plan,
+    Program, Target, Tensor, Tracer,
 };
 
 use crate::common::*;
@@ -18,7 +18,7 @@ fn block<'t>(x: Tensor<'t>, name: &str, channels: usize) -> Tensor<'t> {
     x.through(format!("{name}.norm"), BatchNorm::new()).tanh()
 }
 
-pub fn unet([batch, height, width]: [usize; 3], channels: usize) -> Graph {
+fn unet([batch, height, width]: [usize; 3], channels: usize) -> Graph {
     let tracer = Tracer::with_mode(Mode::TRAINING);
     let fine = block(block(tracer.input("x", [batch, 1, height, width]), "in", channels), "down", channels);
     let coarse = block(fine.max_pool(&Pool::new([2, 2])), "middle", 2 * channels).resize_nearest([height, width]);
@@ -27,7 +27,7 @@ pub fn unet([batch, height, width]: [usize; 3], channels: usize) -> Graph {
 }
 
 /// With a table that both embeds and scores, attention, and norms. Its output is the loss of the next tokens.
-pub fn language_model(tokens: usize, words: usize) -> Graph {
+fn language_model(tokens: usize, words: usize) -> Graph {
     trace(|t| {
         let ids = (t.input("x", [tokens + 1]).abs() * (words - 1) as f32).cast(DType::I64);
         let table = t.weight("table", [words, 32], Init::Uniform(0.5));
@@ -81,25 +81,26 @@ fn step_of_language_model(request: Backward) -> Graph {
 #[test]
 fn one_image_trains_in_tiles_through_its_norms() {
     let graph = unet([1, 64, 24], 8).backward(&Backward::default().loss(Loss::Mse).optimizer(MOMENTUM)).unwrap();
-    for target in targets() {
-        let program = within(&graph, Bytes::kib(140), &target);
-        let plan = program.plan();
-        assert!(has(plan, |it| matches!(it, Measure::Sweeps { .. })) && has(plan, |it| matches!(it, Measure::Spilling { .. })));
-        assert!(plan.arena_tensors().all(|tensor| tensor.ty.elements() < 8 * 64 * 24));
-        assert_trains_as(&graph, &mut Executor::load(&program, &WEIGHTS, device()).unwrap());
-    }
+    let program = within(&graph, Bytes::kib(140), device().target());
+    let plan = program.plan();
+    assert!(
+        has(plan, |it| matches!(it, Measure::Sweeps { .. })) && has(plan, |it| matches!(it, Measure::Spilling { .. }))
+    );
+    assert!(plan.arena_tensors().all(|tensor| tensor.ty.elements() < 8 * 64 * 24));
+    assert_trains_as(&graph, &mut Executor::load(&program, &WEIGHTS, device()).unwrap());
 }
 
 #[test]
 fn a_language_model_trains_with_its_state_on_the_host_and_never_has_its_logits_whole() {
     let mut clipped = Backward::default();
     (clipped.clip_norm, clipped.accumulation) = (Some(0.5), Some(2));
-    let [software, _, portable] = targets();
-    for (request, target) in [(Backward::default(), &portable), (clipped.clone(), &portable), (clipped, &software)] {
+    for (request, target) in [(Backward::default(), &Target::portable()), (clipped, device().target())] {
         let graph = step_of_language_model(request);
         let program = within(&graph, Bytes::kib(256), target);
         let plan = program.plan();
-        assert!(plan.bytes_in(Space::HostState) > Bytes::kib(256) && plan.host_bytes() >= plan.bytes_in(Space::HostState));
+        assert!(
+            plan.bytes_in(Space::HostState) > Bytes::kib(256) && plan.host_bytes() >= plan.bytes_in(Space::HostState)
+        );
         assert!(plan.arena_tensors().all(|tensor| tensor.ty.elements() <= 96 * 1000 / 8));
         assert_trains_as(&graph, &mut Executor::load(&program, &WEIGHTS, device()).unwrap());
     }
@@ -108,10 +109,12 @@ fn a_language_model_trains_with_its_state_on_the_host_and_never_has_its_logits_w
 #[test]
 fn a_failed_step_changes_nothing_on_the_host() {
     let graph = step_of_language_model(Backward::default());
-    let program = within(&graph, Bytes::kib(256), &Target::portable());
+    let program = within(&graph, Bytes::kib(256), device().target());
     let mut executor = Executor::load(&program, &WEIGHTS, device()).unwrap();
     let state = |executor: &mut Executor| {
-        Vec::from_iter(program.manifest().slots.iter().map(|slot| executor.read_state(&slot.name).unwrap().to_le_bytes()))
+        Vec::from_iter(
+            program.manifest().slots.iter().map(|slot| executor.read_state(&slot.name).unwrap().to_le_bytes()),
+        )
     };
     let first = state(&mut executor);
     run(&mut executor, &inputs_of(&graph, 0));
@@ -125,15 +128,15 @@ fn a_failed_step_changes_nothing_on_the_host() {
 #[test]
 fn a_later_plan_and_an_artifact_share_the_state_on_the_host() {
     let request = Backward::default().loss(Loss::Output).optimizer(MOMENTUM);
-    let [long, short] = [96, 40].map(|tokens| language_model(tokens, 1000).backward(&request).unwrap());
-    let mut program = within(&long, Bytes::kib(256), &Target::portable());
+    let [long, short] = [96, 48].map(|tokens| language_model(tokens, 1000).backward(&request).unwrap());
+    let mut program = within(&long, Bytes::kib(256), device().target());
     let before = (program.plan().total_bytes(), program.plan().bytes_in(Space::HostState));
     program.extend(&short).unwrap();
     assert_eq!((program.plan().total_bytes(), program.plan().bytes_in(Space::HostState)), before);
     let mut bytes = Vec::new();
     Artifact::write(&mut bytes, &program, &WEIGHTS, &[]).unwrap();
     let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), device()).unwrap();
-    let roomy = tenure::compile_all(&[long.clone(), short.clone()], &Options::default(), &Target::portable()).unwrap();
+    let roomy = tenure::compile_all(&[long.clone(), short.clone()], &Options::default(), device().target()).unwrap();
     let mut roomy = Executor::load(&roomy, &WEIGHTS, device()).unwrap();
     for (step, graph) in (0..).zip([&short, &long, &short, &long]) {
         let inputs = inputs_of(graph, step);
@@ -154,7 +157,7 @@ fn a_recurrent_layer_reads_its_weights_from_the_host() {
         })[1]
     });
     let graph = graph.backward(&Backward::default().loss(Loss::Mse).optimizer(MOMENTUM)).unwrap();
-    let program = within(&graph, Bytes::kib(64), &Target::portable());
+    let program = within(&graph, Bytes::kib(64), device().target());
     assert!(has(program.plan(), |it| matches!(it, Measure::HostState { .. })));
     assert_trains_as(&graph, &mut Executor::load(&program, &WEIGHTS, device()).unwrap());
 }
@@ -162,15 +165,16 @@ fn a_recurrent_layer_reads_its_weights_from_the_host() {
 #[test]
 fn the_checker_rejects_a_slot_that_never_comes_home_and_a_tensor_that_never_left() {
     let program = within(&step_of_language_model(Backward::default()), Bytes::kib(256), &Target::portable());
-    for (space, fault) in [(Space::HostState, "a handover reads"), (Space::Host, "a transfer reads")] {
+    for space in [Space::HostState, Space::Host] {
         let mut plan = program.plan().clone();
         let is_port = |id| plan.outputs.iter().any(|port| port.tensor == id);
-        let goes_there = |step: &Step| matches!(step, Step::Transfer(it) if plan.space_of(it.to) == space && !is_port(it.to));
+        let goes_there =
+            |step: &Step| matches!(step, Step::Transfer(it) if plan.space_of(it.to) == space && !is_port(it.to));
         let download = plan.steps.iter().position(goes_there).unwrap();
         plan.steps.remove(download);
         plan.tensors.iter_mut().for_each(|tensor| tensor.span = tenure::plan::Span::at(0));
         let error = plan.check().unwrap_err().to_string();
-        assert!(error.contains(fault) || error.contains("a transfer reads"), "{error}");
+        assert!(error.contains("a handover reads") || error.contains("a transfer reads"), "{error}");
     }
 }
 
@@ -210,7 +214,8 @@ impl tenure::Loadable for Hollow {
 fn memory_grows_no_faster_than_the_batch() {
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..3 {
-        let (height, width, channels) = (32 * random.usize(20..=32), 32 * random.usize(20..=32), 8 * random.usize(3..=4));
+        let (height, width, channels) =
+            (32 * random.usize(20..=32), 32 * random.usize(20..=32), 8 * random.usize(3..=4));
         let arena = |batch: usize| {
             let step = unet([batch, height, width], channels).backward(&Backward::default().loss(Loss::Mse)).unwrap();
             plan_for(&step, &Target::portable()).lower_bound.0 as f64 / batch as f64

@@ -65,7 +65,7 @@ fn is_plain(fitted: &Fitted) -> bool {
 
 /// The program that no budget would give, if it fits. Packing takes time, so quicker signs that it does not come first.
 fn plain_within(graphs: &[Graph], budget: Bytes, state: Bytes, goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {
-    if !graphs.iter().all(|graph| shrink::is_within_reach(graph, budget)) {
+    if state > budget || !graphs.iter().all(|graph| shrink::is_within_reach(graph, budget)) {
         return Ok(None);
     }
     match uncut(graphs, goal) {

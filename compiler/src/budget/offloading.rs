@@ -79,7 +79,8 @@ struct Offloading<'a> {
 impl<'a> Offloading<'a> {
     fn new(graphs: &[Graph], drafts: &'a [Schedule], tile: Bytes, budget: Bytes, goal: Goal<'a>) -> Self {
         let offloaders = drafts.iter().map(|draft| Offloader::new(draft, &goal.target.speed)).collect();
-        let largest_slot = Search::new(graphs, budget, goal).largest_slot().max(Bytes(tile.0 / 256 * 16)).min(Staging::LARGEST_SLOT);
+        let largest_slot =
+            Search::new(graphs, budget, goal).largest_slot().max(Bytes(tile.0 / 256 * 16)).min(Staging::LARGEST_SLOT);
         Self { offloaders, parameters: Parameters::new(drafts, goal.target), tile, budget, largest_slot, goal }
     }
 

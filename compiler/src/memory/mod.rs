@@ -13,9 +13,9 @@ mod stream;
 
 pub(crate) use liveness::Lifetimes;
 pub(crate) use offload::{MOST_RECOMPUTED, Offload, Offloader};
-pub(crate) use parameters::Parameters;
 pub(crate) use order::{Item, items, order};
 pub use pack::{pack, peak};
+pub(crate) use parameters::Parameters;
 pub(crate) use place::{Placement, Resident, place};
 pub(crate) use recompute::recompute;
 pub(crate) use schedule::Schedule;

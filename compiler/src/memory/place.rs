@@ -138,7 +138,8 @@ fn host_addresses(plan: usize, schedule: &Schedule, grid: &Grid) -> Vec<Spot> {
     let spilled = Vec::from_iter(schedule.kernels.tensors().filter(|(_, stored)| matches!(stored.home, Home::Spilled)));
     let blocks = spilled.iter().map(|(id, stored)| (schedule.lifetimes.spans[id.0], grid.aligned(stored.bytes())));
     let offsets = pack_toward(&Vec::from_iter(blocks), grid.buffer_size(Space::Host), Some(u64::MAX));
-    let spot = |(&(tensor, _), more): (&(TensorId, _), u64)| Spot { space: Space::Host, plan, tensor, offset: offset + more };
+    let spot =
+        |(&(tensor, _), more): (&(TensorId, _), u64)| Spot { space: Space::Host, plan, tensor, offset: offset + more };
     addresses.extend(spilled.iter().zip(offsets).map(spot));
     addresses
 }

@@ -21,7 +21,10 @@ pub(crate) fn prepare(graphs: &[Graph], precision: Precision) -> Result<Vec<Grap
 
 /// For a graph that joins a program which has these already.
 pub(crate) fn prepare_later(graph: &Graph, earlier: &[&Graph], precision: Precision) -> Result<Graph, CompileError> {
-    prepare_shared(&share::share_state(graph, earlier).map_err(|InvalidGraph(cause)| CompileError::NotShared(cause))?, precision)
+    prepare_shared(
+        &share::share_state(graph, earlier).map_err(|InvalidGraph(cause)| CompileError::NotShared(cause))?,
+        precision,
+    )
 }
 
 fn prepare_shared(graph: &Graph, precision: Precision) -> Result<Graph, CompileError> {

@@ -107,7 +107,9 @@ impl Encoding {
     pub fn encode(self, array: &Array) -> Result<Cow<'_, [u32]>, ArrayError> {
         match (array.data(), self) {
             (Data::Int(values), Self::I8 | Self::I4) => Ok(self.packed(values, |&code| code as u32).into()),
-            (Data::Float(values), Self::BF16) => Ok(self.packed(values, |&it| bf16::from_f32(it).to_bits().into()).into()),
+            (Data::Float(values), Self::BF16) => {
+                Ok(self.packed(values, |&it| bf16::from_f32(it).to_bits().into()).into())
+            }
             (Data::Int(values), _) => values.iter().map(|&value| device_int(value).map(|word| word as u32)).collect(),
             (Data::Float(values), Self::F16) => packed_halves(values).map(Cow::Owned),
             (Data::Float(values), _) => Ok(bytemuck::cast_slice(values).into()),

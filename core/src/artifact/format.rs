@@ -200,7 +200,7 @@ mod tests {
     /// If this fails, the format has changed, and needs a new version.
     #[test]
     fn a_header_of_the_present_version_is_written_back_byte_for_byte() {
-        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v6.tenure")).unwrap();
+        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v7.tenure")).unwrap();
         assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
     }
 }

@@ -138,7 +138,8 @@ impl Op {
 
     /// Whether each element of an operand goes into exactly one element of the result, and the reverse.
     pub fn is_one_to_one(&self) -> bool {
-        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_)) && !matches!(self, Op::Map(Func::Mask | Func::Unpack))
+        matches!(self, Op::Map(_) | Op::Reshape(_) | Op::Permute(_))
+            && !matches!(self, Op::Map(Func::Mask | Func::Unpack))
     }
 
     pub fn is_contraction(&self) -> bool {

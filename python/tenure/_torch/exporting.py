@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .._dims import Place
 from ..errors import Error
 from . import autograd, gradients, recurrent, source, varying
-from .operators import decompositions
+from .decomposing import decomposed
 
 
 class Flat(nn.Module):
@@ -74,7 +74,7 @@ class Exporter:
         with self._tracing(), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if self.differentiates:
                 gradients.mark_stops(exported)
-            return exported.run_decompositions(decompositions())
+            return decomposed(exported)
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -111,6 +111,8 @@ def patched_torch(differentiates: bool) -> Iterator[None]:
     with (
         # Torch's transformers read a mask's values only to choose a faster kernel.
         patch.object(nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, *__: bool(hint)),
+        # `source.NoteOrigins` keeps the one line that matters.
+        patch.object(torch.fx.config, "do_not_emit_stack_traces", True),
         # The error that it logs is raised too.
         patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         patch.object(nn.DataParallel, "forward", unwrapped),

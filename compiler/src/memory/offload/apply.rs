@@ -15,7 +15,8 @@ pub(super) fn apply(schedule: &Schedule, facts: &Facts, offload: &Offload, optio
     let ids = Vec::from_iter(old.tensors().map(|(id, _)| id));
     let kernels = Kernels { kernels: Vec::new(), ..old.clone() };
     let is_at_home = facts.flags(&offload.on_host);
-    let mut writer = Writer { old, facts, kernels, on_device: ids.clone(), on_host: ids, is_at_home, counts: Counts::default() };
+    let mut writer =
+        Writer { old, facts, kernels, on_device: ids.clone(), on_host: ids, is_at_home, counts: Counts::default() };
     let mut measures = schedule.measures.clone();
     measures.extend(move_homes(&mut writer.kernels, offload.on_host.iter().copied()));
     let mut has_run = vec![false; facts.steps.len()];
@@ -62,7 +63,8 @@ impl Writer<'_> {
         for &id in &step.writes {
             let Some(present) = self.facts.tensors[id].replaces else { continue };
             // The next value takes the place of the present one's copy, if there is one.
-            let home = if step.reads.contains(&present) { Home::Replacing(self.on_device[present]) } else { Home::Arena };
+            let home =
+                if step.reads.contains(&present) { Home::Replacing(self.on_device[present]) } else { Home::Arena };
             if self.is_at_home[id] {
                 self.on_device[id] = self.copy(id, home);
             } else if self.facts.tensors[id].is_in_arena {

@@ -69,7 +69,8 @@ impl Facts {
             steps.push(step);
         }
         for step in &mut steps {
-            step.deadline = step.deadline.map(|last| step.reads.iter().map(|&it| replaced_at[it]).fold(last, usize::min));
+            step.deadline =
+                step.deadline.map(|last| step.reads.iter().map(|&it| replaced_at[it]).fold(last, usize::min));
         }
         Self { steps, tensors }
     }
@@ -99,7 +100,12 @@ fn kernel_step(kernels: &Kernels, index: usize, speed: &Speed) -> Step {
     }
 }
 
-fn repeat_step(Schedule { kernels, lifetimes, .. }: &Schedule, run: Range<usize>, tensors: &[Tensor], speed: &Speed) -> Step {
+fn repeat_step(
+    Schedule { kernels, lifetimes, .. }: &Schedule,
+    run: Range<usize>,
+    tensors: &[Tensor],
+    speed: &Speed,
+) -> Step {
     let (body, is_outer) = (&kernels.kernels[run.clone()], |id: &usize| kernels.tensors[*id].region.is_none());
     let written = BTreeSet::from_iter(body.iter().flat_map(Kernel::writes).map(|id| id.0));
     let (mut reads, mut inner_reads) = (BTreeSet::new(), Vec::new());

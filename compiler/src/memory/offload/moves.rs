@@ -42,7 +42,11 @@ struct Allocator<'a> {
 
 /// `is_on_host` marks the weights and slots whose home is there, and the next values of those.
 pub(super) fn moves(facts: &Facts, order: &[usize], is_on_host: &[bool], room: u64, speed: &Speed) -> Moves {
-    let tensors = Vec::from_iter(is_on_host.iter().map(|&is_on_host| Whereabouts { is_on_host, is_unfinished: false, next_use: NEVER }));
+    let tensors = Vec::from_iter(is_on_host.iter().map(|&is_on_host| Whereabouts {
+        is_on_host,
+        is_unfinished: false,
+        next_use: NEVER,
+    }));
     let moves = Moves { list: Vec::new(), peak: 0, seconds: 0.0 };
     let mut allocator = Allocator { facts, speed, tensors, on_device: BTreeSet::new(), live: 0, moves };
     let ports = facts.tensors.iter().filter(|tensor| tensor.is_port && tensor.is_in_arena);
@@ -52,7 +56,8 @@ pub(super) fn moves(facts: &Facts, order: &[usize], is_on_host: &[bool], room: u
         let own = &facts.steps[step];
         let fetched = own.inner_reads.iter().filter(|it| is_on_host[it.0]);
         let inner_bytes = own.inner_bytes + fetched.clone().map(|it| facts.tensors[it.0].bytes).max().unwrap_or(0);
-        allocator.moves.seconds += own.seconds + fetched.map(|&(id, times)| times as f64 * allocator.trip(id)).sum::<f64>();
+        allocator.moves.seconds +=
+            own.seconds + fetched.map(|&(id, times)| times as f64 * allocator.trip(id)).sum::<f64>();
         allocator.make_room(&uses, position, room.saturating_sub(inner_bytes));
         allocator.run(step, &uses, inner_bytes);
         // A slot's next value goes home at once.
@@ -106,7 +111,9 @@ impl Allocator<'_> {
             // The bytes and steps that are won for each second of transfers.
             let gain = |id: usize| {
                 let Whereabouts { is_on_host, next_use, .. } = self.tensors[id];
-                (next_use - position) as f64 * self.bytes(id) as f64 / self.trip(id) / if is_on_host { 1.0 } else { 2.0 }
+                (next_use - position) as f64 * self.bytes(id) as f64
+                    / self.trip(id)
+                    / if is_on_host { 1.0 } else { 2.0 }
             };
             let is_idle = |&&id: &&usize| self.tensors[id].next_use > position && !self.tensors[id].is_unfinished;
             let gains = self.on_device.iter().filter(is_idle).map(|&id| (gain(id), id));

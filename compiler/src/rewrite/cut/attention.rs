@@ -3,6 +3,7 @@
 //! Attention is known by its structure, however it was spelled: a product that is much larger than its operands, and
 //! that reaches nothing but other products.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use tenure_core::Target;
@@ -22,7 +23,8 @@ const MOST_NODES: usize = 96;
 pub(crate) fn attend_in_blocks(graph: &Graph, target: &Target) -> Result<Graph, TraceError> {
     let mut readers = vec![Vec::new(); graph.nodes.len()];
     graph.nodes().for_each(|(id, node)| node.inputs.iter().for_each(|input| readers[input.0].push(id)));
-    let fused = BTreeSet::from_iter(attentions(graph, target).into_iter().flat_map(|it| it.inner_products));
+    let fused =
+        LazyCell::new(|| BTreeSet::from_iter(attentions(graph, target).into_iter().flat_map(|it| it.inner_products)));
     let blocks = |id: NodeId| {
         let (split, count) = split_at(graph, id, &readers)?;
         // A GPU's kernel stores no scores. They are cut only so far that no later stage makes pieces of them.
@@ -50,6 +52,10 @@ fn split_at<'g>(graph: &'g Graph, scores: NodeId, readers: &[Vec<NodeId>]) -> Op
         if reached.insert(id) && !graph[id].op.is_contraction() {
             pending.extend(&readers[id.0]);
         }
+    }
+    // Backward would need the scores after the blocks.
+    if reached.iter().any(|&id| graph[id].is_backward) {
+        return None;
     }
     let rows = Cut::along(node.ty.shape.len() - 2);
     let mut split = Split::new(graph, scores, rows, |id, _| reached.contains(&id) && graph[id].region == node.region);

@@ -137,7 +137,9 @@ impl<'g> Finder<'g> {
             // Readers go first, so that a product is cut as its operand is, where it has the choice.
             for &reader in self.readers[id.0].iter().filter(|it| !group.contains_key(it)) {
                 let at = graph[reader].inputs.iter().position(|&input| input == id).unwrap_or(0);
-                link.result.into_iter().for_each(|it| pending.push_front((reader, Link::from_operand(graph, reader, at, it))));
+                link.result
+                    .into_iter()
+                    .for_each(|it| pending.push_front((reader, Link::from_operand(graph, reader, at, it))));
             }
             let operands = node.inputs.iter().zip(&link.operands).filter(|it| !group.contains_key(it.0));
             pending.extend(operands.filter_map(|(&input, &cut)| Some((input, Link::to_result(graph, input, cut?)))));
@@ -154,7 +156,8 @@ impl<'g> Finder<'g> {
             let all = sources(self.graph, id, Some(&group[&id].link)).into_iter();
             Vec::from_iter(all.filter(|&source| is_tiled(group, source)).map(|source| source.0))
         };
-        let heavy = BTreeSet::from_iter(group.iter().filter(|it| self.touches_large(*it.0, &it.1.link)).map(|it| *it.0));
+        let heavy =
+            BTreeSet::from_iter(group.iter().filter(|it| self.touches_large(*it.0, &it.1.link)).map(|it| *it.0));
         let (mut after, mut before) = (heavy.clone(), heavy);
         for &id in group.keys() {
             if tiled_sources(id).iter().any(|source| after.contains(source)) {
@@ -175,7 +178,8 @@ impl<'g> Finder<'g> {
         let (graph, mut whole) = (self.graph, BTreeSet::new());
         for (&id, Member { link, tiles }) in group {
             let is_whole = |&(source, cut): &Source| {
-                cut.is_none() || self.is_large(source) && !graph[source].inputs.is_empty() && !is_tiled(group, (source, cut))
+                cut.is_none()
+                    || self.is_large(source) && !graph[source].inputs.is_empty() && !is_tiled(group, (source, cut))
             };
             whole.extend(sources(graph, id, Some(link)).into_iter().filter(is_whole).map(|it| it.0));
             let tile = graph[id].ty.device_bytes().0 / link.length(graph, id).min(*tiles) as u64;

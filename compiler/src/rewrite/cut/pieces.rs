@@ -124,7 +124,8 @@ impl<'t> Pieces<'t> {
 
     /// A gather, from each half of a table that is in pieces along the positions' axis.
     fn picked(&mut self, table: Tensor<'t>, positions: Tensor<'t>, axis: usize, old: &Node) -> Tensor<'t> {
-        let is_in_halves = table.node().op == Op::Concat { axis } && self.is_unbound(table) && !positions.node().is_known;
+        let is_in_halves =
+            table.node().op == Op::Concat { axis } && self.is_unbound(table) && !positions.node().is_known;
         let (&[first, second], true) = (&table.operands()[..], is_in_halves) else {
             return self.tracer.push_within(Op::Gather { axis }, &[table, positions], old.present.clone());
         };
@@ -285,7 +286,8 @@ impl<'t> Pieces<'t> {
             let need = Part::new(&self.tracer.graph(), x.id, &link, range).needs.swap_remove(at);
             need.is_some_and(|need| 8 * need.range.len() > 7 * source_length)
         };
-        let is_futile = seam.is_futile || link.shifts && [0..length / 2, length / 2..length].into_iter().all(needs_most);
+        let is_futile =
+            seam.is_futile || link.shifts && [0..length / 2, length / 2..length].into_iter().all(needs_most);
         Some(Seam { position, overlaps: seam.overlaps || link.shifts, is_futile, ..seam })
     }
 
