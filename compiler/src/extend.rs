@@ -73,7 +73,8 @@ impl Program {
             let draft = goal.schedule(graph, cuts)?;
             let (offloader, (shared, on_host)) = (Offloader::new(&draft, &goal.target.speed), self.places_of(&draft)?);
             return self.packed_into_arena(goal, |room| {
-                let schedule = offloader.apply(&offloader.within(room.unwrap_or(arena), on_host.clone()), &self.options);
+                let schedule =
+                    offloader.apply(&offloader.within(room.unwrap_or(arena), on_host.clone()), &self.options);
                 Ok(Draft { used: schedule.peak(), schedule, shared: shared.clone() })
             });
         }

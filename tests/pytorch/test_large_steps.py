@@ -62,7 +62,9 @@ def test_a_unet_trains_in_tiles_on_batches_that_vary():
     torch.manual_seed(0)
     module = unet.UNet(width=8, depth=1)
     batches = [(torch.randn(rows, 1, 96, 32), torch.randint(3, (rows, 96, 32))) for rows in (2, 1, 2)]
-    own, eager = (Step(it, unet.loss, torch.optim.SGD(it.parameters(), 0.1), batches) for it in (module, copy.deepcopy(module)))
+    own, eager = (
+        Step(it, unet.loss, torch.optim.SGD(it.parameters(), 0.1), batches) for it in (module, copy.deepcopy(module))
+    )
     trainer = tenure.Trainer(module, **own.arguments(), budget="600KiB")
     assert has(trainer, "tiles", "wait on the host")
     for batch in batches:
@@ -88,15 +90,20 @@ def adapted(folder, dtype):
     config = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
     module = peft.get_peft_model(base, config).train()
     optimizer = torch.optim.SGD([it for it in module.parameters() if it.requires_grad], 0.1)
-    return Step(module, lambda output, labels: next_token_loss(output, labels).float(), optimizer, texts(*[(1, 32)] * 3))
+    return Step(
+        module, lambda output, labels: next_token_loss(output, labels).float(), optimizer, texts(*[(1, 32)] * 3)
+    )
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [pytest.param("q8", 1e-3, marks=pytest.mark.slow), ("q4", 1e-2)])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"),
+    [*(pytest.param(it, 1e-3, marks=pytest.mark.slow) for it in ("f16", "q8")), ("q4", 1e-2)],
+)
 def test_adapters_train_on_a_streamed_base(tmp_path, precision, tolerance):
     llama().save_pretrained(tmp_path)
     own, eager = (adapted(tmp_path, torch.float32) for _ in range(2))
     trainer = tenure.Trainer(own.module, **own.arguments(), budget="256KiB", precision=precision)
-    bits = {"q8": 8.5, "q4": 4.5}[precision]
+    bits = {"f16": 16, "q8": 8.5, "q4": 4.5}[precision]
     assert 0 < trainer.plan.streamed_bytes < 4 * bits / 8 * sum(it.numel() for it in own.module.parameters())
     for batch in own.batches:
         assert trainer.step(*batch) == pytest.approx(eager_step(eager, *batch), rel=tolerance)

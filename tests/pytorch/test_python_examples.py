@@ -110,6 +110,8 @@ def test_fine_tuning_saves_an_adapter_that_transformers_loads(tmp_path):
     ids = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")["input_ids"][:, :49]
     printed = output_of("fine_tune", tmp_path / "notes.txt", tmp_path / "adapter", "--tokens", 48, "--steps", 6)
     losses = [float(it) for it in re.findall(r"loss ([\d.]+)", printed)]
-    before, after = (AutoModelForCausalLM.from_pretrained(it)(ids, labels=ids).loss.item() for it in (name, tmp_path / "adapter"))
+    before, after = (
+        AutoModelForCausalLM.from_pretrained(it)(ids, labels=ids).loss.item() for it in (name, tmp_path / "adapter")
+    )
     assert int(printed.split()[0]) <= 160 and losses[0] == pytest.approx(before, rel=0.02)
     assert after < losses[-1] < 0.7 * before

@@ -110,7 +110,8 @@ fn training_step() -> tenure::Graph {
 
 #[test]
 fn a_stored_training_step_trains_as_its_graph_does() {
-    let (graph, [joined, offloaded]) = (training_step(), [VERSION_6, VERSION_7].map(|it| Artifact::from_bytes(it).unwrap()));
+    let (graph, [joined, offloaded]) =
+        (training_step(), [VERSION_6, VERSION_7].map(|it| Artifact::from_bytes(it).unwrap()));
     assert!(joined.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
     assert!(offloaded.plan().bytes_in(tenure::plan::Space::HostState).0 > 0);
     for artifact in [joined, offloaded] {

@@ -82,7 +82,11 @@ fn constrained(graph: &Graph, random: &mut Rng) -> Program {
 
 /// Checks two runs of each case, so that state counts, and that the cases took every measure between them.
 /// A case with more than `most_shaders` is left out.
-fn check(cases: u32, most_shaders: usize, results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Vec<tenure::Array>>) {
+fn check(
+    cases: u32,
+    most_shaders: usize,
+    results: impl Fn(&Program, &[Vec<tenure::Array>]) -> Vec<Vec<tenure::Array>>,
+) {
     let taken = Mutex::new(HashSet::new());
     let strategy = (prop::collection::vec(any::<u64>(), 0..7), any::<u64>());
     let outcome = TestRunner::new(Config { max_shrink_iters: 20, ..seeded(cases) }).run(&strategy, |(recipe, seed)| {

@@ -25,6 +25,10 @@ const RETRIES: usize = 6;
 
 pub(super) fn within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {
     let (least, first) = (least_tile(graphs, goal.target), Bytes(budget.0 / TILES_IN_BUDGET));
+    // A kernel reads one tile and writes another.
+    if budget < least * 2u64 {
+        return Ok(None);
+    }
     let halved = |tile: &Bytes| (*tile > least).then(|| Bytes(tile.0 / 2).max(least));
     for tile in std::iter::successors(Some(first.clamp(least, goal.target.largest_tensor())), halved) {
         let Some(drafts) = drafts(graphs, tile, goal)? else { break };

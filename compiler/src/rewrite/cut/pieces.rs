@@ -273,6 +273,9 @@ impl<'t> Pieces<'t> {
             let first_half = operands[..operands.len() / 2].iter().map(|part| part.shape()[cut.axis]);
             return Some(Seam { is_between_pieces: true, position: Some(first_half.sum()), ..Seam::default() });
         }
+        if self.is_no_box(x, cut) {
+            return None;
+        }
         let is_source = self.is_source(x);
         let Some(at) = (0..operands.len()).find(|&at| !is_source && self.is_unbound(operands[at])) else {
             return Some(Seam::default());
@@ -297,6 +300,11 @@ impl<'t> Pieces<'t> {
         graph.is_window(x.id) || graph[x.id].is_known && !graph.repeats_elements(x.id)
     }
 
+    /// Whether `x` is an input that moves box by box, and a share of it along this cut is none.
+    fn is_no_box(&mut self, x: Tensor<'t>, cut: Cut) -> bool {
+        cut.outer > 1 && self.is_unbound(x) && self.tracer.graph().is_window(x.id)
+    }
+
     fn take(&mut self, x: Tensor<'t>, share: &Share) -> Tensor<'t> {
         self.pushed_through(x, share).unwrap_or_else(|| share.of(x))
     }
@@ -307,7 +315,7 @@ impl<'t> Pieces<'t> {
         if share.range.is_empty() {
             return Some(share.empty(self.tracer, &node.ty));
         }
-        if share.is_all_of(&node.ty.shape) {
+        if share.is_all_of(&node.ty.shape) || self.is_no_box(x, share.cut) {
             return None;
         }
         if !matches!(node.op, Op::Broadcast(_)) && (!self.is_unbound(x) || self.is_source(x)) {
