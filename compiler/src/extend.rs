@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::slice;
 
-use tenure_core::plan::{Location, Space, TensorId};
+use tenure_core::plan::{Buffer, Location, Space, TensorId};
 use tenure_core::{Bytes, Plan};
 use tenure_graph::Graph;
 use tenure_graph::ir::ValueNumbers;
@@ -153,9 +153,14 @@ impl Program {
                     own.map(|_| number)?
                 }
                 Space::Weights | Space::State | Space::HostState => usize::MAX,
+                // Plans never run at once, so they take turns in the host's memory too.
                 Space::Streamed | Space::Host => {
-                    buffers.push(*buffer);
-                    buffers.len() - 1
+                    let is_enough =
+                        |own: &Buffer| [own.space, buffer.space] == [Space::Host; 2] && own.bytes >= buffer.bytes;
+                    buffers.iter().position(is_enough).unwrap_or_else(|| {
+                        buffers.push(*buffer);
+                        buffers.len() - 1
+                    })
                 }
             });
         }

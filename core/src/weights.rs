@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, ArrayError, Diagnosis, Explain, Remedy, Scalar, Setting, SharedBytes, Type};
+use crate::{Array, ArrayError, DType, Diagnosis, Encoding, Explain, Remedy, Scalar, Setting, SharedBytes, Type};
 
 /// A named tensor that the model owns: a frozen weight, or a state slot's first value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,9 +118,19 @@ impl Weights for HashMap<String, Array> {
     fn get(&self, parameter: &Parameter) -> Result<Array, WeightError> {
         HashMap::get(self, &parameter.name).map_or_else(|| OwnWeights.get(parameter), |array| Ok(array.clone()))
     }
+
+    fn lend(&self, parameter: &Parameter) -> Option<SharedBytes> {
+        HashMap::get(self, &parameter.name).and_then(|array| parameter.lent_by(array))
+    }
 }
 
 impl Parameter {
+    /// What [`Weights::lend`] gives where the values are this array.
+    pub fn lent_by(&self, array: &Array) -> Option<SharedBytes> {
+        let is_held_so = *array.ty() == self.ty && self.ty.dtype == DType::F32;
+        is_held_so.then(|| SharedBytes::encoded(array, Encoding::F32).ok())?
+    }
+
     /// The value of a scalar that the model's file holds. Stored weights and fingerprints may leave it out.
     pub fn own_scalar(&self) -> Option<&Array> {
         if let (Init::Given(array), []) = (&self.init, &self.ty.shape[..]) { Some(array) } else { None }

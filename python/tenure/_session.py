@@ -20,7 +20,7 @@ from ._nesting import Outline, put_together, take_apart
 from ._progress import task
 from ._signals import Deferral, signals_deferred
 from ._trace import HOST, Mirror, Source, Trace, Values
-from .errors import DeviceError, Error, TraceError
+from .errors import BudgetError, DeviceError, Error, TraceError
 
 # How many programs, and traces of one shape, are kept for a script that goes back and forth between settings.
 KEPT = 16
@@ -205,8 +205,9 @@ class Session:
         for program in sorted(self._programs, key=lambda it: it is not self._loaded):
             if (position := program.position_of(trace)) is not None:
                 return self._keep(entry, Route(trace, program, position, is_first=True))
-        if not entry.routes and self._loaded and (route := self._added(entry, self._loaded, trace, is_first=True)):
-            return route
+        with contextlib.suppress(BudgetError):
+            if not entry.routes and self._loaded and (route := self._added(entry, self._loaded, trace, is_first=True)):
+                return route
         return self._new_program(entry, trace)
 
     def _added(self, entry: Entry, program: Program, trace: Trace, *, is_first: bool) -> Route | None:
@@ -275,8 +276,8 @@ class Session:
 
 
 def first_traces(entries: Sequence[Entry], choices: Choices) -> dict[Entry, Trace]:
-    """Those that size the memory. A program whose state is on the host fits any later plan into the arena that it has,
-    so there the other entries are traced only if they are called."""
+    """Those that size the memory. A program whose state is on the host offloads a later plan too, into the arena that it
+    has, so there the other entries are traced only if they are called."""
     first = entries[0].trace(entries[0].dims.largest)
     others = [] if _native.state_exceeds_budget(first.graph, choices) else entries[1:]
     return {entries[0]: first} | {entry: entry.trace(entry.dims.largest) for entry in others}

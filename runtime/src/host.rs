@@ -1,6 +1,6 @@
 //! A plan's memory on the host, and the words that are on their way there.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use tenure_core::plan::{Location, Space};
@@ -13,7 +13,7 @@ pub(crate) struct Host {
     /// By their numbers in the plan, all but those of streamed weights.
     buffers: BTreeMap<usize, Vec<u32>>,
     /// Each streamed weight stays where it was given, by its buffer and offset.
-    weights: HashMap<(usize, Bytes), SharedBytes>,
+    weights: BTreeMap<(usize, Bytes), SharedBytes>,
     /// Where the next words that come down belong, in order.
     awaited: VecDeque<Awaited>,
     /// What was asked for by [`await_result`](Self::await_result).
@@ -53,6 +53,17 @@ impl Host {
     /// None unless they lie in one of its buffers.
     pub fn words(&mut self, location: Location, bytes: Bytes) -> Option<&mut [u32]> {
         self.buffers.get_mut(&location.buffer).map(|words| &mut words[word_range(location, bytes)])
+    }
+
+    /// None unless they lie in one of its buffers or weights.
+    pub fn read(&mut self, location: Location, bytes: Bytes) -> Option<Vec<u32>> {
+        if let Some(words) = self.words(location, bytes) {
+            return Some(words.to_vec());
+        }
+        let ((_, start), weight) =
+            self.weights.range((location.buffer, Bytes(0))..=(location.buffer, location.offset)).next_back()?;
+        let first = (location.offset - *start).0 as usize;
+        weight.in_words().get(first..first + bytes.0 as usize).map(bytemuck::pod_collect_to_vec)
     }
 
     /// The next words that come down fill these runs of the tensor at `location`.

@@ -65,10 +65,12 @@ impl Memory {
         self.ring.finish(&self.queue, &mut self.host).await?;
         let mut results = self.host.take_results().into_iter();
         let words = |&(location, bytes): &(Location, Bytes)| match is_on_device(location) {
-            true => results.next().unwrap_or_default(),
-            false => self.host.words(location, bytes).map(|words| words.to_vec()).unwrap_or_default(),
+            true => results.next(),
+            false if bytes.0 == 0 => Some(Vec::new()),
+            false => self.host.read(location, bytes),
         };
-        Ok(stretches.iter().map(words).collect())
+        let words = stretches.iter().map(words).collect::<Option<_>>();
+        words.ok_or_else(|| Error::Value("the program has no values for one of its results".into()))
     }
 
     /// A download is only begun.

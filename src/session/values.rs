@@ -72,8 +72,8 @@ impl Weights for Values {
 
     fn lend(&self, parameter: &Parameter) -> Option<SharedBytes> {
         match self.0.get(&parameter.name)? {
-            Value::Lent(loan) if loan.ty == parameter.ty => Some(loan.bytes.clone()),
-            _ => None,
+            Value::Own(array) => parameter.lent_by(array),
+            Value::Lent(loan) => (loan.ty == parameter.ty).then(|| loan.bytes.clone()),
         }
     }
 }

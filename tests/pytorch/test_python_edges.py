@@ -212,3 +212,13 @@ def test_values_and_gradients_at_the_edges(family, monkeypatch):
             name, is_compared = f"{slope:g} x gradient of {name}", ~gradients[0].isnan() & ~has_nan
             found += faults(name, operands, -offset.detach(), gradients, is_compared)
     assert not found, "\n".join(found)
+
+
+def test_the_scripts_autocast_does_the_same_with_and_without_a_write_in_place():
+    x, results = torch.randn(3, 8), []
+    for in_place in (False, True):
+        torch.manual_seed(0)
+        module = nn.Sequential(nn.Linear(8, 8), nn.ReLU(in_place), nn.Linear(8, 2))
+        with torch.autocast("cpu"):
+            results.append(tenure.compile(module, x)(x))
+    torch.testing.assert_close(*results, rtol=0, atol=0)

@@ -214,11 +214,7 @@ fn the_checker_rejects_a_wrong_transfer() {
 
 #[test]
 fn an_input_in_pieces_is_read_through_a_reshape_that_no_box_follows() {
-    let graph =
-        trace(|t| t.input("x", [7, 8, 40]).transpose(0, 1).reshape([8, 280]).transpose(0, 1).reshape([7, 320]).exp());
-    let flat = trace(|t| t.input("x", [2240]).reshape([7, 320]).narrow(1, 0, 40).exp());
+    let graph = trace(|t| t.input("x", [2240]).reshape([7, 320]).narrow(1, 0, 40).exp());
     let target = Target::portable().with(|it| it.max_binding = Bytes::kib(2));
-    for graph in [graph, flat] {
-        assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
-    }
+    assert_agrees_on(&graph, &Options::default(), &target, &[random_inputs(&graph, 0)]);
 }

@@ -93,3 +93,17 @@ fn weights_that_change_are_folded_and_sent_again() {
         }
     }
 }
+
+#[test]
+fn a_later_plan_returns_a_constant_of_its_own() {
+    let graph = |rows: usize| {
+        let tracer = tenure::Tracer::new();
+        tracer.output("y", tracer.input("x", [rows, 100]).exp());
+        tracer.output("grid", tracer.iota(100 * rows).cast(tenure::DType::F32).sqrt());
+        tracer.finish().unwrap()
+    };
+    let mut program = tenure::compile(&graph(4), &Options::default(), device().target()).unwrap();
+    program.extend(&graph(3)).unwrap();
+    let got = run(&mut Executor::load(&program, &WEIGHTS, device()).unwrap(), &random_inputs(&graph(3), 0));
+    assert_close(&got[1], &floats(&[300], &Vec::from_iter((0..300).map(|it| (it as f32).sqrt()))), 1e-6);
+}

@@ -21,7 +21,7 @@ fn adapted(dtype: DType) -> Graph {
     let graph = trace(|t| {
         let frozen = |name: String, rows| {
             let ty = Type::new(dtype, [rows, WIDTH]);
-            t.parameter(tenure::ir::Op::Weight, Parameter::new(name, ty, Init::Uniform(0.2), Kind::Buffer))
+            t.parameter(tenure::ir::Op::Weight, Parameter::new(name, ty, Init::Uniform(0.2), Kind::Trainable))
                 .cast(DType::F32)
         };
         let table = frozen("table".into(), 301);
@@ -32,12 +32,18 @@ fn adapted(dtype: DType) -> Graph {
         });
         x.matmul(table.transpose(0, 1))
     });
+    let adapters = (0..3).flat_map(|layer| [format!("{layer}.a"), format!("{layer}.b")]);
     graph
-        .backward(&Backward::default().loss(Loss::Mse).optimizer(Optimizer::Sgd { momentum: 0.0, weight_decay: 0.0 }))
+        .backward(
+            &Backward::default()
+                .wrt(adapters)
+                .loss(Loss::Mse)
+                .optimizer(Optimizer::Sgd { momentum: 0.0, weight_decay: 0.0 }),
+        )
         .unwrap()
 }
 
-/// As docs/budgets.md defines it, for each weight that is large enough.
+/// As docs/large-models.md defines it, for each weight that is large enough.
 fn rounded_weights(graph: &Graph, bits: i32) -> HashMap<String, Array> {
     let lowest = -2f32.powi(bits - 1);
     let round = |group: &[f32]| {
@@ -136,4 +142,17 @@ fn resident_weights_keep_their_own_16_bits() {
         let graph = adapted(DType::BF16);
         assert_runs_as(&graph, &WEIGHTS, &mut load(&graph, &Options::default(), &target));
     }
+}
+
+#[test]
+fn a_buffer_is_never_rounded() {
+    let graph = trace(|t| {
+        let table = Parameter::new("cosines", Type::new(DType::F32, [64, 32]), Init::Uniform(1.0), Kind::Buffer);
+        t.parameter(tenure::ir::Op::Weight, table).gather(0, (t.input("x", [5]).abs() * 63.0).cast(DType::I32))
+    });
+    assert_runs_as(
+        &graph,
+        &WEIGHTS,
+        &mut load(&graph, &Options::default().precision(Precision::Q4), device().target()),
+    );
 }

@@ -130,9 +130,10 @@ fn a_later_plan_and_an_artifact_share_the_state_on_the_host() {
     let request = Backward::default().loss(Loss::Output).optimizer(MOMENTUM);
     let [long, short] = [96, 48].map(|tokens| language_model(tokens, 1000).backward(&request).unwrap());
     let mut program = within(&long, Bytes::kib(256), device().target());
-    let before = (program.plan().total_bytes(), program.plan().bytes_in(Space::HostState));
+    let sizes = |plan: &Plan| [plan.total_bytes(), plan.bytes_in(Space::HostState), plan.bytes_in(Space::Host)];
+    let before = sizes(program.plan());
     program.extend(&short).unwrap();
-    assert_eq!((program.plan().total_bytes(), program.plan().bytes_in(Space::HostState)), before);
+    assert_eq!(sizes(program.plan()), before);
     let mut bytes = Vec::new();
     Artifact::write(&mut bytes, &program, &WEIGHTS, &[]).unwrap();
     let mut executor = Executor::new(&Artifact::from_bytes(bytes).unwrap(), device()).unwrap();

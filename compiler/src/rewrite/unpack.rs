@@ -3,8 +3,8 @@
 //! A known value is usually arranged ahead of time for each product that reads it, so a frozen layer under backward is
 //! stored twice. Behind [`Func::Unpack`] it is stored once, and each view of it is an address.
 
-use tenure_core::DType;
 use tenure_core::shape::gcd;
+use tenure_core::{DType, Kind};
 use tenure_graph::ir::{Func, Graph, NodeId, Op, Reduction};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
@@ -63,7 +63,9 @@ fn in_groups(weight: Tensor<'_>, group: usize, bits: u32) -> Tensor<'_> {
 fn operands_of_layers(graph: &Graph) -> Vec<bool> {
     let mut is_from_weights = vec![false; graph.nodes.len()];
     for (id, node) in graph.nodes().filter(|(_, node)| node.is_known) {
-        is_from_weights[id.0] = matches!(node.op, Op::Weight(_)) || node.inputs.iter().any(|it| is_from_weights[it.0]);
+        // A buffer is a table of positions, a mask or the like.
+        let is_weight = graph.parameter_at(id).is_some_and(|parameter| parameter.kind == Kind::Trainable);
+        is_from_weights[id.0] = is_weight || node.inputs.iter().any(|it| is_from_weights[it.0]);
     }
     let mut has_other_reader = vec![false; graph.nodes.len()];
     graph.roots().for_each(|root| has_other_reader[root.0] = true);

@@ -19,11 +19,12 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from .operators import OPERATORS, decompositions, name_of
 
 
-def decomposed(exported: ExportedProgram) -> ExportedProgram:
+def decomposed(exported: ExportedProgram, has_its_types: bool) -> ExportedProgram:
     table = decompositions()
-    if (definitions := definitions_of_calls(exported.graph, dict(table))) is None:
+    if not has_its_types or (definitions := definitions_of_calls(exported.graph, dict(table))) is None:
         return exported.run_decompositions(table)
-    for call, definition in definitions.items():
+    # From the last, so that each call still has the operands that it was traced with.
+    for call, definition in reversed(definitions.items()):
         replace(call, definition)
     return exported
 
@@ -93,4 +94,4 @@ def replace(call: Node, definition: Graph) -> None:
     if isinstance(result, Node):
         call.replace_all_uses_with(result)
     for reader in [it for it in call.users if it.target is operator.getitem]:
-        reader.replace_all_uses_with(result[reader.args[1]])  # type: ignore[index]
+        reader.replace_all_uses_with(result[reader.args[1]])  # type: ignore[index, arg-type]

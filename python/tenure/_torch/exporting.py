@@ -71,10 +71,12 @@ class Exporter:
             yield
 
     def decomposed(self, exported: ExportedProgram) -> ExportedProgram:
+        # The types that were noted under the script's autocast must be found anew.
+        has_its_types = not torch.is_autocast_enabled("cpu")
         with self._tracing(), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if self.differentiates:
                 gradients.mark_stops(exported)
-            return decomposed(exported)
+            return decomposed(exported, has_its_types)
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:

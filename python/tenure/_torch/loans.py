@@ -27,10 +27,16 @@ def offer(tensor: torch.Tensor) -> Packed | Loan:
     if not (is_plain and tensor.dim() > 1 and tensor.numel()) or (storage := tensor.untyped_storage()).resizable():
         return pack(tensor)
     start = int(tensor.storage_offset()) * tensor.element_size()
-    elements = np.from_dlpack(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage, start, (tensor.nbytes,)))
+    elements = np.from_dlpack(
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage, start, (tensor.nbytes,), (1,))
+    )
     _open[storage._cdata] += 1
     weakref.finalize(elements, _close, storage._cdata).atexit = False
     return elements, short_name(tensor.dtype), tuple(tensor.shape)
+
+
+def is_lent(tensor: torch.Tensor) -> bool:
+    return bool(_open) and tensor.layout == torch.strided and loans_of(tensor.untyped_storage()) > 0
 
 
 def loans_of(storage: torch.UntypedStorage) -> int:

@@ -11,7 +11,7 @@ import torch
 from .. import _native, _trace
 from .._arrays import Type, is_float, pack, type_of
 from .._trace import HOST, Values
-from .loans import offer
+from .loans import is_lent, offer
 from .watch import Watch, plain_torch, present, unwatched
 
 # Before the name of a tensor that a trace has only looked at, so that it is watched but not sent.
@@ -77,6 +77,7 @@ class Mirror(_trace.Mirror):
         if tensors is not self._last_bound:
             self._bind(tensors)
         self._notice_new_holders()
+        tensors = {**self._lent_in_doubt(), **tensors} if self.doubted else tensors
         doubted = [name for name in self.doubted if name in tensors]
         if doubted or others:
             with plain_torch():
@@ -104,6 +105,12 @@ class Mirror(_trace.Mirror):
         with plain_torch():
             sent = [(name, packed(present(it))) for name, it in tensors.items() if not name.startswith(NOT_SENT)]
         return sent + [(name, zeros(ty)) for name, ty in types.items() if name not in tensors]
+
+    def _lent_in_doubt(self) -> dict[str, torch.Tensor]:
+        """Another plan may read these when a weight is sent, and `share_memory_` may have moved them."""
+        tensors = {name: self._copies[name].watch.tensor for name in self.doubted}
+        with plain_torch():
+            return {name: it for name, it in tensors.items() if is_lent(unwatched(it))}
 
     def _notice_new_holders(self) -> None:
         """C++ can take a tensor without a word, as `to_dlpack` does, and is then counted among its users."""
