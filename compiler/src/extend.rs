@@ -78,7 +78,8 @@ impl Program {
                 Ok(Draft { used: schedule.peak(), schedule, shared: shared.clone() })
             });
         }
-        let mut shrinker = Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, goal)?;
+        let mut shrinker =
+            Shrinker::new(graph, Ceilings { port: Some(Bytes(0)), ..self.ceilings }, Bytes(u64::MAX), goal)?;
         self.packed_into_arena(goal, |room| {
             let mut schedule = match room.map_or_else(|| goal.schedule(graph, cuts), |room| shrinker.within(room)) {
                 Err(CompileError::TooLarge { .. }) if room.is_none() => shrinker.within(arena)?,

@@ -33,7 +33,9 @@ pub fn largest_batch<E: From<CompileError>>(
     let fits = |steps: usize| {
         let Some(graphs) = graphs(steps).filter(|_| steps * step <= most) else { return false };
         matches!(Search::new(&graphs, budget, goal).fastest(), Ok(Some(_)))
-            || Search::new(&graphs, Bytes(0), goal).smallest().is_ok_and(|it| it.placement.total() <= budget)
+            || Search::new(&graphs, Bytes(0), goal)
+                .smallest(budget)
+                .is_ok_and(|it| it.is_some_and(|it| it.placement.total() <= budget))
     };
     Ok(step * settled(estimated((most / step).max(1), share_of_room), fits))
 }

@@ -34,10 +34,10 @@ pub(crate) fn fit(graphs: &[Graph], goal: Goal<'_>) -> Result<Fitted, CompileErr
     }
     // These do not depend on the budget, so a budget of their size is sure to be met.
     let offloaded = if may_offload { offloading::smallest(graphs, frugal)? } else { None };
-    let mut smallest = Search::new(graphs, Bytes(0), frugal).smallest()?;
-    if let Some(offloaded) = offloaded.filter(|it| it.placement.total() < smallest.placement.total()) {
-        smallest = offloaded;
-    }
+    let to_beat = offloaded.as_ref().map_or(Bytes(u64::MAX), |it| it.placement.total());
+    let on_device = Search::new(graphs, Bytes(0), frugal).smallest(to_beat)?;
+    let smallest = on_device.into_iter().chain(offloaded).min_by_key(|it| it.placement.total());
+    let smallest = smallest.expect("with nothing to beat, any plan will do");
     if smallest.placement.total() <= budget {
         return Ok(smallest);
     }
@@ -46,17 +46,21 @@ pub(crate) fn fit(graphs: &[Graph], goal: Goal<'_>) -> Result<Fitted, CompileErr
 
 /// The programs that fit with their state and their activations on the device.
 fn on_the_device(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Vec<Fitted>, CompileError> {
-    let quick = fastest_within(graphs, budget, goal)?;
+    let (quick, is_far_off) = fastest_within(graphs, budget, goal)?;
     // The memory that Winograd's method takes may be better spent, and any may be too much.
-    let is_settled = quick.as_ref().is_some_and(|it| is_plain(it) || !goal.speedups.winograd.is_anywhere());
+    let has_winograd = goal.speedups.winograd.is_anywhere();
+    let is_settled = quick.as_ref().map_or(is_far_off && !has_winograd, |it| is_plain(it) || !has_winograd);
     let (tries_without, goal) = (goal.speedups.is_any() && !is_settled, Goal { speedups: Speedups::NONE, ..goal });
-    let frugal = if tries_without { fastest_within(graphs, budget, goal)? } else { None };
+    let frugal = if tries_without { fastest_within(graphs, budget, goal)?.0 } else { None };
     Ok(frugal.into_iter().chain(quick).collect())
 }
 
-fn fastest_within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {
-    let search = Search::new(graphs, budget, goal);
-    plain_within(graphs, budget, search.state, goal)?.map_or_else(|| search.fastest(), |plain| Ok(Some(plain)))
+/// With whether the search has missed by far.
+fn fastest_within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<(Option<Fitted>, bool), CompileError> {
+    let mut search = Search::new(graphs, budget, goal);
+    let found =
+        plain_within(graphs, budget, search.state, goal)?.map_or_else(|| search.fastest(), |it| Ok(Some(it)))?;
+    Ok((found, search.is_far_off))
 }
 
 fn is_plain(fitted: &Fitted) -> bool {

@@ -18,6 +18,8 @@ use crate::rewrite::Ceilings;
 
 /// How often a plan is made again with less room, after packing it took more than its peak.
 const RETRIES: usize = 4;
+/// Where the most room gives a peak of this many times the free bytes, less room is not tried.
+const FAR_OFF: f64 = 1.25;
 
 pub(crate) struct Search<'a> {
     graphs: &'a [Graph],
@@ -27,6 +29,8 @@ pub(crate) struct Search<'a> {
     pub(super) state: Bytes,
     /// About the bytes of the frozen weights.
     weights: Bytes,
+    /// Whether [`fastest`](Self::fastest) has missed by so much that a little less memory would not help.
+    pub(super) is_far_off: bool,
 }
 
 impl<'a> Search<'a> {
@@ -34,20 +38,35 @@ impl<'a> Search<'a> {
         let state = parameter_bytes(graphs, |op| matches!(op, Op::State(_)), goal.target);
         let plain_weights = parameter_bytes(graphs, |op| matches!(op, Op::Weight(_)), goal.target);
         let encoding = goal.options.precision.encoding_of_weights();
-        Self { graphs, budget, goal, state, weights: encoding.bytes(plain_weights.0 as usize / size_of::<f32>()) }
+        Self {
+            graphs,
+            budget,
+            goal,
+            state,
+            weights: encoding.bytes(plain_weights.0 as usize / size_of::<f32>()),
+            is_far_off: false,
+        }
     }
 
     /// None where no way to share the budget fits.
-    pub fn fastest(&self) -> Result<Option<Fitted>, CompileError> {
-        let mut shrinkers = self.shrinkers()?;
+    pub fn fastest(&mut self) -> Result<Option<Fitted>, CompileError> {
+        let mut shrinkers = self.shrinkers(self.free())?;
         let mut best: Option<(f64, Fitted)> = None;
-        for room in self.rooms() {
+        let rooms = Vec::from_iter(self.rooms());
+        for &room in &rooms {
             // Where nothing is computed twice yet, a little more room is not worth another search.
             let is_little_more = room.abs_diff(self.room_beside_all_weights()) < room / 8;
             if is_little_more && best.as_ref().is_some_and(|(_, best)| computes_nothing_twice(best)) {
                 continue;
             }
-            let Some(fitted) = self.within(&mut shrinkers, Bytes(room))? else { continue };
+            let fitted = match self.within(&mut shrinkers, Bytes(room))? {
+                Ok(fitted) => fitted,
+                Err(peak) if peak.0 as f64 > FAR_OFF * self.free().0 as f64 && rooms.iter().all(|&it| it <= room) => {
+                    self.is_far_off = true;
+                    break;
+                }
+                Err(_) => continue,
+            };
             let seconds = fitted.seconds(&self.goal.target.speed);
             if best.as_ref().is_none_or(|&(least, _)| seconds < least) {
                 best = Some((seconds, fitted));
@@ -56,13 +75,16 @@ impl<'a> Search<'a> {
         Ok(best.map(|(_, fitted)| fitted))
     }
 
-    pub fn smallest(&self) -> Result<Fitted, CompileError> {
-        Ok(self.placed(&self.smallest_schedules()?))
+    /// None if its arena alone would be above `most`.
+    pub fn smallest(&self, most: Bytes) -> Result<Option<Fitted>, CompileError> {
+        Ok(shrunk(&mut self.shrinkers(most)?, Bytes(0), most)?.ok().map(|schedules| self.placed(&schedules)))
     }
 
     /// The least peak that the graphs can have, over the room that there is. It takes no packing.
     pub fn least_share_of_room(&self) -> Result<f64, CompileError> {
-        Ok(peak(&self.smallest_schedules()?).0 as f64 / self.free().0 as f64)
+        let any = Bytes(u64::MAX);
+        let least = shrunk(&mut self.shrinkers(any)?, Bytes(0), any)?.map_or_else(|peak| peak, |it| peak(&it));
+        Ok(least.0 as f64 / self.free().0 as f64)
     }
 
     /// The rooms to try for the arena: beside all weights, and then with most of them streamed, halved a few times.
@@ -99,27 +121,24 @@ impl<'a> Search<'a> {
         Ceilings { weight: Some(self.largest_weight()), port: Some(Bytes(0)), tile: None, holds_as_given }
     }
 
-    fn shrinkers(&self) -> Result<Vec<Shrinker<'a>>, CompileError> {
-        self.graphs.iter().map(|graph| Shrinker::new(graph, self.ceilings(), self.goal)).collect()
+    fn shrinkers(&self, most: Bytes) -> Result<Vec<Shrinker<'a>>, CompileError> {
+        self.graphs.iter().map(|graph| Shrinker::new(graph, self.ceilings(), most, self.goal)).collect()
     }
 
-    fn smallest_schedules(&self) -> Result<Vec<Schedule>, CompileError> {
-        self.shrinkers()?.iter_mut().map(|shrinker| shrinker.within(Bytes(0))).collect()
-    }
-
-    /// A program whose arena has about `room` for all but the streamed weights.
-    fn within(&self, shrinkers: &mut [Shrinker<'_>], mut room: Bytes) -> Result<Option<Fitted>, CompileError> {
+    /// A program whose arena has about `room` for all but the streamed weights, or else the least peak that was found.
+    fn within(&self, shrinkers: &mut [Shrinker<'_>], mut room: Bytes) -> Result<Result<Fitted, Bytes>, CompileError> {
+        let mut least = Bytes(u64::MAX);
         for _ in 0..RETRIES {
-            let schedules =
-                shrinkers.iter_mut().map(|shrinker| shrinker.within(room)).collect::<Result<Vec<_>, _>>()?;
+            let schedules = match shrunk(shrinkers, room, self.free())? {
+                Ok(schedules) => schedules,
+                Err(peak) => return Ok(Err(peak.min(least))),
+            };
             let peak = peak(&schedules);
-            if peak > self.free() {
-                break;
-            }
+            least = least.min(peak);
             let fitted = self.placed(&schedules);
             let excess = fitted.placement.total().0.saturating_sub(self.budget.0);
             if excess == 0 {
-                return Ok(Some(fitted));
+                return Ok(Ok(fitted));
             }
             // They were as small as they can be already.
             if peak > room {
@@ -127,7 +146,7 @@ impl<'a> Search<'a> {
             }
             room = Bytes(peak.0.saturating_sub(excess + room.0 / 100));
         }
-        Ok(None)
+        Ok(Err(least))
     }
 
     /// With as many weights resident as the budget has room for.
@@ -152,6 +171,23 @@ impl<'a> Search<'a> {
             allowance = resident.saturating_sub(excess.max(resident / 32));
         }
     }
+}
+
+/// A schedule for each graph, or else the peak of the first that is above `most`.
+fn shrunk(
+    shrinkers: &mut [Shrinker<'_>],
+    room: Bytes,
+    most: Bytes,
+) -> Result<Result<Vec<Schedule>, Bytes>, CompileError> {
+    let mut schedules = Vec::new();
+    for shrinker in shrinkers {
+        let schedule = shrinker.within(room)?;
+        if schedule.peak() > most {
+            return Ok(Err(schedule.peak()));
+        }
+        schedules.push(schedule);
+    }
+    Ok(Ok(schedules))
 }
 
 pub(super) fn peak(schedules: &[Schedule]) -> Bytes {

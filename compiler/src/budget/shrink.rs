@@ -28,16 +28,18 @@ pub(crate) struct Shrinker<'a> {
     whole: Cuts,
     goal: Goal<'a>,
     tried: HashMap<Cuts, Draft>,
+    /// A peak above this is of no use, so no time is spent on reaching it.
+    most: Bytes,
 }
 
 /// None where some tensor is too large for the target.
 type Draft = Option<Rc<Schedule>>;
 
 impl<'a> Shrinker<'a> {
-    pub fn new(graph: &Graph, ceilings: Ceilings, goal: Goal<'a>) -> Result<Self, CompileError> {
+    pub fn new(graph: &Graph, ceilings: Ceilings, most: Bytes, goal: Goal<'a>) -> Result<Self, CompileError> {
         let (graph, count) = save_masks_as_bits(graph)?;
         let (masks, whole) = ((count > 0).then_some(Measure::Masks { count }), Cuts { ceilings, ..Cuts::default() });
-        Ok(Self { graph, masks, whole, goal, tried: HashMap::new() })
+        Ok(Self { graph, masks, whole, goal, tried: HashMap::new(), most })
     }
 
     /// The fastest that was found within `room`, or else the smallest.
@@ -106,7 +108,8 @@ impl<'a> Shrinker<'a> {
     /// `draft`, which has these cuts and is too large, recomputed or tiled.
     fn squeezed(&mut self, cuts: Cuts, draft: &Schedule, room: Bytes) -> Result<Draft, CompileError> {
         if draft.kernels.kernels.iter().any(|kernel| kernel.is_backward) {
-            Ok(Some(recompute(draft, room, self.goal.options, &self.goal.target.speed).into()))
+            let (options, speed) = (self.goal.options, &self.goal.target.speed);
+            Ok((draft.least_peak() <= self.most).then(|| recompute(draft, room, options, speed).into()))
         } else if self.goal.options.whole_batch {
             Ok(None)
         } else {

@@ -71,7 +71,7 @@ struct Seam {
     is_between_pieces: bool,
     /// Whether the two sides may both read some elements, as windows do.
     overlaps: bool,
-    /// Whether each side reads nearly all, as the taps of a window do.
+    /// Whether each side reads nearly all, as the taps of a window do, or a copy of its own.
     is_futile: bool,
     /// None for the middle.
     position: Option<usize>,
@@ -289,8 +289,11 @@ impl<'t> Pieces<'t> {
             let need = Part::new(&self.tracer.graph(), x.id, &link, range).needs.swap_remove(at);
             need.is_some_and(|need| 8 * need.range.len() > 7 * source_length)
         };
-        let is_futile =
-            seam.is_futile || link.shifts && [0..length / 2, length / 2..length].into_iter().all(needs_most);
+        // All readers cut a matrix that is stored once along one axis, and so share its pieces.
+        let is_across = node.op == Op::Map(Func::Unpack) && longest_axis(&node.ty.shape) != Some(cut.axis);
+        let is_futile = seam.is_futile
+            || is_across
+            || link.shifts && [0..length / 2, length / 2..length].into_iter().all(needs_most);
         Some(Seam { position, overlaps: seam.overlaps || link.shifts, is_futile, ..seam })
     }
 
@@ -356,6 +359,11 @@ impl<'t> Pieces<'t> {
         }
         source.apply(Op::Slice { starts, steps, shape })
     }
+}
+
+/// The first of equals.
+fn longest_axis(shape: &[usize]) -> Option<usize> {
+    (0..shape.len()).rev().max_by_key(|&axis| shape[axis])
 }
 
 /// Whether the op is cut only with its readers, by cutting its sources.
