@@ -35,7 +35,7 @@ fn schedule(
     cuts: Cuts,
     Goal { options, target, speedups, .. }: Goal<'_>,
 ) -> Result<Schedule, CompileError> {
-    let mut measures = Vec::new();
+    let (mut measures, target) = (Vec::new(), &cuts.ceilings.for_kernels(target));
     let graph = rewrite::in_chunks(whole, cuts.chunk_rows, options.precision, &mut measures)?;
     let graph = rewrite::in_tiles(graph, cuts.tile_bytes, &mut measures)?;
     let recomputed_flops = graph.flops().saturating_sub(whole.flops());

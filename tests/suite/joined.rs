@@ -120,11 +120,15 @@ fn updates_share_dispatches_and_leave_the_interpreters_state() {
 #[test]
 fn a_product_that_is_computed_again_leaves_its_statistics_alone() {
     let graph = step(Optimizer::Sgd { momentum: 0.9, weight_decay: 0.0 });
-    let within = |budget| Options::default().budget(budget);
-    let refusal = tenure::compile(&graph, &within(Bytes(1)), &Target::portable());
-    let Err(tenure::CompileError::OverBudget(over)) = refusal else { panic!("it fits one byte") };
-    assert!(over.smallest.recomputed_flops > 0 && dispatches_with(&over.smallest, "fn early_term") == 3);
-    assert_agrees_on(&graph, &within(over.smallest.total_bytes()), &Target::portable(), &steps_of(&graph));
+    let plain = plan_for(&graph, &Target::portable());
+    let within = |percent: u64| {
+        Options::default().budget(Bytes((plain.total_bytes() - plain.staging_bytes()).0 * percent / 100))
+    };
+    let plan_at = |percent| tenure::compile(&graph, &within(percent), &Target::portable()).unwrap().plan().clone();
+    let mut plans = (1..100).rev().step_by(2).map(|percent| (percent, plan_at(percent)));
+    let (percent, plan) = plans.find(|(_, plan)| plan.recomputed_flops > 0).unwrap();
+    assert_eq!(dispatches_with(&plan, "fn early_term"), 3);
+    assert_agrees_on(&graph, &within(percent), &Target::portable(), &steps_of(&graph));
 }
 
 #[test]

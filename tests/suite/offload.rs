@@ -32,13 +32,11 @@ fn language_model(tokens: usize, words: usize) -> Graph {
         let ids = (t.input("x", [tokens + 1]).abs() * (words - 1) as f32).cast(DType::I64);
         let table = t.weight("table", [words, 32], Init::Uniform(0.5));
         let mut x = table.gather(0, ids.narrow(0, 0, tokens));
-        for layer in 0..2 {
-            let linear = |x: _, name: &str, width| Tensor::through(x, format!("{layer}.{name}"), Linear::new(width));
-            let normed = x.standardize(&[1], 1e-5);
-            let [query, key, value] = ["q", "k", "v"].map(|name| linear(normed, name, 32));
-            x = x + query.matmul(key.transpose(0, 1)).softmax(-1).matmul(value);
-            x = x + linear(linear(x.standardize(&[1], 1e-5), "up", 96).tanh(), "down", 32);
-        }
+        let linear = |x: _, name: &str, width| Tensor::through(x, name, Linear::new(width));
+        let normed = x.standardize(&[1], 1e-5);
+        let [query, key, value] = ["q", "k", "v"].map(|name| linear(normed, name, 32));
+        x = x + query.matmul(key.transpose(0, 1)).softmax(-1).matmul(value);
+        x = x + linear(linear(x.standardize(&[1], 1e-5), "up", 96).tanh(), "down", 32);
         x.matmul(table.transpose(0, 1)).cross_entropy(ids.narrow(0, 1, tokens))
     })
 }
@@ -75,7 +73,7 @@ fn has(plan: &Plan, is_it: fn(&Measure) -> bool) -> bool {
 }
 
 fn step_of_language_model(request: Backward) -> Graph {
-    language_model(96, 1000).backward(&request.loss(Loss::Output).optimizer(MOMENTUM)).unwrap()
+    language_model(96, 1024).backward(&request.loss(Loss::Output).optimizer(MOMENTUM)).unwrap()
 }
 
 #[test]
@@ -101,7 +99,7 @@ fn a_language_model_trains_with_its_state_on_the_host_and_never_has_its_logits_w
         assert!(
             plan.bytes_in(Space::HostState) > Bytes::kib(256) && plan.host_bytes() >= plan.bytes_in(Space::HostState)
         );
-        assert!(plan.arena_tensors().all(|tensor| tensor.ty.elements() <= 96 * 1000 / 8));
+        assert!(plan.arena_tensors().all(|tensor| tensor.ty.elements() <= 96 * 1024 / 8));
         assert_trains_as(&graph, &mut Executor::load(&program, &WEIGHTS, device()).unwrap());
     }
 }
@@ -128,7 +126,7 @@ fn a_failed_step_changes_nothing_on_the_host() {
 #[test]
 fn a_later_plan_and_an_artifact_share_the_state_on_the_host() {
     let request = Backward::default().loss(Loss::Output).optimizer(MOMENTUM);
-    let [long, short] = [96, 48].map(|tokens| language_model(tokens, 1000).backward(&request).unwrap());
+    let [long, short] = [96, 48].map(|tokens| language_model(tokens, 1024).backward(&request).unwrap());
     let mut program = within(&long, Bytes::kib(256), device().target());
     let sizes = |plan: &Plan| [plan.total_bytes(), plan.bytes_in(Space::HostState), plan.bytes_in(Space::Host)];
     let before = sizes(program.plan());

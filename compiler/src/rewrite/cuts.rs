@@ -11,6 +11,8 @@ use crate::{CompileError, Precision};
 
 /// Cutting changes which views the kernels store, so it may take a few rounds.
 const MOST_ROUNDS: usize = 4;
+/// As many as attention needs, in training under a mask.
+const MOST_BOUND_TILES: usize = 9;
 
 /// The default cuts only what the target cannot bind.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -38,6 +40,11 @@ pub(crate) struct Ceilings {
 impl Ceilings {
     pub fn for_ports(self, target: &Target) -> Bytes {
         self.port.into_iter().fold(target.largest_tensor(), Bytes::min)
+    }
+
+    /// With more bindings, one kernel would add up as many tiles' sums, and need them all on the device at once.
+    pub fn for_kernels(self, target: &Target) -> Target {
+        target.with(|it| it.max_bindings = self.tile.map_or(it.max_bindings, |_| it.max_bindings.min(MOST_BOUND_TILES)))
     }
 
     fn for_weights(self, target: &Target) -> Bytes {
@@ -80,9 +87,8 @@ pub(crate) fn in_pieces(
     target: &Target,
     measures: &mut Vec<Measure>,
 ) -> Result<Graph, CompileError> {
-    let mut target = target.clone();
-    target.limits.max_binding = ceilings.tile.into_iter().fold(target.max_binding, Bytes::min);
-    let (limit, target) = (target.largest_tensor(), &target);
+    let target = &target.with(|it| it.max_binding = ceilings.tile.into_iter().fold(it.max_binding, Bytes::min));
+    let limit = target.largest_tensor();
     for round in 0.. {
         // A weight above its ceiling alone is no fault, so it gets one try.
         let largest_weight = if round == 0 { ceilings.for_weights(target) } else { limit };
