@@ -125,7 +125,7 @@ impl Program {
         let bytes = weights
             .lend(parameter)
             .filter(|_| is_plain && self.tensor_of(resident).encoding.stores_bytes_of(*dtype))?;
-        bytes.window(&window, whole, shape, dtype.size())
+        bytes.runs_of(window.runs(whole, shape, 0), dtype.size())
     }
 
     fn is_wanted(&self, resident: &Resident, wanted: Wanted<'_>) -> bool {

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::plan::Window;
 use crate::{Array, ArrayError, Bytes, Encoding};
 
 #[derive(Clone)]
@@ -38,12 +37,12 @@ impl SharedBytes {
         Bytes(self.runs.iter().map(|run| run.len() as u64).sum())
     }
 
-    /// A box of the row-major tensor that these bytes are. None unless they lie together, and are as many as it needs.
-    pub fn window(&self, window: &Window, whole: &[usize], part: &[usize], element_size: usize) -> Option<Self> {
+    /// These runs of its elements. None unless it lies in one stretch, and has them all.
+    pub fn runs_of(&self, runs: Vec<Range<usize>>, element_size: usize) -> Option<Self> {
         let [all] = &self.runs[..] else { return None };
         let in_bytes = |run: Range<usize>| all.start + run.start * element_size..all.start + run.end * element_size;
-        let runs = window.runs(whole, part, 0).into_iter().map(in_bytes).collect();
-        (all.len() == whole.iter().product::<usize>() * element_size).then(|| Self { runs, ..self.clone() })
+        let runs = Vec::from_iter(runs.into_iter().map(in_bytes));
+        runs.iter().all(|run| run.end <= all.end).then(|| Self { runs, source: self.source.clone() })
     }
 
     /// One after another, and filled up to whole words.

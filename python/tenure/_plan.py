@@ -51,6 +51,8 @@ def plan(
             raise InputError("`output` is for inference; leave it out, or the optimiser")
         _, *entries = training(model, example, loss, optimizer, dims, clip_grad_norm, accumulate, ema)  # type: ignore[arg-type]
     with HOST, task("planning"):
-        traces = first_traces(entries, chosen)
-        every = [*traces.values(), *(trace for _, trace in branches_beside(traces))]
-        return _native.plan([trace.graph for trace in every], chosen)
+        for traces in first_traces(entries, chosen):
+            every = [*traces.values(), *(trace for _, trace in branches_beside(traces))]
+            if (found := _native.plan([trace.graph for trace in every], chosen)).fits:
+                break
+        return found

@@ -7,7 +7,7 @@ import dataclasses
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _native
@@ -102,8 +102,10 @@ class Session:
         # The script keeps its weights, and the device's memory is free at once.
         weakref.finalize(self, close, mirror).atexit = False
         with HOST, task("compiling"):
-            traces = first_traces(entries, choices)
-            self._load(self._compile(traces)[entries[0]])
+            for traces in first_traces(entries, choices):
+                with contextlib.suppress(*([BudgetError] if len(traces) < len(entries) else [])):
+                    self._load(self._compile(traces)[entries[0]])
+                    break
             # The first check of a trace prepares the later ones, and would slow the first call of its sizes.
             for route in (it for entry in entries if entry.dims.declared for it in entry.routes):
                 route.trace.objection()
@@ -275,12 +277,13 @@ class Session:
             self._loaded = None
 
 
-def first_traces(entries: Sequence[Entry], choices: Choices) -> dict[Entry, Trace]:
-    """Those that size the memory. A program whose state is on the host offloads a later plan too, into the arena that it
-    has, so there the other entries are traced only if they are called."""
-    first = entries[0].trace(entries[0].dims.largest)
-    others = [] if _native.state_exceeds_budget(first.graph, choices) else entries[1:]
-    return {entries[0]: first} | {entry: entry.trace(entry.dims.largest) for entry in others}
+def first_traces(entries: Sequence[Entry], choices: Choices) -> Iterator[dict[Entry, Trace]]:
+    """Those that size the memory, to be tried in turn. A program whose state is on the host offloads a later plan too,
+    so there the other entries can wait until they are called. The budget that a refusal names must hold them all."""
+    first = {entries[0]: entries[0].trace(entries[0].dims.largest)}
+    if entries[1:] and _native.state_exceeds_budget(first[entries[0]].graph, choices):
+        yield first
+    yield first | {entry: entry.trace(entry.dims.largest) for entry in entries[1:]}
 
 
 def branches_beside(traces: Mapping[Entry, Trace]) -> list[tuple[Entry, Trace]]:

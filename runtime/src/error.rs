@@ -60,7 +60,7 @@ impl Explain for Error {
                     .trying([Remedy::Give(Setting::Budget).to("take less"), freeing()])
             }
             Self::OutOfHostMemory(bytes) => {
-                Diagnosis::new(format!("the host has no room for the {bytes} that the plan keeps there")).trying([
+                Diagnosis::new(format!("the host has no room for {bytes} that the plan keeps there")).trying([
                     Remedy::Lower(Setting::Batch),
                     Remedy::other("a larger budget"),
                     freeing(),

@@ -10,7 +10,6 @@ import tenure
 import torch
 from harness import TENURE, execute
 from onnx import helper
-from small_jobs import least_budget
 from torch import nn, tensor
 from torch.nn import functional as F
 
@@ -37,12 +36,11 @@ def assert_as_eager(function, *inputs):
     torch.testing.assert_close(compiled(function, *inputs), expected, equal_nan=True)
 
 
-def assert_trains_as_eager(module, x, target, loss, reference=None, tightest=False, **options):
+def assert_trains_as_eager(module, x, target, loss, reference=None, budget=None, **options):
     """One SGD step gives the same loss, weights and buffers."""
     reference = reference or copy.deepcopy(module)
     sgd = lambda it: torch.optim.SGD(it.parameters(), lr=0.5, **options)
-    make = lambda budget: tenure.Trainer(module, (x, target), loss=loss, optimizer=sgd(module), budget=budget)
-    trainer = make(least_budget(make) if tightest else None)
+    trainer = tenure.Trainer(module, (x, target), loss=loss, optimizer=sgd(module), budget=budget)
     got, expected = trainer.step(x, target), loss(reference(x), target)
     expected.backward()
     sgd(reference).step()
@@ -107,11 +105,11 @@ class Offset(nn.Module):
         return x * self.scale + self.function(self.offset)
 
 
-def token_job(loss):
+def token_job(loss, **options):
     module = nn.Sequential(nn.Embedding(50, 8, padding_idx=0), nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 50))
     ids, labels = torch.randint(50, (2, 16, 24))
     labels[torch.arange(24) >= torch.arange(16)[:, None] * 5 % 24] = -100
-    return assert_trains_as_eager(module, ids, labels, loss, tightest=True)
+    return assert_trains_as_eager(module, ids, labels, loss, **options)
 
 
 def test_gradient_of_log1p_and_expm1_stays_finite_far_from_zero():
@@ -199,7 +197,7 @@ def test_wrapped_weights_load_or_are_not_called_another_architecture(tmp_path):
 
 
 def test_a_measure_names_the_loss_that_needs_all_rows():
-    trainer = token_job(lambda y, labels: F.cross_entropy(y.flatten(0, 1), labels.flatten()))
+    trainer = token_job(lambda y, labels: F.cross_entropy(y.flatten(0, 1), labels.flatten()), budget="64KiB")
     assert not any("``" in it for it in trainer.plan.measures)
     assert any("`cross_entropy at test_numbers.py:" in it for it in trainer.plan.measures), trainer.plan.measures
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile, zip_longest
 from typing import Any
 
@@ -32,6 +33,16 @@ from .stand_ins import can_stand_in
 from .trace import Trace
 
 LOSS_PREFIX = "(loss)"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A trace makes objects by the million, which Python would search for cycles again and again."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
 
 
 class Capture:
@@ -145,6 +156,7 @@ class Source(_trace.Source):
             keeps_effects,
         )
 
+    @collector_paused()
     def _traced(self, sizing: Sizing, loose: set[str], keeps_effects: bool = True) -> Trace:
         capture, job = self._capture, self._job(sizing, loose, keeps_effects)
         recording, exported = record(job)

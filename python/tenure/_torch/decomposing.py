@@ -1,7 +1,7 @@
 """Writes an exported program with the operators that `lower` defines.
 
-Torch's own way traces the whole program a second time. Only one that writes in place needs that, to follow its views.
-In any other each call stands alone, so calls that are alike, as those of a deep model's layers are, are traced once.
+Torch's own way traces the whole program a second time. That is needed only where calls act on each other, as writes
+in place and `vmap` do. Elsewhere calls that are alike, as those of a deep model's layers are, are traced once.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .operators import OPERATORS, decompositions, name_of
+from .symbols import SYMBOLIC
 
 
 def decomposed(exported: ExportedProgram, has_its_types: bool) -> ExportedProgram:
@@ -48,7 +49,8 @@ def definitions_of_calls(graph: Graph, table: dict[Any, Any]) -> dict[Node, Grap
 
 def stands_alone(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
-        return node.op != "get_attr" and not isinstance(node.target, torch._ops.HigherOrderOperator)
+        is_arithmetic = isinstance(node.meta.get("val"), SYMBOLIC)
+        return node.op in ("placeholder", "output") or node.target is operator.getitem or is_arithmetic
     # A norm changes its running statistics, although its schema does not say so.
     schema = node.target._schema
     return not (schema.is_mutable or any(it.name == "running_mean" for it in schema.arguments))

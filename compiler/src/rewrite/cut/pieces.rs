@@ -71,7 +71,8 @@ struct Seam {
     is_between_pieces: bool,
     /// Whether the two sides may both read some elements, as windows do.
     overlaps: bool,
-    /// Whether each side reads nearly all, as the taps of a window do, or a copy of its own.
+    /// Whether the cut saves next to nothing: each side reads nearly all, as the taps of a window do, or needs a second
+    /// copy of a weight.
     is_futile: bool,
     /// None for the middle.
     position: Option<usize>,

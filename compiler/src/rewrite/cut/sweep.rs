@@ -44,10 +44,10 @@ struct Sweeper<'a, 't> {
 impl<'a, 't> Sweeper<'a, 't> {
     fn new(rebuild: &'a mut Rebuild<'t>, members: &'a Members) -> Self {
         let graph = rebuild.old;
-        let mut is_needed_whole = vec![false; graph.nodes.len()];
-        graph.roots().for_each(|root| is_needed_whole[root.0] = true);
-        let mut joins = vec![Vec::new(); graph.nodes.len()];
-        for (id, node) in graph.nodes().filter(|(id, node)| !node.op.is_view() || graph.roots().any(|it| it == *id)) {
+        let mut is_root = vec![false; graph.nodes.len()];
+        graph.roots().for_each(|root| is_root[root.0] = true);
+        let (mut is_needed_whole, mut joins) = (is_root.clone(), vec![Vec::new(); graph.nodes.len()]);
+        for (id, node) in graph.nodes().filter(|(id, node)| !node.op.is_view() || is_root[id.0]) {
             let read = sources(graph, id, members.get(&id).map(|member| &member.link)).into_iter();
             joins[id.0] = read.filter(|&it| !is_tiled(members, it) && !node.is_known).map(|it| it.0).collect();
             joins[id.0].iter().for_each(|source| is_needed_whole[source.0] = true);
