@@ -48,6 +48,8 @@ pub enum Cause {
     /// Of the device, or of a run on it.
     Run(crate::Error),
     Target(TargetFileError),
+    #[cfg(feature = "jobs")]
+    Text(crate::data::text::TextError),
     Trace(TraceError),
     Weights(InterpretError),
 }
@@ -109,7 +111,7 @@ causes!(Explain::diagnosis: Target(TargetFileError));
 causes!(Diagnosis::new: Array(ArrayError), Json(serde_json::Error), Layer(UnknownLayer));
 causes!(Diagnosis::new: Rows(RowsInteract), Weights(WeightError));
 #[cfg(feature = "jobs")]
-causes!(Diagnosis::new: Download(crate::data::hub::HubError));
+causes!(Diagnosis::new: Download(crate::data::hub::HubError), Text(crate::data::text::TextError));
 
 impl From<std::io::Error> for Failure {
     /// A writer's error may carry a diagnosis through [`std::io::Write`].

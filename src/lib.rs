@@ -18,7 +18,7 @@ pub mod view;
 
 pub use failure::{Cause, Failure};
 #[cfg(feature = "jobs")]
-pub use jobs::{Embedding, Trainer};
+pub use jobs::{Embedding, Generator, Trainer};
 #[cfg(feature = "jobs")]
 pub use model::{Gradients, Model, ModelSource, Network, PhotoSettings, Sizes, WeightUse};
 pub use session::{

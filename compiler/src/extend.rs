@@ -48,7 +48,7 @@ impl Program {
         let earlier = Vec::from_iter(self.graphs.iter().map(|graph| &**graph));
         let mut rows = self.manifest.rows.clone();
         let graph = rewrite::for_any_batch(graph, earlier.len(), &self.options, &mut rows);
-        let graph = rewrite::prepare_later(&graph, &earlier, self.options.precision)?;
+        let graph = rewrite::prepare_later(&graph, &earlier, &self.options)?;
         let (schedule, placement) = match self.fitted_into_arena(&graph, &self.speedups) {
             Err(CompileError::NoRoom { .. }) if self.speedups.is_any() => {
                 self.fitted_into_arena(&graph, Speedups::NONE)

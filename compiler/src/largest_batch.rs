@@ -25,10 +25,10 @@ pub fn largest_batch<E: From<CompileError>>(
     let (options, step) = (options.clone().whole_batch(), step.max(1));
     let goal = pipeline::goal(&options, target)?;
     // Where not even one step fits, this is the refusal.
-    budget::fit(&rewrite::prepare(&graphs_for(step)?, options.precision)?, goal)?;
+    budget::fit(&rewrite::prepare(&graphs_for(step)?, &options)?, goal)?;
 
     // None for a batch beyond the limits on sizes.
-    let graphs = |steps: usize| rewrite::prepare(&graphs_for(steps * step).ok()?, options.precision).ok();
+    let graphs = |steps: usize| rewrite::prepare(&graphs_for(steps * step).ok()?, &options).ok();
     let share_of_room = |steps| Search::new(&graphs(steps)?, budget, goal).least_share_of_room().ok();
     let fits = |steps: usize| {
         let Some(graphs) = graphs(steps).filter(|_| steps * step <= most) else { return false };

@@ -52,11 +52,21 @@ pub struct Options {
     /// Whether to meet the budget without chunking the batch and without computing any product twice.
     pub whole_batch: bool,
     pub precision: Precision,
+    /// Whether frozen matrices stay row by row, as the model has them. That suits products with one row, and a table
+    /// that a product reads too is then stored once.
+    pub holds_weights_as_given: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { reuse_memory: true, any_batch: false, budget: None, whole_batch: false, precision: Precision::F32 }
+        Self {
+            reuse_memory: true,
+            any_batch: false,
+            budget: None,
+            whole_batch: false,
+            precision: Precision::F32,
+            holds_weights_as_given: false,
+        }
     }
 }
 

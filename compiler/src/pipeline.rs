@@ -20,7 +20,7 @@ pub fn compile_all(graphs: &[Graph], options: &Options, target: &Target) -> Resu
     let mut rows = Rows::Fixed { reason: String::new() };
     let graphs =
         Vec::from_iter((0..).zip(graphs).map(|(at, graph)| rewrite::for_any_batch(graph, at, options, &mut rows)));
-    let graphs = rewrite::prepare(&graphs, options.precision)?;
+    let graphs = rewrite::prepare(&graphs, options)?;
     // This calls `schedule` for each graph, and packs the tensors into buffers. Under a budget it tries several cuts.
     let speedups = Speedups::all(&graphs, options, target);
     let fitted = budget::fit(&graphs, Goal { speedups: &speedups, ..goal })?;
@@ -41,6 +41,7 @@ fn schedule(
     let recomputed_flops = graph.flops().saturating_sub(whole.flops());
     let graph = if cuts.ceilings.holds_as_given { rewrite::hold_as_given(graph)? } else { graph };
     let graph = rewrite::attend_in_blocks(&graph, target)?;
+    let graph = rewrite::settle_updates(graph, cuts.ceilings, target)?;
     let graph = rewrite::in_sweeps(graph, cuts.ceilings, &mut measures)?;
     // Pieces come first, since the blocks of a long sum would straddle them. Its partial sums may need more.
     let graph = rewrite::in_pieces(graph, cuts.ceilings, target, &mut measures)?;
@@ -78,7 +79,7 @@ mod tests {
     use super::*;
 
     fn scheduled(graph: &Graph) -> Schedule {
-        let graphs = rewrite::prepare(std::slice::from_ref(graph), Default::default()).unwrap();
+        let graphs = rewrite::prepare(std::slice::from_ref(graph), &Options::default()).unwrap();
         schedule(&graphs[0], Cuts::default(), goal(&Options::default(), &Target::portable()).unwrap()).unwrap()
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tenure_core::plan::{PlacedTensor, SlotPiece, Space, Window};
+use tenure_core::plan::{PlacedTensor, Role, SlotPiece, Space, Window};
 use tenure_core::shape::permuted;
 use tenure_core::{Bytes, DType, Loadable, Manifest, Plan, Residents, Rows, SharedBytes, Slot, Type, Wanted, Weights};
 use tenure_graph::Graph;
@@ -131,6 +131,8 @@ impl Program {
     fn is_wanted(&self, resident: &Resident, wanted: Wanted<'_>) -> bool {
         let graph = &self.graphs[resident.plan];
         match wanted {
+            // New memory holds zeros.
+            _ if self.tensor_of(resident).role == Role::Cache => false,
             Wanted::FromPlan(first) => resident.plan >= first,
             Wanted::ComputedFrom(is_named) => {
                 let sources = graph.ancestors([resident.derivation.node]).into_iter();

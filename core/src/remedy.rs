@@ -9,6 +9,8 @@ pub enum Setting {
     Batch,
     Budget,
     Classes,
+    /// The most tokens that a language model holds.
+    Context,
     Crop,
     /// Writing the file of a target.
     Describe,
@@ -48,6 +50,7 @@ pub enum Remedy {
     /// Use it with this value.
     Set(Setting, String),
     Lower(Setting),
+    Raise(Setting),
     Change(Setting),
     Omit(Setting),
     /// All of these at once.
@@ -84,6 +87,7 @@ impl Remedy {
             Self::Give(setting) => words.name(setting),
             Self::Set(setting, value) => words.with_value(setting, value),
             Self::Lower(setting) => format!("a smaller {}", words.name(setting)),
+            Self::Raise(setting) => format!("a larger {}", words.name(setting)),
             Self::Change(setting) => format!("another {}", words.name(setting)),
             Self::Omit(setting) => format!("without {}", words.name(setting)),
             Self::Together(all) => Vec::from_iter(all.iter().map(|it| it.worded(words))).join(words.separator()),
@@ -120,6 +124,7 @@ impl Words for PlainWords {
             Setting::Batch => "batch",
             Setting::Budget => "budget",
             Setting::Classes => "classes",
+            Setting::Context => "context",
             Setting::Crop => "crop",
             Setting::Describe => "`Target::to_json`",
             Setting::Destination => "destination",

@@ -17,11 +17,13 @@ pub struct Parameter {
     pub innermost: Option<usize>,
     /// For a state slot, whether it is too large for one binding, so that each slice of it is a slot of its own.
     pub is_in_pieces: bool,
+    /// For a frozen weight, whether results depend on it so much that it keeps 8 bits where others get 4.
+    pub is_sensitive: bool,
 }
 
 impl Parameter {
     pub fn new(name: impl Into<String>, ty: Type, init: Init, kind: Kind) -> Self {
-        Self { name: name.into(), ty, init, kind, innermost: None, is_in_pieces: false }
+        Self { name: name.into(), ty, init, kind, innermost: None, is_in_pieces: false, is_sensitive: false }
     }
 }
 
@@ -33,6 +35,15 @@ pub enum Kind {
     Buffer,
     /// No part of the model: an optimiser's moment, or the count of random draws.
     Training,
+    /// State that starts as zeros, and of which a run writes some rows. No weights or artifact hold it.
+    Cache,
+}
+
+impl Kind {
+    /// How a slot of this kind and type is stored.
+    pub fn encoding_of_slot(self, dtype: DType) -> Encoding {
+        if (self, dtype) == (Self::Cache, DType::F16) { Encoding::F16 } else { Encoding::plain(dtype) }
+    }
 }
 
 /// Where a parameter's values come from when no checkpoint gives them.
@@ -139,7 +150,7 @@ impl Parameter {
     /// The parameter's values, in its own type. Any float type converts to any other. Where the weights hold
     /// nothing of it, training starts afresh, and a scalar is the model file's own.
     pub fn load(&self, weights: &dyn Weights) -> Result<Array, WeightError> {
-        let is_optional = self.kind == Kind::Training || self.own_scalar().is_some();
+        let is_optional = matches!(self.kind, Kind::Training | Kind::Cache) || self.own_scalar().is_some();
         let array = match weights.get(self) {
             Err(WeightError::Missing { .. }) if is_optional => OwnWeights.get(self)?,
             other => other?,

@@ -14,6 +14,8 @@ pub mod photos;
 mod preprocess;
 #[cfg(feature = "store")]
 pub mod store;
+#[cfg(feature = "text")]
+pub mod text;
 
 pub use file::{FileError, prepare_folder, read_text, write_atomically};
 #[cfg(feature = "images")]

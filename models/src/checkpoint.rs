@@ -143,6 +143,10 @@ impl Checkpoint {
         self.find(name).map(|stored| &stored.info.shape[..])
     }
 
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        dtype(self.find(name)?.info.dtype).ok()
+    }
+
     pub fn read(&self, name: &str) -> Result<Array, WeightError> {
         let missing = || WeightError::Missing { name: name.into(), origin: self.origin() };
         let FileTensor { shard, info } = self.find(name).ok_or_else(missing)?;

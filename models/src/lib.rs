@@ -3,6 +3,7 @@
 mod builtin;
 mod checkpoint;
 mod inception;
+pub mod language;
 pub mod layers;
 mod pyramid;
 mod random;

@@ -5,6 +5,7 @@ mod choices;
 mod device;
 mod embed;
 mod error;
+mod generate;
 mod graph;
 mod loan;
 mod places;
@@ -32,6 +33,8 @@ mod _native {
     use super::device::refuse_fork;
     #[pymodule_export]
     use super::embed::embed;
+    #[pymodule_export]
+    use super::generate::Generator;
     #[pymodule_export]
     use super::graph::{Graph, Onnx, Rule, check_input};
     #[pymodule_export]

@@ -114,7 +114,7 @@ impl Plan {
         self.of_summary(py, "tensors")
     }
 
-    /// Weights, optimiser, arena and staging together.
+    /// Weights, optimiser, cache, arena and staging together.
     #[getter]
     fn total_bytes(&self) -> u64 {
         self.plan.total_bytes().0
@@ -124,6 +124,11 @@ impl Plan {
     #[getter]
     fn weight_bytes(&self) -> u64 {
         self.plan.weight_bytes().0
+    }
+
+    #[getter]
+    fn cache_bytes(&self) -> u64 {
+        self.plan.bytes_of(Role::Cache).0
     }
 
     #[getter]

@@ -3,6 +3,7 @@
 from . import errors
 from ._embed import Embedded, embed
 from ._features import Features, load_features
+from ._generate import Generator, Reply, generate
 from ._model import Model, compile, load
 from ._native import Plan, __version__
 from ._plan import plan
@@ -16,15 +17,18 @@ __all__ = [
     "Error",
     "Features",
     "FileError",
+    "Generator",
     "InputError",
     "Model",
     "Plan",
+    "Reply",
     "TraceError",
     "Trainer",
     "__version__",
     "compile",
     "embed",
     "errors",
+    "generate",
     "load",
     "load_features",
     "plan",

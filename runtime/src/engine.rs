@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use tenure_core::plan::Location;
-use tenure_core::{Array, Artifact, Bytes, InterpretError, Loadable, Manifest, Plan, SharedBytes, Wanted, Weights};
+use tenure_core::{
+    Array, Artifact, Bytes, InterpretError, Kind, Loadable, Manifest, Plan, SharedBytes, Slot, Wanted, Weights,
+};
 
 use crate::memory::Memory;
 use crate::pipelines::{self, Pipelines};
@@ -143,6 +145,16 @@ impl Engine {
         let words =
             self.device.guarded(self.manifest.plans[0].total_bytes(), self.memory.read(&slot.stretches())).await?;
         slot.decode(words).map_err(|error| Error::Driver(error.to_string()))
+    }
+
+    pub async fn reset_caches(&mut self) -> Result<(), Error> {
+        self.paused = None;
+        let caches = self.manifest.slots.iter().filter(|slot| slot.kind == Kind::Cache);
+        let clear = async {
+            self.memory.clear(caches.flat_map(Slot::stretches));
+            Ok(())
+        };
+        self.device.guarded(self.manifest.plans[0].total_bytes(), clear).await
     }
 
     async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {

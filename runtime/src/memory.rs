@@ -56,6 +56,15 @@ impl Memory {
         self.ring.upload(&self.queue, &self.on_device, &uploads).await
     }
 
+    /// Gives zeros to those of the stretches that are on the device.
+    pub fn clear(&self, stretches: impl Iterator<Item = (Location, Bytes)>) {
+        self.queue.submit(|encoder| {
+            for (Location { buffer, offset }, bytes) in stretches {
+                self.on_device.get(&buffer).inspect(|buffer| encoder.clear_buffer(buffer, offset.0, Some(bytes.0)));
+            }
+        });
+    }
+
     /// It ends all earlier transfers too.
     pub async fn read(&mut self, stretches: &[(Location, Bytes)]) -> Result<Vec<Vec<u32>>, Error> {
         let is_on_device = |location: Location| self.on_device.contains_key(&location.buffer);

@@ -26,7 +26,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
             environment.add_template($name, include_str!(concat!("../wgsl/", $name))).expect("the template parses");
         )*};
     }
-    add!("prelude.wgsl", "extent.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl");
+    add!("prelude.wgsl", "extent.wgsl", "scalar.wgsl", "map.wgsl", "reduce.wgsl", "row_wise.wgsl", "stage.wgsl");
     add!(
         "product.wgsl",
         "product_registers.wgsl",

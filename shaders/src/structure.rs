@@ -22,6 +22,8 @@ pub enum Structure {
         /// An expression in `a` and `b`.
         combine: String,
         term: Vec<String>,
+        /// Each first combines its own term into one component of `early`, which all later terms get.
+        stages: Vec<Stage>,
     },
     /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.
     /// Then `finish(item, step, total)` for each step.
@@ -210,8 +212,9 @@ impl Structure {
     pub fn loop_iterations(&self) -> usize {
         match self {
             Self::Map { .. } => 0,
-            Self::Reduce { steps, team, .. } => steps.length().div_ceil(team.size) + 1,
-            Self::RowWise { steps, team, stages, .. } => (stages.len() + 1) * (steps.length().div_ceil(team.size) + 1),
+            Self::Reduce { steps, team, stages, .. } | Self::RowWise { steps, team, stages, .. } => {
+                (stages.len() + 1) * (steps.length().div_ceil(team.size) + 1)
+            }
             Self::Product { shape, .. } => shape.taps * (shape.depth.div_ceil(4) + 2) + 256,
             Self::Attention { attending, inner_products, .. } => {
                 let inner: usize = inner_products.iter().map(|it| it.quads / 4 + 1).sum();
@@ -223,6 +226,8 @@ impl Structure {
     pub(crate) fn workgroup_size(&self) -> usize {
         match *self {
             Self::Map { .. } => 128,
+            // A few workgroups would not share out evenly among a CPU's cores.
+            Self::Reduce { team, ref items, .. } if team.size == 1 && items.length() < 2048 => 8,
             Self::Reduce { team, .. } | Self::RowWise { team, .. } if team.size == 1 => 64,
             Self::Reduce { .. } | Self::RowWise { .. } => 256,
             Self::Product { tile: Tile::Registers { lanes, .. }, .. } => lanes,

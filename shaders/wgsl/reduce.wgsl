@@ -2,6 +2,7 @@
 // their totals, always in the same order.
 {% include "prelude.wgsl" %}
 {% from "extent.wgsl" import define, spread %}
+{% from "stage.wgsl" import team_total %}
 {{ define("item", items) ~ define("step", steps) -}}
 {# #}
 {% set teams = workgroup_size // team.size %}
@@ -11,6 +12,9 @@ alias Total = {{ element if lanes == 1 else "vec4<" ~ element ~ ">" }};
 {% if team.size > 1 %}
 
 var<workgroup> partials: array<Total, {{ workgroup_size }}>;
+  {% if stages %}
+var<workgroup> early_partials: array<f32, {{ workgroup_size }}>;
+  {% endif %}
 {% endif %}
 
 fn combine_one(a: {{ element }}, b: {{ element }}) -> {{ element }} {
@@ -25,7 +29,17 @@ fn combine(a: Total, b: Total) -> Total {
 {% endif %}
 }
 
-fn term(item: u32, step: u32) -> Total {
+{% for stage in stages %}
+fn combine{{ loop.index0 }}(a: f32, b: f32) -> f32 {
+    return {{ stage.combine }};
+}
+
+fn term{{ loop.index0 }}(item: u32, step: u32, early: vec4<f32>) -> f32 {
+    {{ stage.term | join("\n    ") }}
+}
+
+{% endfor %}
+fn term(item: u32, step: u32{{ ", early: vec4<f32>" if stages }}) -> Total {
     {{ term | join("\n    ") }}
 }
 
@@ -41,10 +55,18 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     let place = spread_item(item);
 {% endif %}
 {% set item = "place" if items.gaps else "item" %}
+{% if stages %}
+    // The terms need these reductions of their row, as a norm's or a softmax's. Each team computes them for itself.
+    let steps = select(0u, {{ steps.count }}, item < {{ items.count }});
+    var early = vec4<f32>();
+{% endif %}
+{% for stage in stages %}
+    {{ team_total(loop.index0, stage.identity, item, steps, team, spacing, "early", "early_partials") -}}
+{% endfor %}
     var total = Total({{ identity }});
     if item < {{ items.count }} {
         for (var step = member; step < {{ steps.count }}; step += {{ team.size }}u) {
-            total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}));
+            total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}{{ ", early" if stages }}));
         }
     }
 {% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}

@@ -2,6 +2,7 @@
 // the later stages may use, and then the team writes the row. Each invocation writes only the steps that it has read.
 {% include "prelude.wgsl" %}
 {% from "extent.wgsl" import define, spread %}
+{% from "stage.wgsl" import team_total %}
 {{ define("item", items) ~ define("step", steps) -}}
 {# #}
 {% if team.size > 1 %}
@@ -34,26 +35,7 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
 {% set item = "place" if items.gaps else "item" %}
     var total = vec4<f32>();
 {% for stage in stages %}
-  {% set number = loop.index0 %}
-    {
-        var own = {{ stage.identity }};
-        for (var step = member; step < steps; step += {{ team.size }}u) {
-            own = combine{{ number }}(own, term{{ number }}({{ item }}, {{ spread("step", steps, "step") }}, total));
-        }
-  {% if team.size > 1 %}
-        partials[thread] = own;
-        workgroupBarrier();
-    {% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}
-        if member < {{ half }}u {
-            partials[thread] = combine{{ number }}(partials[thread], partials[thread + {{ half }}u]);
-        }
-        workgroupBarrier();
-    {% endfor %}
-        own = partials[thread - member];
-        workgroupBarrier();
-  {% endif %}
-        total[{{ number }}] = own;
-    }
+    {{ team_total(loop.index0, stage.identity, item, steps, team, 1, "total", "partials") -}}
 {% endfor %}
     for (var step = member; step < steps; step += {{ team.size }}u) {
         finish({{ item }}, {{ spread("step", steps, "step") }}, total);

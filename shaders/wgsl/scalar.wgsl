@@ -267,8 +267,8 @@ fn from_bytes(word: i32) -> vec4<i32> {
 {% endif %}
 {% if "from_byte" in helpers %}
 
-fn from_byte(word: i32, position: u32) -> i32 {
-    return (word << (24u - position % 4u * 8u)) >> 24u;
+fn from_byte(word: u32, position: u32) -> i32 {
+    return bitcast<i32>(word << (24u - position % 4u * 8u)) >> 24u;
 }
 {% endif %}
 {% if "from_nibbles" in helpers %}
@@ -279,8 +279,8 @@ fn from_nibbles(word: i32, position: u32) -> vec4<i32> {
 {% endif %}
 {% if "from_nibble" in helpers %}
 
-fn from_nibble(word: i32, position: u32) -> i32 {
-    return (word << (28u - position % 8u * 4u)) >> 28u;
+fn from_nibble(word: u32, position: u32) -> i32 {
+    return bitcast<i32>(word << (28u - position % 8u * 4u)) >> 28u;
 }
 {% endif %}
 {% if "to_halves" in helpers %}

@@ -33,7 +33,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         }
         error.exit()
     });
-    report::finish(cli.command.execute(), cli.json)
+    report::finish(cli.command.execute(cli.json), cli.json)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ impl Words for Flags {
             Setting::Batch => "--batch",
             Setting::Budget => "--budget",
             Setting::Classes => "--classes",
+            Setting::Context => "--context",
             Setting::Crop => "--crop",
             Setting::Describe => "`tenure devices --describe`",
             Setting::Destination => "-o",

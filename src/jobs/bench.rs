@@ -4,10 +4,14 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use tenure_models::language::{FILLED, TOKENS};
+
 use super::compiled::Compiled;
+use super::generate::language_inputs;
 use super::inputs::Inputs;
 use crate::failure::{Failure, Result};
 use crate::limits::MAX_ELEMENTS;
+use crate::model::language::LanguageModel;
 use crate::monitor::{Monitor, Unit};
 use crate::session::filler;
 use crate::{Array, Bytes, Choices, Executor, Gradients, Model, ModelSource, Product, Session, Sizes, Type, WeightUse};
@@ -64,10 +68,12 @@ impl Benchmark {
 
     pub fn run(&self, choices: &Choices) -> Result<Times> {
         let (start, monitor) = (Instant::now(), &*choices.monitor);
-        let model = self.model.open(WeightUse::RandomByDefault, &choices.monitor)?.taken_as_it_is();
-        let given = self.given(&model)?;
-        let mut session = choices.open()?;
-        let (mut executor, inputs) = self.loaded(&model, given, &mut session)?;
+        let (session, mut executor, inputs) = match self.model.language_model(WeightUse::RandomByDefault, monitor)? {
+            Some(model) => self.loaded_language(&model, choices)?,
+            None => {
+                self.loaded(&self.model.open(WeightUse::RandomByDefault, &choices.monitor)?.taken_as_it_is(), choices)?
+            }
+        };
         executor.run(&inputs)?;
         let first_result = start.elapsed();
 
@@ -105,8 +111,26 @@ impl Benchmark {
         Ok(arrays)
     }
 
+    /// For one token at the end of the context, unless the dimensions `tokens` and `filled` are given.
+    fn loaded_language(&self, model: &LanguageModel, choices: &Choices) -> Result<(Session, Executor, Arrays)> {
+        let mut sizes = self.sizes.clone();
+        let [tokens, filled] = [(TOKENS, 1), (FILLED, model.context)].map(|(name, by_default)| {
+            let given = sizes.dims.extract_if(.., |dim| dim.0 == name && dim.1.len() == 1).last();
+            given.and_then(|mut dim| dim.1.pop_first()).unwrap_or(by_default)
+        });
+        sizes.refuse_any(&self.gradients)?;
+        if !self.files.is_empty() {
+            return Err(Failure::settings("a language model is timed without files"));
+        }
+        let session = choices.open()?;
+        let executor = Compiled::of_language(model, &session.planner)?.load(&session)?;
+        let inputs = language_inputs(executor.plan(), &vec![0; filled.max(tokens)], tokens);
+        Ok((session, executor, inputs))
+    }
+
     /// The executor, and all its inputs.
-    fn loaded(&self, model: &Model, given: Arrays, session: &mut Session) -> Result<(Executor, Arrays)> {
+    fn loaded(&self, model: &Model, choices: &Choices) -> Result<(Session, Executor, Arrays)> {
+        let (given, mut session) = (self.given(model)?, choices.open()?);
         let (specs, mut sizes) = (model.inputs(), self.sizes.clone());
         if self.files.is_empty() {
             let graphs_for = |sizes: &Sizes| self.gradients.graphs(model, &sizes.variants_for(&specs, &given)?);
@@ -114,7 +138,7 @@ impl Benchmark {
         }
         let variants = sizes.variants_for(&specs, &given)?;
         let compiled = Compiled::of(model, &self.gradients, &variants, &session.planner)?;
-        let (executor, mut inputs) = (compiled.load(session)?, compiled.taken(given));
+        let (executor, mut inputs) = (compiled.load(&session)?, compiled.taken(given));
         let plan = executor.plan();
         let types = match compiled {
             Compiled::Earlier(_) => variants[0].resolve(&specs)?,
@@ -125,7 +149,7 @@ impl Benchmark {
                 inputs.push((port.name.clone(), filler(&ty)));
             }
         }
-        Ok((executor, inputs))
+        Ok((session, executor, inputs))
     }
 
     fn kernels(&self, executor: &mut Executor, inputs: &Arrays, monitor: &dyn Monitor) -> Result<Vec<KernelTime>> {

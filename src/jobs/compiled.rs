@@ -2,6 +2,7 @@
 
 use crate::failure::{Failure, Result};
 use crate::ir::Parameter;
+use crate::model::language::{Body, LanguageModel};
 use crate::model::{Gradients, Model, Network};
 use crate::{
     Array, Artifact, Executor, Graph, Manifest, Planner, Precision, Program, Remedy, Session, Setting, Shapes, Weights,
@@ -20,6 +21,15 @@ impl<'a> Compiled<'a> {
         }
         gradients.check_suits(model)?;
         Self::of_graphs(&gradients.graphs(model, variants)?, &model.weights, planner)
+    }
+
+    pub(crate) fn of_language(model: &'a LanguageModel, planner: &Planner) -> Result<Self> {
+        match &model.body {
+            Body::Network(network) => {
+                Ok(Self::Now { program: network.compile(planner)?.into(), weights: network.weights() })
+            }
+            Body::Artifact(artifact) => Self::of_artifact(artifact, planner),
+        }
     }
 
     /// An artifact's memory is fixed, so a budget can only refuse it.

@@ -7,12 +7,17 @@ use serde_json::json;
 
 use super::results::{ResultKind, check_replaceable};
 use super::shader_files::ShaderFiles;
+use crate::data::text::{ChatTemplate, Tokenizer};
 use crate::data::{Preprocess, write_atomically};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::limits::MAX_ELEMENTS;
+use crate::model::language::{Body, LanguageModel};
 use crate::model::notes;
 use crate::monitor::Unit;
-use crate::{Artifact, Bytes, Choices, Graph, Manifest, Model, ModelSource, PhotoSettings, Sizes, WeightUse};
+use crate::{
+    Artifact, Bytes, Choices, Gradients, Graph, Manifest, Model, ModelSource, PhotoSettings, Program, Sizes, WeightUse,
+    Weights,
+};
 
 const ARTIFACT: ResultKind =
     ResultKind { description: "artifact", is_one: |_, start| start.starts_with(Artifact::MAGIC) };
@@ -43,6 +48,17 @@ impl Export {
 
     pub fn run(&self, choices: &Choices) -> Result<Exported> {
         check_replaceable(&self.artifact, ARTIFACT, &self.model.files())?;
+        let language = self.model.language_model(WeightUse::PretrainedByDefault, &*choices.monitor)?;
+        if let Some(LanguageModel { files, body: Body::Network(network), .. }) = language {
+            self.sizes.refuse_any(&Gradients::default())?;
+            if self.photos.is_any_given() {
+                return Err(Failure::settings("a language model takes no photos; leave out their options"));
+            }
+            // A file that cannot be read is better found now than where the artifact runs.
+            Tokenizer::of(&files).and(ChatTemplate::of(&files))?;
+            let notes = [(notes::TEXT, serde_json::to_string(&files)?)];
+            return self.write(&network.compile(&choices.planner()?)?, network.weights(), &notes, choices);
+        }
         let model = self.model.open(WeightUse::PretrainedByDefault, &choices.monitor)?;
         let preprocess =
             if self.photos.is_any_given() { Some(self.photos.preprocess(&model)?) } else { model.preprocess()? };
@@ -54,12 +70,20 @@ impl Export {
         let graphs = graphs_for(&self.sizes.settled(&mut planner, (1, MAX_ELEMENTS), graphs_for)?)?;
         planner.options.any_batch = true;
         let program = planner.compile(&graphs, model.weights())?;
+        self.write(&program, model.weights(), &notes_of(&model, preprocess.as_ref(), &graphs[0])?, choices)
+    }
 
+    fn write(
+        &self,
+        program: &Program,
+        weights: &dyn Weights,
+        notes: &[(&str, String)],
+        choices: &Choices,
+    ) -> Result<Exported> {
         let _task = choices.monitor.begin("writing", Unit::Nothing);
-        let notes = notes_of(&model, preprocess.as_ref(), &graphs[0])?;
         let shaders = ShaderFiles::new(program.manifest(), self.shader_folder.as_deref())?;
         write_atomically(&self.artifact, |file| {
-            Artifact::write(file, &program, model.weights(), &notes).map_err(io::Error::from)
+            Artifact::write(file, program, weights, notes).map_err(io::Error::from)
         })?;
         shaders.write()?;
         Ok(Exported { manifest: program.manifest().clone(), file_size: Bytes(self.artifact.metadata()?.len()) })

@@ -3,6 +3,7 @@
 mod artifact_inputs;
 mod fingerprint;
 mod gradients;
+pub(crate) mod language;
 pub(crate) mod notes;
 mod photos;
 mod sizes;

@@ -10,3 +10,5 @@ pub(crate) const INPUTS: &str = "tenure_inputs_v1";
 pub(crate) const CLASSIFIER: &str = "tenure_classifier_v1";
 /// The fingerprint of an artifact's weights.
 pub(crate) const FINGERPRINT: &str = "tenure_fingerprint_v1";
+/// A language model's files, but for its weights.
+pub(crate) const TEXT: &str = "tenure_text_v1";

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::failure::{Failure, Result};
 use crate::session::{Batch, Planner};
-use crate::{Array, Dim, Graph, InputSpec, Remedy, Setting, Shapes};
+use crate::{Array, Dim, Gradients, Graph, InputSpec, Remedy, Setting, Shapes};
 
 const MOST_VARIANTS: usize = 64;
 
@@ -49,6 +49,16 @@ impl Sizes {
     ) -> Result<Self> {
         let rows = planner.rows(self.batch, bounds, |rows| graphs_for(&self.with_rows(Some(rows))))?;
         Ok(self.with_rows(rows))
+    }
+
+    /// For a language model, which has one text at a time and is never differentiated.
+    pub(crate) fn refuse_any(&self, gradients: &Gradients) -> Result<()> {
+        let has_dims = !self.dims.is_empty() || !self.ranges.is_empty();
+        if self.batch.is_some() || has_dims || !self.shapes.is_empty() || gradients.request.is_some() {
+            let problem = "a language model takes no batch, shape, dimension or loss; its context alone sizes it";
+            return Err(Failure::settings(problem).trying([Remedy::Give(Setting::Context)]));
+        }
+        Ok(())
     }
 
     pub(crate) fn with_rows(&self, rows: Option<usize>) -> Self {

@@ -15,7 +15,7 @@ use crate::{Artifact, ArtifactError, BUILTINS, Builtin, Checkpoint, Remedy, Sett
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelSource {
-    /// A built-in's name, or the path of an ONNX file or an artifact.
+    /// A built-in's name, or the path of an ONNX file or an artifact. For a language model, also `hf:OWNER/REPO` or a folder.
     pub name: String,
     /// A safetensors file, or the index or folder of its shards. A built-in also takes `hf:OWNER/REPO` and `random`.
     pub weights: Option<String>,
@@ -23,16 +23,31 @@ pub struct ModelSource {
     pub classes: Option<usize>,
     /// Inner tensors to return, in place of the outputs.
     pub outputs: Vec<String>,
+    /// The most tokens that a language model holds, of a prompt and its reply together. By default up to 2,048.
+    pub context: Option<usize>,
 }
 
 impl From<&str> for ModelSource {
     fn from(name: &str) -> Self {
-        Self { name: name.into(), weights: None, classes: None, outputs: Vec::new() }
+        Self { name: name.into(), weights: None, classes: None, outputs: Vec::new(), context: None }
     }
 }
 
 impl ModelSource {
     pub fn open(&self, weight_use: WeightUse, monitor: &Arc<dyn Monitor>) -> Result<Model> {
+        if self.is_repository() {
+            let problem = format!(
+                "`{}` is taken for a language model, which only generates text, and is planned, compiled or timed for that",
+                self.name
+            );
+            return Err(
+                Failure::settings(problem).trying([Remedy::Give(Setting::Weights).to("give a built-in these weights")])
+            );
+        } else if self.context.is_some() {
+            return Err(
+                Failure::settings("only a language model has a context").trying([Remedy::Omit(Setting::Context)])
+            );
+        }
         let (network, weights) = match Builtin::named(&self.name) {
             Some(builtin) => {
                 (Network::Builtin(builtin), ChosenWeights::for_builtin(self, builtin, weight_use, &**monitor)?)

@@ -178,7 +178,7 @@ fn existing(file: &str) -> Result<PathBuf> {
 }
 
 /// The file of the weights or, after all of their shards, their index.
-fn fetch_weights(repository: &mut Repository<'_>, monitor: &dyn Monitor) -> Result<PathBuf> {
+pub(super) fn fetch_weights(repository: &mut Repository<'_>, monitor: &dyn Monitor) -> Result<PathBuf> {
     let (whole, index) = (Checkpoint::WHOLE, Checkpoint::INDEX);
     let is_known_sharded = repository.cached(index).is_some() && repository.cached(whole).is_none();
     let mut fetch = |file: &str| fetch(repository, file, monitor);
@@ -194,11 +194,11 @@ fn fetch_weights(repository: &mut Repository<'_>, monitor: &dyn Monitor) -> Resu
     Ok(path)
 }
 
-fn is_missing(error: &HubError) -> bool {
+pub(super) fn is_missing(error: &HubError) -> bool {
     matches!(error, HubError::Refused { status: 404, .. })
 }
 
-fn fetch(repository: &mut Repository<'_>, file: &str, monitor: &dyn Monitor) -> Result<PathBuf, HubError> {
+pub(super) fn fetch(repository: &mut Repository<'_>, file: &str, monitor: &dyn Monitor) -> Result<PathBuf, HubError> {
     let progress = monitor.begin(&format!("fetching {file}"), Unit::Bytes);
     repository.fetch(file, |done, total| progress.set(done, total))
 }

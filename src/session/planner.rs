@@ -16,6 +16,7 @@ pub enum Batch {
     Max,
 }
 
+#[derive(Clone)]
 pub struct Planner {
     pub target: Target,
     /// For people.

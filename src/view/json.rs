@@ -30,6 +30,7 @@ pub fn summary(plan: &Plan) -> Value {
         "total_bytes": plan.total_bytes().0,
         "weight_bytes": plan.weight_bytes().0,
         "optimizer_bytes": plan.bytes_of(Role::Optimizer).0,
+        "cache_bytes": plan.bytes_of(Role::Cache).0,
         "arena_bytes": plan.bytes_in(Space::Arena).0,
         "staging_bytes": plan.staging_bytes().0,
         "host_bytes": plan.host_bytes().0,

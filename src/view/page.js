@@ -308,6 +308,7 @@ const totals = {
   Total: plan.total,
   Weights: plan.weights,
   Optimiser: plan.optimizer,
+  Cache: plan.cache,
   Arena: plan.arena,
   "Its lower bound": plan.bound,
   "If nothing were freed": sum(placed, (it) => it.bytes),

@@ -51,6 +51,7 @@ fn data(plan: &Plan, title: &str, subtitle: &str) -> Value {
         "total": plan.total_bytes().0,
         "weights": plan.weight_bytes().0,
         "optimizer": plan.bytes_of(Role::Optimizer).0,
+        "cache": plan.bytes_of(Role::Cache).0,
         "arena": plan.bytes_in(Space::Arena).0,
         "staging": plan.staging_bytes().0,
         "bound": plan.lower_bound.0,

@@ -90,6 +90,7 @@ fn totals(plan: &Plan, at_peak: &[TensorId]) -> Vec<String> {
     let mut rows = vec![
         ("weights".into(), plan.weight_bytes(), ""),
         ("optimiser".into(), plan.bytes_of(Role::Optimizer), ""),
+        ("cache".into(), plan.bytes_of(Role::Cache), ""),
         ("arena".into(), plan.bytes_in(Space::Arena), comparison.as_str()),
     ];
     rows.extend([Role::Input, Role::Activation, Role::Saved, Role::Gradient, Role::Output, Role::Weight].map(share));

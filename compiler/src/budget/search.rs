@@ -198,12 +198,13 @@ fn computes_nothing_twice(fitted: &Fitted) -> bool {
     fitted.schedules.iter().all(|schedule| schedule.recomputed_flops == 0)
 }
 
-/// In the plain encoding. A name counts once, however many graphs have it.
+/// As if all were slots. A name counts once, however many graphs have it.
 fn parameter_bytes(graphs: &[Graph], is_counted: fn(&Op) -> bool, target: &Target) -> Bytes {
     let mut by_name = HashMap::new();
     for graph in graphs {
         let counted = graph.nodes().filter(|(_, node)| is_counted(&node.op));
-        by_name.extend(counted.filter_map(|(id, _)| graph.parameter_at(id)).map(|it| (&it.name, it.ty.device_bytes())));
+        let parameters = counted.filter_map(|(id, _)| graph.parameter_at(id));
+        by_name.extend(parameters.map(|it| (&it.name, it.kind.encoding_of_slot(it.ty.dtype).bytes(it.ty.elements()))));
     }
     Bytes(by_name.values().map(|bytes| bytes.0.next_multiple_of(target.offset_alignment.0)).sum())
 }

@@ -97,6 +97,9 @@ impl Assembly<'_> {
 
     fn dispatch(&mut self, index: usize) -> Result<Dispatch, CompileError> {
         let (kernel, overwrites) = (&self.kernels.kernels[index], self.lifetimes.overwritten[index]);
+        if kernel.kept.is_some() && overwrites.is_none() {
+            return Err(CompileError::Internal(format!("the kernel of `{}` loses rows of its slot", kernel.layer)));
+        }
         let tensors = Tensors::of(self.kernels, kernel, overwrites);
         let (shader, Grid { workgroups, present, is_sliced }) =
             match self.emitted.entry(Identity::of(self.kernels, kernel, &tensors)) {

@@ -4,6 +4,7 @@ use tenure_core::plan::{TensorId, Written};
 use tenure_core::{Access, Target};
 use tenure_shaders::Binding;
 
+use super::block::Block;
 use crate::kernel::{Anchor, Home, Kernel, Kernels};
 
 /// In the order of their bindings.
@@ -47,6 +48,8 @@ pub(super) struct Bound {
     /// Whether each entry of the array holds four aligned neighbours.
     pub is_vector: bool,
     pub access: Access,
+    /// Where it is read in blocks, which then take the place of vectors.
+    pub block: Option<Block>,
     is_writable: bool,
 }
 
@@ -56,7 +59,15 @@ impl<'a> Bindings<'a> {
             let tensor = &kernels.tensors[id.0];
             // A template that stores a tensor itself calls no helper.
             let is_wide = target.has_wide_loads && kernel.statistics != Some(id);
+            let is_read_only = number >= tensors.writes.len();
+            let loads =
+                || Vec::from_iter(kernel.exprs.loads(kernel.roots()).filter(|load| load.0 == id).map(|load| load.1));
+            let block = (is_read_only && !tensor.encoding.is_plain())
+                .then(|| Block::of(tensor.encoding, &loads(), is_wide))
+                .flatten();
+            let is_vector = is_vector && block.is_none();
             Bound {
+                block,
                 name: match number {
                     0 => "output".into(),
                     _ if number < tensors.writes.len() => format!("output{number}"),
@@ -79,8 +90,11 @@ impl<'a> Bindings<'a> {
     }
 
     pub fn declarations(&self) -> Vec<Binding> {
-        let declare =
-            |it: &Bound| Binding { name: it.name.clone(), element: it.access.entry, is_writable: it.is_writable };
+        let declare = |it: &Bound| Binding {
+            name: it.name.clone(),
+            element: it.block.map_or(it.access.entry, Block::entry),
+            is_writable: it.is_writable,
+        };
         self.bound.iter().map(declare).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod bindings;
+mod block;
 mod scalar;
 mod shader;
 mod statements;

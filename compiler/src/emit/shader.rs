@@ -121,19 +121,28 @@ fn structure(
             Structure::Attention { attending, inner_products, weight, value, softmax, gate }
         }
         Anchor::RowWise { items, steps, ref stages, team } => {
-            let terms = Vec::from_iter(stages.iter().map(|&(_, term)| returning(&[term])));
-            let stage = |(&(kind, _), term)| {
-                let (combine, identity) = spelled(kind, DType::F32, helpers);
-                Stage { identity, combine, term }
-            };
-            Structure::RowWise { items, steps, team, stages: stages.iter().zip(terms).map(stage).collect() }
+            Structure::RowWise { items, steps, team, stages: spelled_stages(stages, kernel, bindings, helpers) }
         }
-        Anchor::Reduce { items, steps, kind, ref terms, team } => {
+        Anchor::Reduce { items, steps, kind, ref terms, ref stages, team } => {
             let (term, dtype, lanes) = (returning(terms), kernel.exprs.dtype(terms[0]), terms.len());
             let (combine, identity) = spelled(kind, dtype, helpers);
-            Structure::Reduce { items, steps, team, lanes, element: scalar::name(dtype), identity, combine, term }
+            let (element, stages) = (scalar::name(dtype), spelled_stages(stages, kernel, bindings, helpers));
+            Structure::Reduce { items, steps, team, lanes, element, identity, combine, term, stages }
         }
     })
+}
+
+fn spelled_stages(
+    stages: &[(Reduction, ExprId)],
+    kernel: &Kernel,
+    bindings: &Bindings<'_>,
+    helpers: &mut Helpers,
+) -> Vec<Stage> {
+    let stage = |&(kind, term): &(Reduction, ExprId)| {
+        let (combine, identity) = spelled(kind, DType::F32, helpers);
+        Stage { identity, combine, term: Statements::new(kernel, bindings, helpers).returning(&[term]) }
+    };
+    stages.iter().map(stage).collect()
 }
 
 /// A workgroup tile loads ahead, and must not wait for a value just to replace it by zeros. So it gets those guards apart.

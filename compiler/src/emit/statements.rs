@@ -121,7 +121,14 @@ impl<'a> Statements<'a> {
     }
 
     fn load(&mut self, tensor: TensorId, index: &Index) -> String {
-        let Bound { name, is_vector, access, .. } = self.bindings.of(tensor);
+        let Bound { name, is_vector, access, block, .. } = self.bindings.of(tensor);
+        if let Some((block, (entry, position))) = block.and_then(|it| Some((it, index.within_block(it.elements())?))) {
+            let entry = self.index(&entry);
+            let entry = self.named(format!("{name}[{entry}]"));
+            let word = self.named(block.word_with(position, &entry));
+            let value = self.through(access.load, format!("{word}, {position}u"));
+            return self.named(value);
+        }
         let (position, component) = match index.as_component().filter(|_| *is_vector) {
             Some((vector, component)) => (self.index(&vector), format!(".{}", COMPONENTS[component])),
             None => (self.index(index), String::new()),

@@ -12,8 +12,16 @@ use super::expr::ExprId;
 pub(crate) enum Anchor {
     /// One invocation per `item`.
     Map { items: Extent },
-    /// Per `item`, total `i` combines `terms[i]` over every `step`.
-    Reduce { items: Extent, steps: Extent, kind: Reduction, terms: Vec<ExprId>, team: Team },
+    /// Per `item`, total `i` combines `terms[i]` over every `step`. Before that each of the `stages` combines its own
+    /// term, for the terms and the later stages to use.
+    Reduce {
+        items: Extent,
+        steps: Extent,
+        kind: Reduction,
+        terms: Vec<ExprId>,
+        stages: Vec<(Reduction, ExprId)>,
+        team: Team,
+    },
     /// Per `item`, total `i` combines the term of `stages[i]` over every `step`, and may use the totals before it. Then
     /// each `step` stores its elements.
     RowWise { items: Extent, steps: Extent, stages: Vec<(Reduction, ExprId)>, team: Team },
@@ -69,7 +77,7 @@ impl Anchor {
     pub fn operands(&self) -> Vec<ExprId> {
         match self {
             Self::Map { .. } | Self::Transfer { .. } => Vec::new(),
-            Self::Reduce { terms, .. } => terms.clone(),
+            Self::Reduce { terms, stages, .. } => stages.iter().map(|stage| stage.1).chain(terms.clone()).collect(),
             Self::RowWise { stages, .. } => stages.iter().map(|stage| stage.1).collect(),
             Self::Product { lhs, rhs, .. } => [*lhs, *rhs].concat(),
             Self::Attention { inner_products, weight, value, softmax, .. } => {

@@ -24,7 +24,7 @@ pub(super) fn computed_in_place(
     ports: &Ports,
 ) -> HashMap<NodeId, NodeId> {
     let qualifies = |&&Commit { slot, value }: &&Commit| {
-        matches!(graph[value].op, Op::Map(_))
+        matches!(graph[value].op, Op::Map(_) | Op::Update { .. })
             && partition.is_stored[value.0]
             && !graph[value].is_known
             && layouts[value.0] == layouts[slot.0]
@@ -45,6 +45,10 @@ pub(super) fn make_safe(kernels: &mut Vec<Kernel>, registry: &mut Registry<'_>) 
     for position in (0..kernels.len()).rev() {
         let (next, region) = (kernels[position].output, kernels[position].region);
         let Home::Replacing(present) = registry.tensors[next.0].home else { continue };
+        // Nothing else reads the present value of such a slot.
+        if kernels[position].kept.is_some() {
+            continue;
+        }
         // The readers of a carry's last value, outside its region, are content with any order.
         let is_inside =
             |kernel: &Kernel| region.is_none() || registry.graph.enclosing(kernel.region).any(|it| Some(it) == region);

@@ -16,7 +16,7 @@ impl Kernels {
     /// Narrows the weights of products and gathers, and the activations that only forward kernels write.
     pub fn choose_encodings(&mut self, graph: &Graph, precision: Precision, target: &Target) {
         let operands = large_operands(graph);
-        self.narrow_without_loss(graph, &operands, precision);
+        self.narrow_without_loss(graph, &operands);
         let Some(narrow) = precision.narrow_encoding() else { return };
         let exact = self.exact(narrow, target);
         for (id, tensor) in self.tensors.iter_mut().enumerate() {
@@ -24,7 +24,11 @@ impl Kernels {
                 Home::Weights(derivation) => operands.contains(&derivation.node),
                 home => matches!(home, Home::Arena),
             };
-            if is_large && narrow.can_hold(tensor.ty.dtype) && !exact.contains(&TensorId(id)) {
+            if is_large
+                && tensor.encoding.is_plain()
+                && narrow.can_hold(tensor.ty.dtype)
+                && !exact.contains(&TensorId(id))
+            {
                 tensor.encoding = narrow;
             }
         }
@@ -34,21 +38,14 @@ impl Kernels {
     }
 
     /// Stores codes in their bits, and the weights that the model has in 16 bits in those.
-    fn narrow_without_loss(&mut self, graph: &Graph, operands: &HashSet<NodeId>, precision: Precision) {
+    fn narrow_without_loss(&mut self, graph: &Graph, operands: &HashSet<NodeId>) {
         let returned = HashSet::<_>::from_iter(self.outputs.iter().map(|port| port.tensor.0));
         let moved = HashSet::<_>::from_iter(self.kernels.iter().filter(|it| it.is_transfer()).flat_map(Kernel::reads));
-        let unpacked = graph.nodes.iter().filter(|node| node.op == Op::Map(Func::Unpack));
-        let codes = HashSet::<_>::from_iter(unpacked.map(|node| node.inputs[0]));
         for (id, tensor) in self.tensors.iter_mut().enumerate() {
             let Home::Weights(Derivation { node, arrangement }) = &tensor.home else { continue };
             let is_transformed = matches!(arrangement, Arrangement::Winograd(_));
             if operands.contains(node) && !is_transformed && !returned.contains(&id) && !moved.contains(&TensorId(id)) {
-                tensor.encoding = match narrowest_type(graph, *node) {
-                    DType::I8 if codes.contains(node) => precision.encoding_of_weights(),
-                    DType::F16 => Encoding::F16,
-                    DType::BF16 => Encoding::BF16,
-                    _ => tensor.encoding,
-                };
+                tensor.encoding = narrow_encoding(graph, *node).unwrap_or(tensor.encoding);
             }
         }
     }
@@ -107,17 +104,20 @@ fn large_operands(graph: &Graph) -> HashSet<NodeId> {
     operands.collect()
 }
 
-/// A type that holds each value of a known node. Only loading and casting round: arithmetic keeps the digits of `f32`.
-fn narrowest_type(graph: &Graph, id: NodeId) -> DType {
+/// One that holds each value of a known node. Only loading and casting round: arithmetic keeps the digits of `f32`.
+fn narrow_encoding(graph: &Graph, id: NodeId) -> Option<Encoding> {
     let node = &graph[id];
-    match node.op {
-        Op::Permute(_) | Op::Reshape(_) | Op::Slice { .. } | Op::Map(Func::Cast(DType::F32 | DType::F64))
-            if node.ty.dtype.is_float() == graph[node.inputs[0]].ty.dtype.is_float() =>
-        {
-            narrowest_type(graph, node.inputs[0])
+    match (&node.op, node.ty.dtype) {
+        (Op::Permute(_) | Op::Reshape(_) | Op::Slice { .. } | Op::Concat { .. }, _)
+        | (Op::Map(Func::Cast(_)), DType::F32 | DType::F64) => {
+            let of_all = node.inputs.iter().map(|&input| narrow_encoding(graph, input));
+            of_all.reduce(|a, b| a.filter(|_| a == b))?.filter(|encoding| encoding.can_hold(node.ty.dtype))
         }
-        Op::Weight(_) | Op::Map(Func::Cast(_)) => node.ty.dtype,
-        _ => DType::F32,
+        (Op::Codes { bits: 4 }, _) => Some(Encoding::I4),
+        (Op::Codes { .. }, _) => Some(Encoding::I8),
+        (Op::Weight(_) | Op::Map(Func::Cast(_)), DType::F16) => Some(Encoding::F16),
+        (Op::Weight(_) | Op::Map(Func::Cast(_)) | Op::Scales { .. }, DType::BF16) => Some(Encoding::BF16),
+        _ => None,
     }
 }
 

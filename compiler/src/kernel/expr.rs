@@ -33,7 +33,7 @@ pub(crate) enum Expr {
     Apply(Func, Vec<ExprId>),
     /// One of the anchor's results.
     Total(usize),
-    /// For one of four columns, the first of a product's sums over the rows of its tile.
+    /// For one of four columns, the first of a product's sums over the rows of its tile. In a reduction, a stage's total.
     EarlySum(usize),
 }
 

@@ -117,6 +117,8 @@ pub(crate) struct Kernel {
     pub output: TensorId,
     /// The share of the output that this kernel writes, if not all.
     pub slab: Option<Slab>,
+    /// Where it writes only some rows of a slot, over the rest: a load of the present value, which no shader makes.
+    pub kept: Option<ExprId>,
     /// Further outputs, whose stores go to the same indices.
     pub joined: Vec<(TensorId, Vec<Store>)>,
     /// One more, which the template fills itself: a product's [`ColumnSums`], or a softmax's maxima and sums.
@@ -162,6 +164,7 @@ impl Kernel {
             stores: Vec::new(),
             output,
             slab: None,
+            kept: None,
             joined: Vec::new(),
             statistics: None,
             flops: 0,
@@ -227,7 +230,7 @@ impl Kernel {
 
     pub fn roots(&self) -> impl Iterator<Item = ExprId> {
         let stored = self.all_stores().flat_map(Store::roots);
-        self.anchor.operands().into_iter().chain(stored).chain(self.anchor.column_terms())
+        self.anchor.operands().into_iter().chain(stored).chain(self.anchor.column_terms()).chain(self.kept)
     }
 
     /// The tensors that the kernel reads, in the order of their first load.

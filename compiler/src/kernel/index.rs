@@ -84,7 +84,12 @@ impl Index {
 
     /// `(self / 4, self % 4)`, if the remainder is the same for all values of the variables.
     pub fn as_component(&self) -> Option<(Self, usize)> {
-        let (vector, rest) = self.split(4);
+        self.within_block(4)
+    }
+
+    /// The same for blocks of any `length`.
+    pub fn within_block(&self, length: usize) -> Option<(Self, usize)> {
+        let (vector, rest) = self.split(length as i64);
         rest.terms.is_empty().then_some((vector, rest.constant as usize))
     }
 

@@ -26,6 +26,8 @@ pub(super) enum Offset {
     Fixed(usize),
     /// After the earlier iterations' elements, by this counter.
     Advancing(NodeId),
+    /// At the positions that this node holds. The destination is a slot, which keeps its other rows.
+    Picked(NodeId),
 }
 
 impl Job {
@@ -46,6 +48,9 @@ impl Job {
     }
 
     pub fn reads(&self, partition: &Partition) -> BTreeSet<NodeId> {
+        if let Some((_, Offset::Picked(_))) = self.offset {
+            return partition.read_to_compute(self.like);
+        }
         if self.defines_value() { partition.read_to_compute(self.value) } else { partition.read_through(self.value) }
     }
 }
@@ -82,6 +87,9 @@ pub(super) fn jobs(
                     offset: Some((axis, Offset::Advancing(node.inputs[0]))),
                     ..own()
                 });
+            }
+            Op::Update { axis } => {
+                jobs.push(Job { value: node.inputs[2], offset: Some((axis, Offset::Picked(node.inputs[1]))), ..own() });
             }
             Op::Carry { .. } => jobs.push(Job { value: node.inputs[0], ..own() }),
             Op::Final => jobs.push(Job { value: node.inputs[1], ..own() }),

@@ -73,7 +73,11 @@ impl Kernels {
     /// Whether it writes all of a tensor of whole words, for whatever sizes.
     fn writes_plainly(&self, kernel: &Kernel) -> bool {
         let output = &self.tensors[kernel.output.0];
-        kernel.slab.is_none() && output.encoding.is_plain() && !output.is_scratch && !kernel.skips_results()
+        kernel.slab.is_none()
+            && kernel.kept.is_none()
+            && output.encoding.is_plain()
+            && !output.is_scratch
+            && !kernel.skips_results()
     }
 
     fn is_guest(&self, kernel: &Kernel) -> bool {

@@ -45,7 +45,8 @@ pub(crate) fn choose_layouts(graph: &Graph, ports: &Ports) -> Vec<Layout> {
             layouts[node.inputs[0].0] = Layout { innermost: Some(0) };
         }
     }
-    for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_))) {
+    for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_) | Op::Update { .. }))
+    {
         layouts[commit.value.0] = layouts[commit.slot.0];
     }
     for (id, _) in graph.nodes().filter(|(id, _)| ports.is_handed_over[id.0]) {

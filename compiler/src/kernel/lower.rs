@@ -67,16 +67,18 @@ impl Lowering<'_, '_> {
             is_backward: graph[job.value].is_backward,
             is_sum: anchor.is_some_and(|anchor| sums_along_axes(graph, anchor)),
             stores,
-            slab: job.offset.map(|(axis, offset)| {
+            slab: job.offset.and_then(|(axis, offset)| {
                 let (length, total) = (graph[job.value].ty.shape[axis], graph[job.like].ty.shape[axis]);
                 match offset {
-                    Offset::Fixed(start) => Slab { start, length, total, advances: false },
-                    Offset::Advancing(_) => Slab { start: 0, length, total, advances: true },
+                    Offset::Fixed(start) => Some(Slab { start, length, total, advances: false }),
+                    Offset::Advancing(_) => Some(Slab { start: 0, length, total, advances: true }),
+                    Offset::Picked(_) => None,
                 }
             }),
             ..Kernel::empty(structure, output, job.region)
         };
-        if self.has_strayed || self.tensors_read(kernel.roots()) >= self.target.max_bindings {
+        let can_store = !matches!(job.offset, Some((_, Offset::Picked(_)))) || self.keep_other_rows(&mut kernel);
+        if !can_store || self.has_strayed || self.tensors_read(kernel.roots()) >= self.target.max_bindings {
             return self.refusal.map_or(Ok(None), Err);
         }
         if let (Some(anchor), Method::Direct(sums)) = (anchor, method) {
@@ -141,14 +143,18 @@ impl Lowering<'_, '_> {
         });
         let must_compute = job.defines_value() && anchor != Some(job.value);
         let value = if must_compute { self.computed(job.value, &at) } else { self.element(job.value, &at) };
+        let mut condition = point.condition;
         if let Some((axis, offset)) = job.offset {
-            let start = match offset {
-                Offset::Fixed(start) => start.into(),
-                Offset::Advancing(counter) => self.iteration(counter) * graph[job.value].ty.shape[axis] as i64,
+            let (own, length) = (at[axis].clone(), graph[job.value].ty.shape[axis]);
+            at[axis] = match offset {
+                Offset::Fixed(start) => own + start as i64,
+                Offset::Advancing(counter) => self.iteration(counter) * length as i64 + own,
+                Offset::Picked(positions) => {
+                    self.picked_row(positions, own, graph[job.like].ty.shape[axis], &mut condition)
+                }
             };
-            at[axis] = start + at[axis].clone();
         }
-        (Store { index: self.address(job.like, &at), value, condition: point.condition, presence }, at)
+        (Store { index: self.address(job.like, &at), value, condition, presence }, at)
     }
 
     /// The invocations, and the coordinates in the node that invocation `item` takes: `width` neighbours in memory, at

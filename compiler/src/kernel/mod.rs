@@ -26,11 +26,13 @@ mod parts;
 mod ports;
 mod print;
 mod product;
+mod prologue;
 mod reduction;
 mod registry;
 mod row_wise;
 mod speedups;
 mod tiling;
+mod update;
 mod verify;
 mod winograd;
 

@@ -7,6 +7,7 @@ use tenure_graph::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 
 use super::attention::{Attention, attentions};
 use super::ports::Ports;
+use super::prologue::Prologue;
 use super::row_wise::RowGroup;
 
 /// Bounds the expression that one kernel inlines, and with it the shader's size and the compiler's recursion.
@@ -15,9 +16,11 @@ pub(super) const LARGEST_EXPRESSION: usize = 160;
 pub(super) struct Partition {
     pub is_stored: Vec<bool>,
     /// The stored nodes that computing each node reads.
-    sources: Vec<BTreeSet<NodeId>>,
+    pub sources: Vec<BTreeSet<NodeId>>,
     /// For a stored map, the reductions of its rows that its own kernel computes.
     pub stages: HashMap<NodeId, Vec<NodeId>>,
+    /// For a thin product, the left operand that its own kernel computes.
+    pub prologues: HashMap<NodeId, Prologue>,
     attentions: Vec<Attention>,
     /// For each sink and statistic of those, which.
     attending: HashMap<NodeId, usize>,
@@ -47,6 +50,7 @@ impl Partition {
             attentions = partition.attentions.iter().filter(|it| is_fused(it)).cloned().collect();
         };
         partition.join_row_groups(graph, ports, target);
+        partition.join_prologues(graph, ports, target);
         partition
     }
 
@@ -55,7 +59,8 @@ impl Partition {
         let is_stored = stored_by_demand(graph, ports, &inlined);
         let numbered = attentions.iter().enumerate();
         let attending = numbered.flat_map(|(number, it)| it.results().map(move |id| (id, number))).collect();
-        let mut partition = Self { is_stored, sources: Vec::new(), stages: HashMap::new(), attentions, attending };
+        let (sources, stages, prologues) = Default::default();
+        let mut partition = Self { is_stored, sources, stages, prologues, attentions, attending };
         partition.store_to_limits(graph, ports, target);
         partition
     }
@@ -200,6 +205,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) ->
             demands[input.0].add(match node.op {
                 _ if graph[input].region != kernel_region(graph, node) || inlined.contains(&id) => Demand::Many,
                 Op::Concat { .. } => Demand::One(id, operand),
+                Op::Update { .. } if operand == 2 => own,
                 Op::Map(Func::Mask) if trails[input.0] => Demand::Many,
                 Op::Map(_) | Op::Reshape(_) | Op::Permute(_) | Op::Carry { .. } | Op::Final | Op::Collect { .. } => own,
                 Op::Reduce { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Fold { .. } if !trails[input.0] => own,

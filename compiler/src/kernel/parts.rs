@@ -3,7 +3,7 @@
 
 use tenure_core::plan::TensorId;
 use tenure_core::{Product, Scalar};
-use tenure_graph::ir::{Func, NodeId, Reduction};
+use tenure_graph::ir::{NodeId, Reduction};
 use tenure_shaders::Extent;
 
 use super::anchor::Anchor;
@@ -41,11 +41,18 @@ impl Lowering<'_, '_> {
                 let position = start.clone() + offset;
                 self.guarded(&[(position.clone(), length)], zero, |this| this.product_term(id, &element, position))
             });
-            terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, Func::Add, vec![total, term]))
+            self.combined(id, Reduction::Sum, &terms)
         };
         let (terms, team) = ((0..4).map(of_column).collect(), tiling::team(items, steps, false, self.target));
         (
-            Anchor::Reduce { items: Extent::all(items), steps: Extent::all(steps), kind: Reduction::Sum, terms, team },
+            Anchor::Reduce {
+                items: Extent::all(items),
+                steps: Extent::all(steps),
+                kind: Reduction::Sum,
+                terms,
+                stages: Vec::new(),
+                team,
+            },
             first,
         )
     }

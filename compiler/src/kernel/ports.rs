@@ -99,7 +99,8 @@ impl Ports {
                 _ => false,
             };
             // A slot has a layout of its own.
-            if joins && readers[id.0] == 0 && node.inputs.iter().all(|&part| graph.slot_at(part).is_none()) {
+            let is_slot = |&part: &NodeId| graph.slot_at(part).is_some() || matches!(graph[part].op, Op::Update { .. });
+            if joins && readers[id.0] == 0 && !node.inputs.iter().any(is_slot) {
                 self.is_joined_on_host[id.0] = true;
                 let region = graph.region_left_by(node).or(node.region);
                 node.inputs.iter().filter(|&&part| graph[part].region == region).for_each(|part| readers[part.0] -= 1);

@@ -38,11 +38,21 @@ pub(crate) fn packed_bytes(graph: &Graph, id: NodeId) -> Option<Bytes> {
     panels(graph, id).map(|panels| Bytes(4 * panels.shape().iter().product::<usize>() as u64))
 }
 
+/// Whether the node multiplies a vector by a matrix that is stored as models have it, with a row for each result.
+pub(super) fn reads_rows_of_weights(graph: &Graph, id: NodeId) -> bool {
+    let is_of_a_vector = graph[id].op == Op::MatMul && matches!(graph[id].ty.shape[..], [1, _]);
+    is_of_a_vector && {
+        let mut views = graph.sources_of_view(graph[id].inputs[1]).map(|id| &graph[id].op);
+        let mut views = std::iter::from_fn(|| views.find(|op| !matches!(op, Op::Slice { .. })));
+        matches!([views.next(), views.next()], [Some(Op::Permute(_)), Some(Op::Map(Func::Unpack))])
+    }
+}
+
 impl Lowering<'_, '_> {
     /// None if the node is no product, or too thin for tiles.
     pub fn tiled_product(&mut self, id: NodeId, tiling: Tiling) -> Option<(Anchor, Vec<Point>)> {
         let (node, shape) = (&self.graph[id], self.graph.product_at(id)?);
-        let mut tile = tiling::tile(&shape, self.target, tiling)?;
+        let mut tile = tiling::tile(&shape, self.target, tiling).filter(|_| !reads_rows_of_weights(self.graph, id))?;
         let variable = Index::variable;
         let (batch, row, tap) =
             (variable("batch", shape.batches), variable("row", shape.rows), variable("tap", shape.taps));

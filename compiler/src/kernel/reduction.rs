@@ -11,10 +11,11 @@ use super::element::Lowering;
 use super::expr::{Expr, ExprId};
 use super::index::{Index, unravel};
 use super::lower::{Point, row_axis};
+use super::product::reads_rows_of_weights;
 use super::tiling;
 
 /// Sums of up to this many terms are written out, so that neighbouring windows share their loads.
-const LONGEST_UNROLLED: usize = 32;
+pub(super) const LONGEST_UNROLLED: usize = 32;
 
 impl Lowering<'_, '_> {
     /// A sum of terms per element: for a reduction, a product too thin for tiles, or one whose `parts` are in a tensor.
@@ -22,6 +23,7 @@ impl Lowering<'_, '_> {
         let (graph, layouts) = (self.graph, self.registry.layouts);
         let (node, source) = (&graph[id], graph[id].inputs[0]);
         let (shape, source_layout) = (&node.ty.shape, layouts[source.0]);
+        let reads_rows = parts.is_none() && reads_rows_of_weights(graph, id);
         let (kind, length, is_along_memory) = match &node.op {
             Op::Reduce { kind, axes } => {
                 let fastest = source_layout.fastest_axis(&graph[source].ty.shape);
@@ -33,13 +35,13 @@ impl Lowering<'_, '_> {
             }
             _ => {
                 let count = parts.map(|parts| self.registry.tensors[parts.0].ty.shape[0]);
-                (Reduction::Sum, count.unwrap_or(graph.terms_per_element(id)), false)
+                (Reduction::Sum, count.unwrap_or(graph.terms_per_element(id)), reads_rows)
             }
         };
         let layout = layouts[id.0];
         let is_unrolled = length <= LONGEST_UNROLLED;
         let has_vectors = layout.fastest_axis(shape).is_some_and(|axis| shape[axis] % 4 == 0);
-        let width = if has_vectors && (is_unrolled || !is_along_memory) { 4 } else { 1 };
+        let width = if has_vectors && (is_unrolled || reads_rows || !is_along_memory) { 4 } else { 1 };
         let is_window = is_unrolled
             && parts.is_none()
             && matches!((&node.op, &graph[source].op), (Op::Conv(_), _) | (_, Op::Unfold { .. }));
@@ -52,19 +54,21 @@ impl Lowering<'_, '_> {
 
         let per_step = match length {
             _ if is_unrolled => length,
+            _ if reads_rows => tiling::weights_per_step(length, self.target),
             // A GPU reaches its memory's speed only with several loads under way in each invocation.
             _ if (is_along_memory || self.target.class == DeviceClass::Gpu) && length % 4 == 0 => 4,
             _ => 1,
         };
         let steps = length / per_step;
+        let first = Index::variable("step", steps) * per_step as i64;
+        let stages = self.stages_of_prologue(id, &points[0], (0..per_step).map(|offset| first.clone() + offset as i64));
         let mut combined = |at: &Vec<Index>| {
-            let first = Index::variable("step", steps) * per_step as i64;
             let term = |offset: usize| match parts {
                 Some(parts) => self.part(id, parts, at, first.clone() + offset as i64),
                 None => self.term(id, at, first.clone() + offset as i64),
             };
             let terms: Vec<_> = (0..per_step).map(term).collect();
-            terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, kind.func(), vec![total, term]))
+            self.combined(id, kind, &terms)
         };
         let terms: Vec<_> = points.iter().map(&mut combined).collect();
         let (anchor, totals) = if is_unrolled {
@@ -74,10 +78,14 @@ impl Lowering<'_, '_> {
             let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
             let steps =
                 parts.map_or_else(|| self.terms_extent(id, length), |_| Extent::all(length)).in_groups_of(per_step);
-            (Anchor::Reduce { items, steps, kind, terms, team }, totals)
+            (Anchor::Reduce { items, steps, kind, terms, stages, team }, totals)
         };
         let point = |(at, total)| Point { at, total: Some(total), condition: None };
         (anchor, points.into_iter().zip(totals).map(point).collect())
+    }
+
+    pub fn combined(&mut self, id: NodeId, kind: Reduction, terms: &[ExprId]) -> ExprId {
+        terms[1..].iter().fold(terms[0], |total, &term| self.apply(id, kind.func(), vec![total, term]))
     }
 
     /// The term at `position` of the element `at`.

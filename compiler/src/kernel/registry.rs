@@ -118,10 +118,16 @@ impl<'a> Registry<'a> {
             _ if node.is_known => self.weight(derivation),
             Op::Input { .. } => Stored { name: self.name(id), role: Role::Input, ..activation },
             _ if graph.slot_at(id).is_some() => {
-                let is_training = graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Training);
+                let kind = graph.slot_at(id).map_or(Kind::Buffer, |slot| slot.kind);
+                let role = match kind {
+                    Kind::Training => Role::Optimizer,
+                    Kind::Cache => Role::Cache,
+                    Kind::Trainable | Kind::Buffer => Role::Weight,
+                };
                 Stored {
-                    role: if is_training { Role::Optimizer } else { Role::Weight },
+                    role,
                     home: Home::State(derivation),
+                    encoding: kind.encoding_of_slot(node.ty.dtype),
                     ..activation
                 }
             }

@@ -73,10 +73,7 @@ impl Lowering<'_, '_> {
         for (number, &stage) in stages.iter().enumerate() {
             let Op::Reduce { kind, .. } = graph[stage].op else { unreachable!("a stage is a reduction") };
             let terms = Vec::from_iter(points.iter().map(|at| self.element(graph[stage].inputs[0], at)));
-            reductions.push((
-                kind,
-                terms[1..].iter().fold(terms[0], |total, &term| self.apply(stage, kind.func(), vec![total, term])),
-            ));
+            reductions.push((kind, self.combined(stage, kind, &terms)));
             let total = self.exprs.push(Expr::Total(number), graph[stage].ty.dtype);
             self.totals.insert(stage, total);
         }

@@ -1,5 +1,6 @@
 //! How much work each invocation and workgroup takes, by the class of the device.
 
+use tenure_core::shape::gcd;
 use tenure_core::{DeviceClass, Product, Target, Tile};
 use tenure_shaders::{Attending, Team};
 
@@ -42,7 +43,7 @@ pub(crate) fn depth_parts(shape: &Product, target: &Target) -> usize {
     wanted.min(target.largest_tensor().0 as usize / 4 / results).max(1)
 }
 
-fn is_thin(shape: &Product, target: &Target) -> bool {
+pub(super) fn is_thin(shape: &Product, target: &Target) -> bool {
     shape.columns < FEWEST_COLUMNS || target.class == DeviceClass::Gpu && shape.rows < 4
 }
 
@@ -128,6 +129,12 @@ pub(super) fn team(items: usize, steps: usize, is_along_memory: bool, target: &T
         DeviceClass::Gpu => for_occupancy.min(256 / items.next_power_of_two().min(8)),
     };
     Team { size: 1 << wanted.min(steps.div_ceil(2)).ilog2(), is_adjacent: is_along_memory }
+}
+
+/// How many neighbours of a row of weights an invocation takes at a time. A CPU pays for each load, and so takes all
+/// that share a scale.
+pub(super) fn weights_per_step(depth: usize, target: &Target) -> usize {
+    gcd(depth as i64, if target.class == DeviceClass::Gpu { 8 } else { 32 }) as usize
 }
 
 /// How many windows of a row one invocation takes, so that they share the loads where they overlap.

@@ -13,6 +13,7 @@ mod pad;
 mod share;
 mod simplify;
 mod unpack;
+mod updates;
 mod wide;
 
 pub(crate) use any_batch::for_any_batch;
@@ -23,3 +24,4 @@ pub(crate) use long_sums::split_long_sums;
 pub(crate) use masks::save_masks_as_bits;
 pub(crate) use simplify::{prepare, prepare_later};
 pub(crate) use unpack::hold_as_given;
+pub(crate) use updates::settle_updates;

@@ -8,33 +8,34 @@ use tenure_graph::rebuild::{prune, rewrite};
 use tenure_graph::{TraceError, Tracer};
 
 use super::{centred_sums, fold_affine, pad, share, unpack, wide};
-use crate::{CompileError, Precision};
+use crate::{CompileError, Options};
 
 /// The graphs of one program, simplified and agreed on their state.
-pub(crate) fn prepare(graphs: &[Graph], precision: Precision) -> Result<Vec<Graph>, CompileError> {
+pub(crate) fn prepare(graphs: &[Graph], options: &Options) -> Result<Vec<Graph>, CompileError> {
     if graphs.is_empty() {
         return Err(InvalidGraph("there is no graph to compile".into()).into());
     }
     let all = Vec::from_iter(graphs);
-    graphs.iter().map(|graph| prepare_shared(&share::share_state(graph, &all)?, precision)).collect()
+    graphs.iter().map(|graph| prepare_shared(&share::share_state(graph, &all)?, options)).collect()
 }
 
 /// For a graph that joins a program which has these already.
-pub(crate) fn prepare_later(graph: &Graph, earlier: &[&Graph], precision: Precision) -> Result<Graph, CompileError> {
+pub(crate) fn prepare_later(graph: &Graph, earlier: &[&Graph], options: &Options) -> Result<Graph, CompileError> {
     prepare_shared(
         &share::share_state(graph, earlier).map_err(|InvalidGraph(cause)| CompileError::NotShared(cause))?,
-        precision,
+        options,
     )
 }
 
-fn prepare_shared(graph: &Graph, precision: Precision) -> Result<Graph, CompileError> {
+fn prepare_shared(graph: &Graph, options: &Options) -> Result<Graph, CompileError> {
     graph.verify()?;
     check_size(graph)?;
     let graph = simplify(graph)?;
     let refusal =
         |(id, cause): (NodeId, String)| CompileError::Unsupported { layer: graph[id].layer.to_string(), cause };
     tenure_graph::interp::check_folding(&graph).map_err(refusal)?;
-    Ok(unpack::quantize(graph, precision)?)
+    let graph = unpack::quantize(graph, options.precision)?;
+    Ok(if options.holds_weights_as_given { unpack::hold_as_given(graph)? } else { graph })
 }
 
 fn check_size(graph: &Graph) -> Result<(), CompileError> {
@@ -62,7 +63,7 @@ fn copy_returned_slots(graph: Graph) -> Result<Graph, TraceError> {
     let tracer = Tracer::resume(graph);
     let mut outputs = tracer.graph().outputs.clone();
     for output in &mut outputs {
-        if matches!(tracer.graph()[output.node].op, Op::State(_)) {
+        if matches!(tracer.graph()[output.node].op, Op::State(_) | Op::Update { .. }) {
             output.node = tracer.tensor(output.node).detach().id;
         }
     }

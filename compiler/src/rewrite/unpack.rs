@@ -5,7 +5,7 @@
 
 use tenure_core::shape::gcd;
 use tenure_core::{DType, Kind};
-use tenure_graph::ir::{Func, Graph, NodeId, Op, Reduction};
+use tenure_graph::ir::{Func, Graph, NodeId, Op};
 use tenure_graph::rebuild::{Rebuild, prune};
 use tenure_graph::{Tensor, TraceError};
 
@@ -23,6 +23,7 @@ pub(super) fn quantize(graph: Graph, precision: Precision) -> Result<Graph, Trac
     let is_weight = operands_of_layers(&graph);
     replace(graph, &is_weight, |weight| {
         let group = gcd(weight.shape()[1..].iter().product::<usize>() as i64, GROUP as i64) as usize;
+        let bits = if is_sensitive(weight) { bits.max(8) } else { bits };
         if group >= LEAST_GROUP { in_groups(weight, group, bits) } else { weight }
     })
 }
@@ -48,14 +49,15 @@ fn replace(graph: Graph, is_chosen: &[bool], new: impl Fn(Tensor<'_>) -> Tensor<
     })?)
 }
 
-/// The element of the greatest size gets the lowest code, which has no opposite.
+fn is_sensitive(weight: Tensor<'_>) -> bool {
+    let graph = weight.tracer().graph();
+    graph.ancestors([weight.id]).into_iter().filter_map(|id| graph.parameter_at(id)).any(|it| it.is_sensitive)
+}
+
 fn in_groups(weight: Tensor<'_>, group: usize, bits: u32) -> Tensor<'_> {
-    let (shape, lowest) = (weight.shape(), -((1 << (bits - 1)) as f32));
     let groups = weight.cast(DType::F32).reshape([weight.ty().elements() / group, group]);
-    let [high, low] = [Reduction::Max, Reduction::Min].map(|kind| groups.reduce(kind, &[1], true));
-    let scales = ((-low).greater(high).select(low, high) / lowest).cast(DType::BF16).cast(DType::F32);
-    let codes = (groups / scales.equal(0.0).select(scales.full_like(1.0), scales)).round();
-    let codes = codes.maximum(lowest).minimum(-lowest - 1.0).cast(DType::I8).reshape(&*shape);
+    let (shape, scales) = (weight.shape(), groups.apply(Op::Scales { bits }));
+    let codes = weight.tracer().push(Op::Codes { bits }, &[groups, scales]).reshape(&*shape);
     codes.map(Func::Unpack, &[scales.cast(weight.dtype()).broadcast_to(groups.shape()).reshape(shape)])
 }
 

@@ -52,7 +52,7 @@ impl Access {
 }
 
 impl Encoding {
-    /// One word for each element. Inputs, outputs and state always have it.
+    /// One word for each element. Inputs and outputs always have it, and all state but caches.
     pub fn plain(dtype: DType) -> Self {
         if dtype.is_float() { Self::F32 } else { Self::I32 }
     }
@@ -85,8 +85,8 @@ impl Encoding {
             Self::I32 => Access::direct("i32"),
             Self::F16 => Access::read_only("u32", "from_half", Some(2)),
             Self::BF16 => Access::read_only("u32", "from_upper_half", Some(2)),
-            Self::I8 => Access::read_only("i32", "from_byte", Some(4)),
-            Self::I4 => Access::read_only("i32", "from_nibble", Some(8)),
+            Self::I8 => Access::read_only("u32", "from_byte", Some(4)),
+            Self::I4 => Access::read_only("u32", "from_nibble", Some(8)),
         }
     }
 
@@ -116,7 +116,16 @@ impl Encoding {
         }
     }
 
-    /// The array that these words hold in the [plain](Self::plain) encoding, which is all that is ever downloaded.
+    /// The array that these words hold, in an encoding that kernels write.
+    pub fn decode(self, ty: Type, mut words: Vec<u32>) -> Result<Array, ArrayError> {
+        if self == Self::F16 {
+            let halves = bytemuck::cast_slice::<u32, u16>(&words).iter().take(ty.elements());
+            words = halves.map(|&bits| f16::from_bits(bits).to_f32().to_bits()).collect();
+        }
+        Self::decode_plain(ty, words)
+    }
+
+    /// The array that these words hold in the [plain](Self::plain) encoding.
     pub fn decode_plain(ty: Type, words: Vec<u32>) -> Result<Array, ArrayError> {
         check_length(&ty.shape, words.len(), 1, "elements")?;
         if ty.dtype.is_float() {
@@ -145,7 +154,7 @@ impl Encoding {
         matches!((self, dtype), (Self::F32, DType::F32) | (Self::F16, DType::F16) | (Self::BF16, DType::BF16))
     }
 
-    fn elements_per_word(self) -> usize {
+    pub fn elements_per_word(self) -> usize {
         (u32::BITS / self.bits()) as usize
     }
 

@@ -106,6 +106,15 @@ pub fn pad(x: &Array, fill: &Array, before: &[usize], after: &[usize]) -> Array 
     })
 }
 
+pub fn update(x: &Array, positions: &Array, rows: &Array, axis: usize) -> Result<Array, String> {
+    let length = x.shape()[axis];
+    let mut sources = Vec::from_iter(0..length as i64);
+    for (source, &position) in (length as i64..).zip(positions.as_ints().unwrap_or_default()) {
+        sources.get_mut(position as usize).into_iter().for_each(|own| *own = source);
+    }
+    gather(&concat(&[x, rows], axis), &Array::from_data(Type::new(positions.dtype(), [length]), sources), axis, x.ty())
+}
+
 pub fn gather(x: &Array, positions: &Array, axis: usize, ty: &Type) -> Result<Array, String> {
     let positions = positions.as_ints().unwrap_or_default();
     let (size, inner) = (x.shape()[axis], strides(x.shape())[axis]);

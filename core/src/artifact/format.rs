@@ -66,7 +66,7 @@ stored_struct!(SlotPiece for plan::SlotPiece {
     starts = starts: Vec<usize>,
     shape = shape: Vec<usize>,
 });
-stored_enum!(Kind for crate::Kind { Trainable, Buffer, Training });
+stored_enum!(Kind for crate::Kind { Trainable, Buffer, Training, Cache });
 
 stored_struct!(Plan for plan::Plan {
     target = target: Target,
@@ -141,7 +141,7 @@ stored_struct!(Tensor for plan::PlacedTensor {
     span = span: plan::Span,
     encoding = encoding: crate::Encoding,
 });
-stored_enum!(Role for plan::Role { Input, Activation, Saved, Gradient, Output, Weight, Optimizer });
+stored_enum!(Role for plan::Role { Input, Activation, Saved, Gradient, Output, Weight, Optimizer, Cache });
 stored_struct!(Type for crate::Type { dtype = dtype: crate::DType, shape = shape: Vec<usize> });
 stored_enum!(DType for crate::DType { Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64 });
 stored_enum!(Encoding for crate::Encoding { F32, I32, F16, BF16, I8, I4 });
@@ -200,7 +200,7 @@ mod tests {
     /// If this fails, the format has changed, and needs a new version.
     #[test]
     fn a_header_of_the_present_version_is_written_back_byte_for_byte() {
-        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v7.tenure")).unwrap();
+        let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v8.tenure")).unwrap();
         assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
     }
 }

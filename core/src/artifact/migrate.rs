@@ -20,7 +20,7 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
         if version <= 4 {
             up_to_version_5(manifest);
         }
-        // Version 7 only added spaces, encodings and measures.
+        // Versions 7 and 8 only added spaces, encodings, measures, and the kind and role of caches.
         if version <= 5 {
             up_to_version_6(manifest);
         }

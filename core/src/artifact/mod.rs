@@ -14,7 +14,7 @@ use crate::plan::Location;
 use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, SharedBytes, Wanted, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
-const VERSION: u32 = 7;
+const VERSION: u32 = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

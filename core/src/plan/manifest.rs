@@ -84,17 +84,22 @@ impl Slot {
             && self.pieces.iter().all(is_inside)
             && self.stretches().iter().all(|&(location, bytes)| plan.holds(location, bytes.0))
             && self.is_whole()
+            && (self.pieces.is_empty() || self.kind != Kind::Cache)
+    }
+
+    fn encoding(&self) -> Encoding {
+        self.kind.encoding_of_slot(self.ty.dtype)
     }
 
     pub fn is_whole(&self) -> bool {
-        self.stretches().iter().map(|it| it.1.0).sum::<u64>() == self.ty.device_bytes().0
+        self.stretches().iter().map(|it| it.1.0).sum::<u64>() == self.encoding().bytes(self.ty.elements()).0
     }
 
     /// The bytes of the device that hold it.
     pub fn stretches(&self) -> Vec<(Location, Bytes)> {
         let bytes = |piece: &SlotPiece| Type::new(self.ty.dtype, &*piece.shape).device_bytes();
         match &self.pieces[..] {
-            [] => vec![(self.location, self.ty.device_bytes())],
+            [] => vec![(self.location, self.encoding().bytes(self.ty.elements()))],
             pieces => pieces.iter().map(|piece| (piece.location, bytes(piece))).collect(),
         }
     }
@@ -112,6 +117,6 @@ impl Slot {
                 0,
             );
         }
-        Ok(permute(&Encoding::decode_plain(stored, words)?, &inverse(&self.order)))
+        Ok(permute(&self.encoding().decode(stored, words)?, &inverse(&self.order)))
     }
 }

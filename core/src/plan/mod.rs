@@ -121,6 +121,8 @@ pub enum Role {
     Weight,
     /// An optimiser's moment or counter.
     Optimizer,
+    /// What earlier runs have left for later ones, row by row.
+    Cache,
 }
 
 #[derive(Clone, Debug)]

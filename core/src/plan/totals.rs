@@ -11,10 +11,10 @@ impl Plan {
         Bytes(self.buffers.iter().filter(|buffer| buffer.space == space).map(|buffer| buffer.bytes.0).sum())
     }
 
-    /// The resident bytes that are not an optimiser's.
+    /// The resident bytes that are neither an optimiser's nor a cache.
     pub fn weight_bytes(&self) -> Bytes {
         let resident = self.bytes_in(Space::Weights) + self.bytes_in(Space::State);
-        Bytes(resident.0.saturating_sub(self.bytes_of(Role::Optimizer).0))
+        Bytes(resident.0.saturating_sub((self.bytes_of(Role::Optimizer) + self.bytes_of(Role::Cache)).0))
     }
 
     pub fn staging_bytes(&self) -> Bytes {

@@ -33,6 +33,13 @@ pub(super) fn gradient<'t>(
         }
         &Op::Unfold { axis, stride, dilation, .. } => g.fold(axis, &shape[axis], stride, dilation),
         &Op::Gather { axis } => g.scatter_add(axis, operands[1], shape),
+        &Op::Update { axis } if position == 0 => {
+            g.tracer().push(Op::Update { axis }, &[g, operands[1], operands[2].full_like(0.0)])
+        }
+        &Op::Update { axis } => {
+            let (positions, none) = (operands[1], g.tracer().size(g.size(axis as isize)));
+            g.pad_axis(axis, 0, 1).pick(axis, positions.less(0.0).select(none, positions.minimum(none)))
+        }
         Op::Reduce { kind, axes } => reduction(*kind, axes, x, y, g),
         Op::MatMul if position == 0 => g.matmul(operands[1].transpose(-1, -2)),
         Op::MatMul => operands[0].transpose(-1, -2).matmul(g),
@@ -42,6 +49,7 @@ pub(super) fn gradient<'t>(
             g.tracer().fail("a gradient that is taken inside a repeat cannot leave the body; take it after the repeat")
         }
         Op::Weight(_) | Op::State(_) | Op::Constant(_) | Op::Size(_) | Op::Below { .. } => return None,
+        Op::Scales { .. } | Op::Codes { .. } => return None,
         Op::Input { .. }
         | Op::Iota(_)
         | Op::Reshape(_)

@@ -169,7 +169,7 @@ pub(super) fn conv(conv: &Conv, x: &Array, w: &Array, ty: &Type) -> Array {
     Array::from_data(ty.clone(), result)
 }
 
-fn floats(x: &Array) -> &[f32] {
+pub(super) fn floats(x: &Array) -> &[f32] {
     x.as_floats().expect("the operand's type was inferred")
 }
 

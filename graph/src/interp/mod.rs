@@ -2,7 +2,7 @@
 //! stands in for the device.
 
 mod arithmetic;
-
+mod codes;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -165,6 +165,9 @@ pub fn apply(op: &Op, operands: &[&Array], ty: &Type) -> Result<Array, String> {
         (Op::Concat { axis }, _) => concat(operands, *axis),
         (&Op::Unfold { axis, stride, dilation, .. }, [x]) => movement::unfold(x, axis, stride, dilation, &ty.shape),
         (Op::Gather { axis }, [x, positions]) => movement::gather(x, positions, *axis, ty)?,
+        (Op::Update { axis }, [x, positions, rows]) => movement::update(x, positions, rows, *axis)?,
+        (Op::Scales { bits }, [groups]) => codes::scales(groups, *bits, ty),
+        (Op::Codes { bits }, [groups, scales]) => codes::codes(groups, scales, *bits, ty),
         (Op::Chunk { axis }, [counter, x]) => movement::chunk(x, *axis, counter.get(0).to_f64() as usize, &ty.shape),
         _ => return Err(format!("{op} has no value before the run")),
     })

@@ -86,6 +86,16 @@ fn typed(graph: &Graph, op: &Op, inputs: &[NodeId], types: &[&Type]) -> Option<T
             let has_choice = *x.shape.get(axis)? > 0 || positions.elements() == 0;
             has_choice.then(|| like(x, [&x.shape[..axis], &positions.shape, &x.shape[axis + 1..]].concat()))
         }
+        (&Op::Update { axis }, [x, positions, rows]) if positions.dtype == DType::I32 && axis < x.shape.len() => {
+            let &[count] = &positions.shape[..] else { return None };
+            (**rows == like(x, with(&x.shape, axis, count))).then(|| (*x).clone())
+        }
+        (Op::Scales { .. }, [x]) if x.dtype == DType::F32 && x.shape.len() == 2 => {
+            Some(Type::new(DType::BF16, [x.shape[0], 1]))
+        }
+        (Op::Codes { .. }, [x, scales]) if x.dtype == DType::F32 && x.shape.len() == 2 => {
+            (**scales == Type::new(DType::BF16, [x.shape[0], 1])).then(|| Type::new(DType::I8, &*x.shape))
+        }
         (Op::Reduce { kind, axes }, [x])
             if axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&a| a < x.shape.len()) =>
         {

@@ -69,6 +69,10 @@ fn of_plain(op: &Op, operands: &[Vec<Size>], ty: &Type, known: &mut Assumptions)
             [with(x, axis, window_count(&x[axis], size, stride, dilation)), vec![size.into()]].concat()
         }
         (&Op::Gather { axis }, [x, positions]) => [&x[..axis], positions, &x[axis + 1..]].concat(),
+        (&Op::Update { axis }, [x, positions, rows]) => {
+            common(&[with(x, axis, positions[0].clone()), rows.clone()], known);
+            x.clone()
+        }
         (Op::Reduce { axes, .. }, [x]) => axes.iter().fold(x.clone(), |sizes, &axis| with(&sizes, axis, 1.into())),
         (Op::MatMul, [a, b]) => {
             let rows = a.len() - 2;

@@ -65,6 +65,19 @@ pub enum Op {
     Gather {
         axis: usize,
     },
+    /// The first operand, with the rows along `axis` at the positions of the second replaced by the third. No two
+    /// positions name one row, and one outside the axis names none. A slot that is given this gets only those rows.
+    Update {
+        axis: usize,
+    },
+    /// Of known groups `[groups, size]`: for each, the `bf16` scale at which codes of so many bits stand for it best.
+    Scales {
+        bits: u32,
+    },
+    /// Of such groups and their scales: the nearest codes.
+    Codes {
+        bits: u32,
+    },
     /// The reduced axes stay, with size 1.
     Reduce {
         kind: Reduction,

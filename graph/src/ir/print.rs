@@ -58,6 +58,9 @@ impl fmt::Display for Op {
                 write!(f, "unfold(axis {axis}, window {size}, stride {stride}, dilation {dilation})")
             }
             Op::Gather { axis } => write!(f, "gather(axis {axis})"),
+            Op::Update { axis } => write!(f, "update(axis {axis})"),
+            Op::Scales { bits } => write!(f, "scales({bits} bits)"),
+            Op::Codes { bits } => write!(f, "codes({bits} bits)"),
             Op::Reduce { kind, axes } => write!(f, "reduce_{}{axes:?}", format!("{kind:?}").to_lowercase()),
             Op::MatMul => write!(f, "matmul"),
             Op::Conv(conv) => write!(

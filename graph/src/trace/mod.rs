@@ -18,6 +18,7 @@
 
 mod adjoint;
 mod builder;
+mod cache;
 mod elementwise;
 mod indexing;
 mod loss;
@@ -363,7 +364,8 @@ impl Tracer {
         TraceError { layer: self.builder.borrow().layer.to_string(), cause, remedies: Vec::new() }
     }
 
-    fn path(&self, name: &str) -> String {
+    /// `name` under the present scope.
+    pub fn path(&self, name: &str) -> String {
         let layer = &self.builder.borrow().layer;
         if layer.is_empty() { name.into() } else { format!("{layer}.{name}") }
     }

@@ -22,6 +22,14 @@ impl Tracer {
         self.dim_at(Range { name: name.into(), least, greatest }, greatest)
     }
 
+    /// Declares a dimension that no input's elements have, as the filled length of a [cache](Self::cache). A run gives
+    /// it as the shape of an empty input of that name, `[length, 0]`.
+    pub fn length(&self, name: &str, values: std::ops::RangeInclusive<usize>) -> Size {
+        let length = self.dim(name, values);
+        self.input(name, vec![length.clone(), 0.into()]);
+        length
+    }
+
     /// As [`dim`](Self::dim), for the branches that the model takes where the dimension is `example`.
     pub fn dim_at(&self, range: Range, example: usize) -> Size {
         let problem = if range.least == 0 || !range.contains(example) || range.greatest > MAX_ELEMENTS {

@@ -13,10 +13,26 @@ impl Tensor<'_> {
     pub(super) fn sorting_order(self, count: Size, descends: bool) -> Self {
         let keys = if self.dtype().is_float() { self.order_keys() } else { self };
         if self.tracer.bounded(&self.size(-1)) <= SHORT {
-            keys.order_by_ranks(count, descends)
+            keys.order_by_ranks(self.tracer.iota(self.size(-1)), count, descends)
         } else {
             keys.order_by_network(descends).narrow(-1, 0, count)
         }
+    }
+
+    /// Of a long vector, the positions of its `count` greatest elements in order, in a few passes. They lie in the
+    /// `count` blocks whose own greatest are greatest, and so on for blocks of blocks.
+    pub fn greatest_few(self, count: usize) -> Self {
+        const BLOCK: usize = 16;
+        let (tracer, length) = (self.tracer, self.dim(0));
+        let ranked = |keys: Self, positions: Self| keys.order_by_ranks(positions, count.min(length).into(), true);
+        if length <= SHORT.max(count * BLOCK) {
+            return ranked(self, tracer.iota(length));
+        }
+        let filled = self.pad(&[(0, length.next_multiple_of(BLOCK) - length)], f32::NEG_INFINITY);
+        let blocks = filled.reshape([length.div_ceil(BLOCK), BLOCK]);
+        let best = blocks.reduce(Reduction::Max, &[1], false).greatest_few(count);
+        let positions = (best.unsqueeze(1) * BLOCK as f32 + tracer.iota(BLOCK)).flatten(0);
+        ranked(blocks.pick(0, best).flatten(0), positions)
     }
 
     fn precedes(self, other: Self, descends: bool, is_earlier: Self) -> Self {
@@ -24,8 +40,8 @@ impl Tensor<'_> {
         is_better.maximum(self.equal(other).minimum(is_earlier))
     }
 
-    fn order_by_ranks(self, count: Size, descends: bool) -> Self {
-        let order = self.tracer.iota(self.size(-1));
+    /// `order` has the elements' positions.
+    fn order_by_ranks(self, order: Self, count: Size, descends: bool) -> Self {
         // Known tensors are stored, and this one would be as large as all the comparisons.
         let is_earlier = order.less(order.detach().unsqueeze(1));
         let ranks = self.unsqueeze(-2).precedes(self.unsqueeze(-1), descends, is_earlier).cast(DType::I32);

@@ -163,6 +163,11 @@ impl Executor {
         block_on(self.0.read_state(name))
     }
 
+    /// Gives the caches among the [`slots`](Self::slots) the zeros that they began with.
+    pub fn reset_caches(&mut self) -> Result<(), Error> {
+        block_on(self.0.reset_caches())
+    }
+
     /// Fills the arena with NaN. No result may change, since a run reads only what it has written.
     pub fn poison_arena(&mut self) -> Result<(), Error> {
         self.0.paused = None;

@@ -4,6 +4,7 @@ mod compile;
 mod completions;
 mod devices;
 mod embed;
+mod generate;
 mod inspect;
 mod plan;
 mod run;
@@ -19,6 +20,9 @@ pub enum Command {
     /// Store the features of every photo in a folder; a rerun continues where it stopped
     #[command(after_help = examples(&["tenure embed resnet101 photos -o features --budget 192MiB", "tenure embed resnet50 photos -o features --shard 0/4"]))]
     Embed(embed::Args),
+    /// Generate text with a language model, or chat with it
+    #[command(after_help = examples(&["tenure generate hf:HuggingFaceTB/SmolLM2-135M-Instruct Hello", "tenure generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --precision q4 --budget 144MiB"]))]
+    Generate(generate::Args),
     /// Train a model, with evaluations and checkpoints
     #[command(after_help = examples(&["tenure train resnet18 --data cifar-10-batches-py --augment crop,flip --epochs 10 -o run", "tenure train resnet18 --data cifar-10-batches-py --augment crop,flip --epochs 10 -o run --resume"]))]
     Train(train::Args),
@@ -46,10 +50,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn execute(self) -> Outcome {
+    pub fn execute(self, as_json: bool) -> Outcome {
         match self {
             Self::Run(args) => run::execute(args),
             Self::Embed(args) => embed::execute(args),
+            Self::Generate(args) => generate::execute(args, as_json),
             Self::Train(args) => train::execute(args),
             Self::Plan(args) => plan::execute(args),
             Self::Compile(args) => compile::execute(args),

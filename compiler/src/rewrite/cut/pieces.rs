@@ -103,6 +103,11 @@ impl<'t> Pieces<'t> {
                 self.carries = position;
                 carries
             }
+            (Op::Update { .. }, &[slot, positions, rows]) => tracer.push_within(
+                op.clone(),
+                &[slot, self.settled(positions), self.settled(rows)],
+                old.present.clone(),
+            ),
             (Op::Carry { .. }, &[first]) => self.settled(first).apply(op.clone()),
             (Op::Final, &[carry, next]) => {
                 self.zip(carry, next, &mut |carry, next| tracer.push(Op::Final, &[carry, next]))
@@ -125,9 +130,8 @@ impl<'t> Pieces<'t> {
 
     /// A gather, from each half of a table that is in pieces along the positions' axis.
     fn picked(&mut self, table: Tensor<'t>, positions: Tensor<'t>, axis: usize, old: &Node) -> Tensor<'t> {
-        let is_in_halves =
-            table.node().op == Op::Concat { axis } && self.is_unbound(table) && !positions.node().is_known;
-        let (&[first, second], true) = (&table.operands()[..], is_in_halves) else {
+        let halves = if positions.node().is_known { Vec::new() } else { self.halves(table, axis) };
+        let &[first, second] = &halves[..] else {
             return self.tracer.push_within(Op::Gather { axis }, &[table, positions], old.present.clone());
         };
         let number = |value: usize| self.tracer.scalar(positions.dtype(), Scalar::Int(value as i64));
@@ -138,6 +142,20 @@ impl<'t> Pieces<'t> {
         let is_first = is_first.reshape([positions.shape(), vec![1; table.rank() - axis - 1]].concat());
         let operands = [is_first.broadcast_to(&*old.ty.shape), halves[0], halves[1]];
         self.computed(self.tracer.push_within(Op::Map(Func::Select), &operands, old.present.clone()))
+    }
+
+    /// The parts of a table along `axis`, if it has some. A matrix that is stored once has those that its products read.
+    fn halves(&mut self, table: Tensor<'t>, axis: usize) -> Vec<Tensor<'t>> {
+        let Node { op, ty, .. } = table.node();
+        match op {
+            _ if !self.is_unbound(table) => Vec::new(),
+            Op::Concat { axis: along } if along == axis => table.operands(),
+            Op::Map(Func::Unpack) if longest_axis(&ty.shape) == Some(axis) && ty.shape[axis] > 1 => {
+                let ranges = [0..middle(ty.shape[axis]), middle(ty.shape[axis])..ty.shape[axis]];
+                ranges.map(|range| self.take(table, &Share { cut: Cut::along(axis), range })).into()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// A tree of pieces of `shape`, halved along its longest axis, and of equals along the outermost in memory.

@@ -110,6 +110,11 @@ fn computed<'t>(op: &Op, mut operands: Vec<Padded<'t>>, dense: Vec<Axis>) -> Pad
         }
         Op::Concat { axis } => movement::concat(operands, axis, dense),
         Op::Gather { axis } => operands.remove(0).gather(axis, &operands[0]),
+        Op::Update { .. } => {
+            let mut operands = Vec::from_iter(operands.into_iter().map(Padded::all_dense));
+            operands[1] = operands[1].masked(&[0], operands[1].x.tracer().int(-1));
+            Padded::apply(op.clone(), &operands, dense)
+        }
         Op::Unfold { axis, .. } => {
             let x = operands.remove(0).dense(axis);
             let axes =

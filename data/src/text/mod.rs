@@ -1,0 +1,94 @@
+//! Between a language model's text and its tokens, by the files that the Hub has for it.
+
+mod habits;
+mod template;
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokenizers::{DecodeOptions, DecodeStream, EncodeOptions, Override};
+
+pub use self::habits::Habits;
+pub use self::template::{ChatTemplate, Message};
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{file}`: {cause}")]
+pub struct TextError {
+    file: &'static str,
+    cause: String,
+}
+
+impl TextError {
+    fn of<E: ToString>(file: &'static str) -> impl Fn(E) -> Self {
+        move |cause| Self { file, cause: cause.to_string() }
+    }
+}
+
+/// The text of each file by its name. Artifacts store it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TextFiles(pub BTreeMap<String, String>);
+
+impl TextFiles {
+    pub const CONFIG: &str = "config.json";
+    pub const GENERATION: &str = "generation_config.json";
+    const TOKENIZER: &str = "tokenizer.json";
+    const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+    const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+    const TEMPLATE: &str = "chat_template.jinja";
+    /// What a plan does not depend on.
+    pub const OF_THE_TOKENIZER: [&str; 4] =
+        [Self::TOKENIZER, Self::TOKENIZER_CONFIG, Self::SPECIAL_TOKENS, Self::TEMPLATE];
+
+    /// The default, where there is no such file.
+    fn parsed<T: DeserializeOwned + Default>(&self, file: &'static str) -> Result<T, TextError> {
+        self.0.get(file).map_or(Ok(T::default()), |text| serde_json::from_str(text).map_err(TextError::of(file)))
+    }
+}
+
+pub struct Tokenizer(tokenizers::Tokenizer);
+
+impl Tokenizer {
+    pub fn of(files: &TextFiles) -> Result<Self, TextError> {
+        let missing = || failed("the model has none; transformers' `AutoTokenizer.save_pretrained` writes it");
+        tokenizers::from_str(files.0.get(TextFiles::TOKENIZER).ok_or_else(missing)?).map(Self).map_err(failed)
+    }
+
+    /// With `adds_marks` the tokenizer puts its own tokens around, as one that begins a text.
+    pub fn encode(&self, text: &str, adds_marks: bool) -> Result<Vec<u32>, TextError> {
+        let mut options = EncodeOptions::default();
+        (options.add_special_tokens, options.padding, options.truncation) = (adds_marks, Override::Off, Override::Off);
+        let encoded = self.0.encode(text, &options).wait().map_err(failed)?;
+        Ok(encoded.iter().flat_map(|it| it.ids()).map(|&id| id.into()).collect())
+    }
+
+    /// For the tokens that continue these.
+    pub fn speller(&self, earlier: Vec<u32>) -> Speller {
+        let stream = self.0.decode_stream(earlier, DecodeOptions::default());
+        Speller { tokenizer: self.0.clone(), stream, waiting: Vec::new() }
+    }
+}
+
+/// Turns tokens into text one by one. A token may end in the middle of a character, which then waits for the next.
+pub struct Speller {
+    tokenizer: tokenizers::Tokenizer,
+    stream: DecodeStream,
+    waiting: Vec<u32>,
+}
+
+impl Speller {
+    pub fn push(&mut self, id: u32) -> Result<String, TextError> {
+        self.waiting.push(id);
+        let piece = self.stream.step(&[id]).map_err(failed)?;
+        Ok(piece.inspect(|_| self.waiting.clear()).unwrap_or_default())
+    }
+
+    /// What still waits, with U+FFFD for a part of a character.
+    pub fn rest(&mut self) -> Result<String, TextError> {
+        self.tokenizer.decode(&std::mem::take(&mut self.waiting), &DecodeOptions::default()).map_err(failed)
+    }
+}
+
+fn failed(cause: impl ToString) -> TextError {
+    TextError::of(TextFiles::TOKENIZER)(cause)
+}

@@ -1,0 +1,69 @@
+//! A decoder's weights, in the types that its files have.
+
+use tenure_core::{DType, Init, Kind, Parameter, Type};
+use tenure_graph::{Tensor, Tracer};
+
+use super::Decoder;
+
+/// `[outputs, inputs]`.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'t> {
+    values: Tensor<'t>,
+    /// What each column was divided by. Neighbours in a row share a scale when they are packed, so that one large
+    /// column would take the digits of the rest.
+    column_sizes: Option<Tensor<'t>>,
+}
+
+impl<'t> Matrix<'t> {
+    pub fn times(self, x: Tensor<'t>) -> Tensor<'t> {
+        self.resized(x).matmul(self.values.transpose(0, 1))
+    }
+
+    pub fn rows(self, positions: Tensor<'t>) -> Tensor<'t> {
+        self.resized(self.values.gather(0, positions))
+    }
+
+    fn resized(self, x: Tensor<'t>) -> Tensor<'t> {
+        self.column_sizes.map_or(x, |sizes| x * sizes)
+    }
+}
+
+impl Decoder<'_> {
+    /// The results of these layers, each with its count of them, side by side from one product.
+    pub(super) fn linear<'t>(&self, x: Tensor<'t>, layers: &[(&str, usize)], has_bias: bool) -> Tensor<'t> {
+        let joined = |kind: &str, columns: &[usize]| {
+            let part = |&(layer, rows): &(&str, usize)| {
+                self.weight(x.tracer(), &format!("{layer}.{kind}"), &[&[rows], columns].concat(), false)
+            };
+            x.tracer().concat(&Vec::from_iter(layers.iter().map(part)), 0)
+        };
+        let (matrix, bias) = (joined("weight", &[x.dim(-1)]), has_bias.then(|| joined("bias", &[])));
+        x.tracer().layer(&Vec::from_iter(layers.iter().map(|layer| layer.0)).join("+"), || {
+            let y = self.matrix(matrix).times(x);
+            bias.map_or(y, |bias| y + bias)
+        })
+    }
+
+    /// A row for each id.
+    pub(super) fn table<'t>(&self, tracer: &'t Tracer, gives_scores: bool) -> Matrix<'t> {
+        self.matrix(self.weight(tracer, "weight", &[self.config.vocabulary, self.config.width], gives_scores))
+    }
+
+    pub(super) fn weight<'t>(&self, tracer: &'t Tracer, name: &str, shape: &[usize], is_sensitive: bool) -> Tensor<'t> {
+        let name = tracer.path(name);
+        let stored = self.checkpoint.and_then(|it| it.dtype(&name)).filter(|dtype| dtype.is_float());
+        let ty = Type::new(stored.unwrap_or(self.config.dtype), shape);
+        let init = if shape.len() == 1 { Init::Fill(1.0) } else { Init::Uniform(0.05) };
+        tracer
+            .declare(Parameter { is_sensitive, ..Parameter::new(name, ty, init, Kind::Trainable) }, false)
+            .cast(DType::F32)
+    }
+
+    fn matrix<'t>(&self, values: Tensor<'t>) -> Matrix<'t> {
+        if !self.is_packed {
+            return Matrix { values, column_sizes: None };
+        }
+        let sizes = (values * values).mean(&[0], false).sqrt().maximum(1e-12);
+        Matrix { values: values / sizes, column_sizes: Some(sizes) }
+    }
+}
