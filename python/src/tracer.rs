@@ -189,6 +189,10 @@ impl Tracer {
         self.checked(self.tensor(x).unfold(axis, size, stride, 1))
     }
 
+    fn index_copy(&self, x: usize, axis: isize, indices: usize, rows: usize) -> PyResult<Traced> {
+        self.checked(self.tensor(x).index_copy(axis, self.tensor(indices), self.tensor(rows)))
+    }
+
     /// Its numbers depend on the slot `random.runs` alone.
     fn uniform(&self, shape: Vec<AnySize>) -> PyResult<Traced> {
         self.checked(self.0.uniform(sizes::all(shape), 0))

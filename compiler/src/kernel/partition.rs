@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tenure_core::{Scalar, Target};
+use tenure_core::{DType, Kind, Scalar, Target};
 use tenure_graph::ir::{FoldTerms, Func, Graph, Node, NodeId, Op, RegionId};
 
 use super::attention::{Attention, attentions};
@@ -184,6 +184,11 @@ fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) ->
         (Op::Map(Func::Sub), &[x, shift]) => graph[x].op.is_contraction() && uses[x.0] > 1 && repeats[shift.0],
         _ => false,
     };
+    // Loading widens its elements anyway.
+    let is_from_a_cache = |id: NodeId| {
+        let is_cache = |id: NodeId| graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Cache);
+        graph.sources_of_view(id).any(|id| is_cache(id) || matches!(graph[id].op, Op::Update { .. }))
+    };
 
     let mut is_stored = ports.is_handed_over.clone();
     let mut demands = vec![Demand::Nobody; graph.nodes.len()];
@@ -196,6 +201,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) ->
         is_stored[id.0] |= match node.op {
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
             _ if node.op.is_view() || is_position[id.0] || inlined.contains(&id) => false,
+            Op::Map(Func::Cast(_)) if is_from_a_cache(node.inputs[0]) && node.ty.dtype == DType::F32 => false,
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => true,

@@ -114,7 +114,7 @@ impl Decoder<'_> {
         // The heads that share a key are rows of one product.
         let rows = vec![key_heads.into(), count * group as i64, head_width.into()];
         let queries = queries.reshape(of_tokens(&[key_heads, group, head_width])).transpose(0, 1).reshape(rows);
-        let mut scores = queries.matmul(keys.transpose(1, 2)) * (head_width as f32).powf(-0.5);
+        let mut scores = (queries * (head_width as f32).powf(-0.5)).matmul(keys.transpose(1, 2));
         let positions = tokens.positions.unsqueeze(1).broadcast_to(of_tokens(&[group])).flatten(0);
         let age = positions.unsqueeze(1) - tracer.iota(filled);
         if !count.is_fixed() {

@@ -182,8 +182,13 @@ def index_put(call: Call, x: Value, indices: Indices, updates: Value, accumulate
     it = Selection(x, indices)
     shape = [*it.before, math.prod(it.positions.shape), *it.after]
     updates = updates.expand([*it.before, *it.positions.shape, *it.after]).reshape(shape)
-    positions = it.positions.reshape([-1, *[1] * len(it.after)]).expand(shape)
-    placed = scatter("add" if accumulates else "none", it.merged, it.axis, positions, updates)
+    if accumulates or call.builder.differentiates:
+        positions = it.positions.reshape([-1, *[1] * len(it.after)]).expand(shape)
+        placed = scatter("add" if accumulates else "none", it.merged, it.axis, positions, updates)
+    else:
+        # A buffer that is written so, as a cache is, gets only these rows.
+        positions = it.positions.reshape([-1]).number
+        placed = call.builder.value(call.builder.tracer.index_copy(it.merged.number, it.axis, positions, updates.number))
     return placed.reshape([x.shape[axis] for axis in it.order]).permute([it.order.index(at) for at in range(x.rank)])
 
 
