@@ -69,7 +69,9 @@ def add_vocabulary(writer: gguf.GGUFWriter, model: Path) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types([gguf.TokenType.CONTROL if id in special else gguf.TokenType.NORMAL for id in range(len(ids))])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if id in special else gguf.TokenType.NORMAL for id in range(len(ids))]
+    )
     gguf.SpecialVocab(model, load_merges=True).add_to_gguf(writer)
 
 

@@ -50,7 +50,9 @@ class Generator:
     ) -> None:
         check_counts(context=context)
         with task("fetching the model"):
-            self._native = _native.Generator(os.fspath(model), context, choices(budget, precision, target, device, tune))
+            self._native = _native.Generator(
+                os.fspath(model), context, choices(budget, precision, target, device, tune)
+            )
         # Stands for the reply that the device is computing.
         self._turn, self._lock = object(), threading.Lock()
 
@@ -143,7 +145,14 @@ def generate(
         model, context=context, budget=budget, precision=precision, target=target, device=device, tune=tune
     )
     return generator.generate(
-        prompt, system=system, raw=raw, max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+        prompt,
+        system=system,
+        raw=raw,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
     )
 
 
@@ -160,9 +169,15 @@ def for_native(prompt: Prompt, system: str | None, raw: bool) -> str | list[tupl
         return prompt
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(messages, Sequence) or not all(map(is_message, messages)):
-        raise InputError('a prompt is a string, or a list of messages with just these keys: {"role": "user", "content": "Hello"}')
+        raise InputError(
+            'a prompt is a string, or a list of messages with just these keys: {"role": "user", "content": "Hello"}'
+        )
     return [*([] if system is None else [("system", system)]), *((it["role"], it["content"]) for it in messages)]
 
 
 def is_message(it: object) -> bool:
-    return isinstance(it, Mapping) and set(it) == {"role", "content"} and all(isinstance(text, str) for text in it.values())
+    return (
+        isinstance(it, Mapping)
+        and set(it) == {"role", "content"}
+        and all(isinstance(text, str) for text in it.values())
+    )

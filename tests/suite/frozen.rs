@@ -48,8 +48,15 @@ fn rounded_weights(graph: &Graph, bits: i32) -> HashMap<String, Array> {
     let lowest = -2f32.powi(bits - 1);
     let round = |group: &[f32]| {
         let extreme = group.iter().fold(0f32, |most, &it| if it.abs() > most.abs() { it } else { most });
-        let scale = floats(&[], &[extreme / lowest]).cast(DType::BF16).get(0).to_f64() as f32;
-        Vec::from_iter(group.iter().map(|it| (it / scale).round_ties_even().clamp(lowest, -lowest - 1.0) * scale))
+        let steps = if bits == 4 { [0, -4, -8, -12, -16, 4, 8, 12] } else { [0, -1, -2, -3, -4, -5, -6, -7] };
+        let with_step = |step: i8| {
+            let scale = DType::BF16.round(extreme / (lowest * (1.0 + f32::from(step) / 128.0)));
+            Vec::from_iter(group.iter().map(|it| (it / scale).round_ties_even().clamp(lowest, -lowest - 1.0) * scale))
+        };
+        let error = |rounded: &Vec<f32>| -> f64 {
+            group.iter().zip(rounded).map(|(exact, it)| f64::from(exact - it).powi(2) * f64::from(exact.abs())).sum()
+        };
+        steps.map(with_step).into_iter().min_by(|a, b| error(a).total_cmp(&error(b))).unwrap()
     };
     let value = |parameter: &Parameter| {
         let array = parameter.load(&WEIGHTS).unwrap();

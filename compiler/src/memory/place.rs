@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use tenure_core::plan::{Buffer, Location, Port, Space, Span, Staging, TensorId};
+use tenure_core::plan::{Buffer, Location, Port, Role, Space, Span, Staging, TensorId};
 use tenure_core::{Bytes, Target};
 use tenure_graph::ir::ValueNumbers;
 
@@ -183,7 +183,7 @@ fn arena_buffer_size(blocks: &[Vec<(Span, u64)>], limit: u64) -> u64 {
         .unwrap_or(limit)
 }
 
-/// Slots as large as the largest transfer, up to a limit. The state is downloaded for checkpoints.
+/// Slots as large as the largest transfer, up to a limit. All state but caches is downloaded for checkpoints.
 fn staging(
     schedules: &[Schedule],
     buffers: &[Buffer],
@@ -192,7 +192,10 @@ fn staging(
     target: &Target,
 ) -> Staging {
     let resident = |space| buffers.iter().filter(|it| it.space == space).map(|it| it.bytes.0).sum::<u64>();
-    let mut down = resident(Space::State) + resident(Space::HostState);
+    let caches =
+        schedules[0].kernels.tensors.iter().filter(|it| it.role == Role::Cache && matches!(it.home, Home::State(_)));
+    let caches: u64 = caches.map(|it| it.bytes().0).sum();
+    let mut down = (resident(Space::State) + resident(Space::HostState)).saturating_sub(caches);
     let mut up = down + resident(Space::Weights) + resident(Space::Streamed);
     for Schedule { kernels, .. } in schedules {
         let bytes_of = |ports: &[Port]| ports.iter().map(|port| kernels.tensors[port.tensor.0].bytes().0).sum::<u64>();

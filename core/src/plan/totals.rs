@@ -105,6 +105,10 @@ impl Plan {
 
     /// What a dispatch reads and writes, with each tensor counted once.
     pub fn bytes_moved_by(&self, dispatch: &Dispatch) -> Bytes {
+        // It writes only the rows that it reads elsewhere.
+        if self[dispatch.output].role == Role::Cache {
+            return Bytes(dispatch.reads.iter().map(|&id| self[id].bytes.0).sum()) * 2u64;
+        }
         let whole = dispatch.operands().chain(dispatch.others.iter().map(|other| other.tensor));
         let output = self[dispatch.output].bytes;
         dispatch.slab.map_or(output, |slab| slab.share_of(output)) + whole.map(|id| self[id].bytes.0).sum::<u64>()

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokenizers::{DecodeOptions, DecodeStream, EncodeOptions, Override};
+use tokenizers::{DecodeOptions, EncodeOptions, Override};
 
 pub use self::habits::Habits;
 pub use self::template::{ChatTemplate, Message};
@@ -64,28 +64,35 @@ impl Tokenizer {
 
     /// For the tokens that continue these.
     pub fn speller(&self, earlier: Vec<u32>) -> Speller {
-        let stream = self.0.decode_stream(earlier, DecodeOptions::default());
-        Speller { tokenizer: self.0.clone(), stream, waiting: Vec::new() }
+        Speller { tokenizer: self.0.clone(), earlier, waiting: Vec::new() }
     }
 }
 
 /// Turns tokens into text one by one. A token may end in the middle of a character, which then waits for the next.
+/// Unlike the tokenizer's own stream, it goes on after bytes that are no character.
 pub struct Speller {
     tokenizer: tokenizers::Tokenizer,
-    stream: DecodeStream,
+    /// The tokens of the latest piece. How a token is spelled depends on those before it.
+    earlier: Vec<u32>,
     waiting: Vec<u32>,
 }
 
 impl Speller {
     pub fn push(&mut self, id: u32) -> Result<String, TextError> {
         self.waiting.push(id);
-        let piece = self.stream.step(&[id]).map_err(failed)?;
-        Ok(piece.inspect(|_| self.waiting.clear()).unwrap_or_default())
+        let piece = self.rest()?;
+        if piece.is_empty() || piece.ends_with(char::REPLACEMENT_CHARACTER) {
+            return Ok(String::new());
+        }
+        self.earlier = std::mem::take(&mut self.waiting);
+        Ok(piece)
     }
 
     /// What still waits, with U+FFFD for a part of a character.
-    pub fn rest(&mut self) -> Result<String, TextError> {
-        self.tokenizer.decode(&std::mem::take(&mut self.waiting), &DecodeOptions::default()).map_err(failed)
+    pub fn rest(&self) -> Result<String, TextError> {
+        let spelled = |ids: &[u32]| self.tokenizer.decode(ids, &DecodeOptions::default()).map_err(failed);
+        let both = spelled(&[&self.earlier[..], &self.waiting].concat())?;
+        both.strip_prefix(&spelled(&self.earlier)?).map_or_else(|| spelled(&self.waiting), |new| Ok(new.into()))
     }
 }
 

@@ -188,7 +188,9 @@ def index_put(call: Call, x: Value, indices: Indices, updates: Value, accumulate
     else:
         # A buffer that is written so, as a cache is, gets only these rows.
         positions = it.positions.reshape([-1]).number
-        placed = call.builder.value(call.builder.tracer.index_copy(it.merged.number, it.axis, positions, updates.number))
+        placed = call.builder.value(
+            call.builder.tracer.index_copy(it.merged.number, it.axis, positions, updates.number)
+        )
     return placed.reshape([x.shape[axis] for axis in it.order]).permute([it.order.index(at) for at in range(x.rank)])
 
 

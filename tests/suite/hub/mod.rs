@@ -12,6 +12,7 @@ use tenure::data::hub::{Hub, HubError};
 
 use self::mock::{Fault, Mock, NEW, OLD};
 use crate::cli::{assert_fails, command, json_of};
+use crate::generate;
 use crate::weights::{save, save_in_shards, state_dict};
 
 const CONTENT: &[u8] = b"the bytes of some weights";
@@ -52,7 +53,14 @@ impl Scene {
     }
 
     fn run(&self, endpoint: &str) -> Command {
-        let mut run = command("run inception-regressor photos/cat.jpg --weights hf:owner/repo --output branches.3.0");
+        self.command_at(
+            endpoint,
+            "run inception-regressor photos/cat.jpg --weights hf:owner/repo --output branches.3.0",
+        )
+    }
+
+    fn command_at(&self, endpoint: &str, arguments: &str) -> Command {
+        let mut run = command(arguments);
         let is_setting = |name: &str| name.starts_with("HF_") || name.to_lowercase().ends_with("_proxy");
         for name in std::env::vars().map(|it| it.0).filter(|name| is_setting(name)).chain(["HF_HUB_OFFLINE".into()]) {
             run.env_remove(name);
@@ -172,4 +180,18 @@ fn weights_in_shards_are_fetched_and_then_found_offline() {
     scene.publish(scene.home.path(), &save_in_shards(scene.home.path()));
     let expected = json_of(&mut scene.run(&scene.mock.endpoint));
     assert_eq!(json_of(scene.run(&closed_endpoint()).env("HF_HUB_OFFLINE", "1")), expected);
+}
+
+#[test]
+fn a_language_model_is_planned_from_its_config_and_generates_offline_once_it_has_run() {
+    let (scene, folder) = (Scene::new(), Path::new(generate::MODEL));
+    let names = Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()));
+    scene.publish(folder, &Vec::from_iter(names.iter().map(String::as_str)));
+    let command = |arguments| scene.command_at(&scene.mock.endpoint, arguments);
+    json_of(&mut command("plan hf:owner/repo"));
+    assert!(scene.mock.requests().iter().all(|request| request.path.ends_with("config.json")));
+    for is_offline in ["0", "1"] {
+        let reply = json_of(command("generate hf:owner/repo Hello --max-tokens 24").env("HF_HUB_OFFLINE", is_offline));
+        assert_eq!(reply["tokens"], generate::expected()["tokens"]);
+    }
 }
