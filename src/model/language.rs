@@ -1,6 +1,5 @@
 //! A language model as the Hub stores it, or as an artifact.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tenure_models::language::{Config, Decoder, FILLED};
@@ -13,8 +12,8 @@ use crate::data::text::{Habits, TextFiles};
 use crate::failure::{Cause, Failure, Result};
 use crate::monitor::Monitor;
 use crate::{
-    Artifact, Builtin, Checkpoint, CompileError, DType, Graph, Manifest, Planner, Precision, Program, RandomWeights,
-    Remedy, Setting, WeightError, Weights,
+    Artifact, Builtin, Checkpoint, CompileError, DType, Manifest, Planner, Precision, Program, RandomWeights, Remedy,
+    Setting, Weights,
 };
 
 /// Unless the model's own is shorter.
@@ -167,7 +166,7 @@ impl LanguageNetwork {
             repetition_penalty: self.repetition_penalty,
         };
         let of_a_token = decoder.graph(1)?;
-        self.checkpoint.iter().try_for_each(|checkpoint| self.check_all_are_used(checkpoint, &of_a_token))?;
+        decoder.check_uses_all(&of_a_token)?;
         let with_chunk = |chunk: usize| {
             let of_a_chunk = (self.context > 1).then(|| decoder.graph(chunk.min(self.context))).transpose()?;
             planner.compile(&Vec::from_iter([of_a_token.clone()].into_iter().chain(of_a_chunk)), self.weights())
@@ -175,15 +174,10 @@ impl LanguageNetwork {
         let is_too_large = |failure: &Failure| {
             matches!(failure.cause(), Cause::Compile(CompileError::OverBudget(_) | CompileError::TooLarge { .. }))
         };
-        let compiled =
-            with_chunk(CHUNKS[0]).or_else(|it| if is_too_large(&it) { with_chunk(CHUNKS[1]) } else { Err(it) });
+        let is_tight = planner.options.budget.is_some_and(|budget| budget < decoder.bytes_for(CHUNKS[0]));
+        let long = (!is_tight).then(|| with_chunk(CHUNKS[0])).filter(|it| !it.as_ref().is_err_and(is_too_large));
+        let compiled = long.unwrap_or_else(|| with_chunk(CHUNKS[1]));
         compiled.map_err(|it| if is_too_large(&it) { it.trying([Remedy::Lower(Setting::Context)]) } else { it })
-    }
-
-    fn check_all_are_used(&self, checkpoint: &Checkpoint, graph: &Graph) -> Result<(), WeightError> {
-        // Older files hold the speeds of rotation, which the config gives.
-        let speeds = checkpoint.names().filter(|name| name.ends_with("rotary_emb.inv_freq"));
-        checkpoint.check_all_among(BTreeSet::from_iter(graph.parameters().iter().map(|it| &*it.name).chain(speeds)))
     }
 }
 

@@ -11,7 +11,8 @@ import tokenizers
 import torch
 import transformers
 from harness import TENURE, execute, relative_error
-from language_models import TEMPLATE, chat_ids, edit, greedy, saved
+from language_models import TEMPLATE, byte_tokenizer, chat_ids, edit, greedy, saved
+from safetensors.torch import load_file, save_file
 
 # More than one chunk of a prompt.
 LONG = "Ünïcödé 文字 and 🙂, " * 6
@@ -114,7 +115,8 @@ def test_the_command_chats_line_by_line(small):
     assert turn["cached_tokens"] > 20
 
 
-def test_a_tokenizer_of_the_sentencepiece_kind_keeps_spaces_and_whole_characters(tmp_path):
+def sentencepiece():
+    """With how many of its ids spell a few letters and one accent."""
     pieces = ["<s>", "</s>", "▁", *"abcd", *(f"▁{letter}" for letter in "abcd"), "<0xC3>", "<0xA9>"]
     known, pieces = len(pieces), list(dict.fromkeys([*pieces, *(f"<0x{byte:02X}>" for byte in range(256))]))
     merges = [("▁", letter) for letter in "abcd"]
@@ -123,6 +125,11 @@ def test_a_tokenizer_of_the_sentencepiece_kind_keeps_spaces_and_whole_characters
     )
     inner.pre_tokenizer, steps = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first"), tokenizers.decoders
     inner.decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)])
+    return inner, known
+
+
+def test_a_tokenizer_of_the_sentencepiece_kind_keeps_spaces_and_whole_characters(tmp_path):
+    inner, known = sentencepiece()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
     saved(tmp_path, tokenizer=tokenizer, vocab_size=known)
     generator, texts = tenure.Generator(tmp_path), []
@@ -135,6 +142,51 @@ def test_a_tokenizer_of_the_sentencepiece_kind_keeps_spaces_and_whole_characters
     assert any("é" in text for text in texts) and any(text.startswith(" ") for text in texts)
     with pytest.raises(tenure.Error, match="no chat template"):
         generator.generate("a", system="b")
+
+
+@pytest.mark.parametrize("options", [{}, {"legacy": True}, {"add_prefix_space": False}])
+def test_llama_2s_tokenizer_adds_spaces_where_transformers_does(options, tmp_path):
+    inner, steps = sentencepiece()[0], tokenizers.normalizers
+    inner.normalizer, inner.pre_tokenizer = steps.Sequence([steps.Prepend("▁"), steps.Replace(" ", "▁")]), None
+    saved(tmp_path, tokenizer=transformers.PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="</s>"))
+    edit(tmp_path / "tokenizer_config.json", tokenizer_class="LlamaTokenizer", unk_token="</s>", **options)
+    tokenizer, generator = transformers.AutoTokenizer.from_pretrained(tmp_path), tenure.Generator(tmp_path)
+    for text in ["a b</s>c", " a  é</s> d", "</s>a"]:
+        assert generator.tokens(text, raw=True) == tokenizer.encode(text)
+
+
+@pytest.mark.parametrize("is_copy", [True, False])
+def test_a_tied_models_file_may_have_its_last_layer_too(is_copy, tmp_path):
+    saved(tmp_path, "qwen3", tie_word_embeddings=True)
+    plain, tensors = tenure.Generator(tmp_path).plan.weight_bytes, load_file(tmp_path / "model.safetensors")
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"] * (1 if is_copy else -1)
+    save_file(tensors, tmp_path / "new", {"format": "pt"})
+    (tmp_path / "new").replace(tmp_path / "model.safetensors")
+    generator, model = tenure.Generator(tmp_path), transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert relative_error(generator.scores([5, 6]), logits(model, [5, 6])[-1]) < 2e-5
+    assert (generator.plan.weight_bytes == plain) == is_copy
+
+
+def test_a_template_may_use_what_those_of_the_families_use(tmp_path):
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = """\
+{%- if tools is iterable and tools | length > 0 %}tools{% endif %}{% if date_string is not defined %}
+    {{- strftime_now("%Y") + '\\n' }}{% endif %}
+{%- set ns = namespace(last=messages | length - 1) %}
+{%- for message in messages[::-1] %}{% if message.role == "user" %}{% set ns.last = loop.revindex0 %}{% break %}{% endif %}
+{%- endfor %}
+{%- for message in messages | selectattr("role", "ne", "system") | list %}
+    {%- if message.content is string and not message.content.startswith("<") and loop.index0 <= ns.last %}
+        {%- generation %}{{ message.content.split("</think>")[-1].lstrip("\\n") | trim }}{% endgeneration %}
+    {%- endif %}
+    {{- message.content | tojson if message.tool_calls is defined else (loop.index0 % 2 == 0) != true }}
+{% endfor %}"""
+    saved(tmp_path, tokenizer=tokenizer)
+    texts = [("system", "a"), ("user", " b "), ("assistant", "<think>c</think>"), ("user", "c</think>\nd")]
+    messages = [{"role": role, "content": text} for role, text in texts]
+    assert tokenizer.decode(tenure.Generator(tmp_path).tokens(messages)) == tokenizer.decode(
+        chat_ids(tokenizer, messages)
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"top_k": 0, "top_p": 0.8}, {"top_k": 5}])
@@ -157,8 +209,8 @@ def test_a_reply_ends_with_an_end_token_or_the_context(tmp_path):
     model, tokenizer = saved(tmp_path)
     ids = chat_ids(tokenizer, "Hi")
     expected = greedy(model, ids, 6)
+    reply = tenure.generate(tmp_path, "Hi", context=len(ids) + 5)
     with pytest.warns(match="context is full"):
-        reply = tenure.generate(tmp_path, "Hi", context=len(ids) + 5)
         list(reply)
     assert (reply.tokens, reply.ending) == (expected, "context")
     with pytest.raises(tenure.InputError, match=rf"has {len(ids)} tokens, and the context holds {len(ids) - 1}\b"):
@@ -203,6 +255,7 @@ def test_a_reply_frees_its_model_and_says_when_it_was_replaced(small):
         ("config.json", {"num_hidden_layers": 3}, "no values for `model.layers.2"),
         ("config.json", {"intermediate_size": 64}, "proj.weight` is f32.* but the model needs"),
         ("generation_config.json", {"num_beams": 4}, "`num_beams`"),
+        ("generation_config.json", {"repetition_penalty": -1}, "`repetition_penalty`"),
         ("tokenizer.json", {"model": None}, "`tokenizer.json`"),
     ],
 )

@@ -88,3 +88,8 @@ def test_memory_is_flat_over_2000_tokens():
     (_, _, after_two), (count, resident, after_all) = after(2), after(2000)
     print(after_all, f"the host took {(max(resident[20:]) - resident[19]) / MIB:.1f} MiB more than after 20 tokens")
     assert count == 2000 and after_all == after_two and max(resident[20:]) - resident[19] < 4 * MIB
+
+
+def test_a_budget_little_above_the_cache_keeps_the_layers_whole():
+    plan = command("plan", MODEL, "--precision", "q4", "--budget", "52MiB")
+    assert plan["total_bytes"] <= 52 * MIB and plan["dispatches"] < 20 * 30

@@ -180,6 +180,18 @@ fn a_table_above_the_binding_limit_is_gathered_from() {
 }
 
 #[test]
+fn a_streamed_table_is_gathered_from_two_pieces_at_a_time() {
+    let graph = trace(|t| {
+        let rows = (t.input("x", [3]).abs() * 4095.0).cast(tenure::DType::I32);
+        t.weight("table", [4096, 16], Init::Uniform(1.0)).gather(0, rows).tanh()
+    });
+    let (options, target) = (Options::default().budget(Bytes::kib(128)), Target::portable());
+    assert_agrees_on(&graph, &options, &target, &[random_inputs(&graph, 0)]);
+    let plan = plan_within(&graph, Bytes::kib(128));
+    assert!(plan.bytes_in(Space::Arena) < Bytes::kib(3 * 16), "{plan}");
+}
+
+#[test]
 fn an_artifact_keeps_its_budget_for_any_batch() {
     let (graph, budget) = (encoder(Mode::EVALUATION, [8, 3, 12, 12]), Bytes::kib(40));
     let program = tenure::compile(&graph, &Options::default().any_batch().budget(budget), &Target::portable()).unwrap();

@@ -126,3 +126,26 @@ fn on_a_gpu_a_thin_product_computes_the_norm_or_softmax_before_it() {
         }
     }
 }
+
+#[test]
+fn a_product_of_the_start_of_a_row_leaves_its_softmax_whole() {
+    let graph = trace(|t| {
+        let (x, length) = (t.input("x", [1, 64]), t.dim("length", 1..=64));
+        x.softmax(-1).narrow(1, 0, &length).matmul(t.input("w", vec![length, 36.into()]))
+    });
+    let runs = [64, 5, 40].map(|length| random_inputs(&graph.at_sizes(&[length]).unwrap(), 0));
+    assert_agrees_on(&graph, &Options::default(), &Target::portable(), &runs);
+}
+
+#[test]
+fn an_update_that_two_slots_are_given_keeps_the_rows_of_its_own() {
+    for is_own_first in [false, true] {
+        assert_agrees(&trace(|t| {
+            let [own, other] = ["own", "other"].map(|name| t.state(name, [6, 4], Init::Uniform(1.0)));
+            let new = own.index_copy(0, (t.input("at", [1]) * 5.0).cast(DType::I32), t.input("rows", [1, 4]));
+            let slots = if is_own_first { [own, other] } else { [other, own] };
+            slots.into_iter().for_each(|slot| t.commit(slot, new));
+            new + other
+        }));
+    }
+}

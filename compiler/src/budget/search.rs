@@ -106,7 +106,8 @@ impl<'a> Search<'a> {
 
     /// A streamed weight takes little of the arena, in not too many pieces.
     fn largest_weight(&self) -> Bytes {
-        Bytes((self.budget.0 / 8).max(self.weights.0 / 128).max(4096))
+        let share = (self.budget.0 / 8).min(self.budget.0.saturating_sub(self.state.0) / 2);
+        Bytes(share.max(self.weights.0 / 128).max(4096))
     }
 
     pub(super) fn largest_slot(&self) -> Bytes {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use tenure_core::plan::TensorId;
-use tenure_graph::ir::{Commit, Graph, NodeId, Op};
+use tenure_graph::ir::{Commit, Graph, NodeId};
 use tenure_shaders::Extent;
 
 use super::anchor::Anchor;
 use super::expr::{Expr, Exprs};
 use super::fused::{Home, Kernel, Store};
 use super::index::Index;
-use super::layout::Layout;
+use super::layout::{Layout, may_be_computed_in};
 use super::partition::Partition;
 use super::ports::Ports;
 use super::registry::{Key, Registry};
@@ -24,7 +24,7 @@ pub(super) fn computed_in_place(
     ports: &Ports,
 ) -> HashMap<NodeId, NodeId> {
     let qualifies = |&&Commit { slot, value }: &&Commit| {
-        matches!(graph[value].op, Op::Map(_) | Op::Update { .. })
+        may_be_computed_in(graph, value, slot)
             && partition.is_stored[value.0]
             && !graph[value].is_known
             && layouts[value.0] == layouts[slot.0]

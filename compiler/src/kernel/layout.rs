@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use tenure_core::shape::strides;
-use tenure_graph::ir::{Func, Graph, Node, Op};
+use tenure_graph::ir::{Func, Graph, Node, NodeId, Op};
 
 use super::ports::Ports;
 
@@ -45,8 +45,7 @@ pub(crate) fn choose_layouts(graph: &Graph, ports: &Ports) -> Vec<Layout> {
             layouts[node.inputs[0].0] = Layout { innermost: Some(0) };
         }
     }
-    for commit in graph.commits.iter().filter(|commit| matches!(graph[commit.value].op, Op::Map(_) | Op::Update { .. }))
-    {
+    for commit in graph.commits.iter().filter(|commit| may_be_computed_in(graph, commit.value, commit.slot)) {
         layouts[commit.value.0] = layouts[commit.slot.0];
     }
     for (id, _) in graph.nodes().filter(|(id, _)| ports.is_handed_over[id.0]) {
@@ -73,5 +72,13 @@ fn innermost_axis(graph: &Graph, node: &Node, layouts: &[Layout]) -> Option<usiz
             strides(shape).into_iter().position(|stride| stride == kept)
         }
         _ => None,
+    }
+}
+
+/// An update keeps its other rows only in the slot that has them.
+pub(super) fn may_be_computed_in(graph: &Graph, value: NodeId, slot: NodeId) -> bool {
+    match graph[value].op {
+        Op::Update { .. } => graph[value].inputs[0] == slot,
+        ref op => matches!(op, Op::Map(_)),
     }
 }

@@ -189,6 +189,9 @@ fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) ->
         let is_cache = |id: NodeId| graph.slot_at(id).is_some_and(|slot| slot.kind == Kind::Cache);
         graph.sources_of_view(id).any(|id| is_cache(id) || matches!(graph[id].op, Op::Update { .. }))
     };
+    // One kernel for all pieces of a streamed table would need them on the device at once.
+    let is_from_a_table =
+        |&id: &NodeId| matches!(graph[id].op, Op::Gather { .. }) && graph.is_frozen(graph[id].inputs[0]);
 
     let mut is_stored = ports.is_handed_over.clone();
     let mut demands = vec![Demand::Nobody; graph.nodes.len()];
@@ -202,6 +205,7 @@ fn stored_by_demand(graph: &Graph, ports: &Ports, inlined: &BTreeSet<NodeId>) ->
             _ if node.is_known => !repeats[id.0] && literal(node).is_none(),
             _ if node.op.is_view() || is_position[id.0] || inlined.contains(&id) => false,
             Op::Map(Func::Cast(_)) if is_from_a_cache(node.inputs[0]) && node.ty.dtype == DType::F32 => false,
+            Op::Map(Func::Select) if node.inputs[1..].iter().any(is_from_a_table) => true,
             Op::Map(_) if is_shifted_anchor(node) => demands[id.0] == Demand::Many,
             Op::Map(_) | Op::Fold { .. } => matches!(demands[id.0], Demand::Several | Demand::Many),
             _ => true,

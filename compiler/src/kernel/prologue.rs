@@ -56,12 +56,25 @@ impl Partition {
             graph[source].op.is_anchor() && uses[source.0] == 1 && graph[source].ty.elements() == node.ty.elements()
         };
         let has_own_kernel = match self.stages.get(&id) {
-            Some(stages) => matches!(&graph[stages[0]].op, Op::Reduce { axes, .. } if is_whole_row(axes)),
+            Some(stages) => {
+                matches!(&graph[stages[0]].op, Op::Reduce { axes, .. } if is_whole_row(axes))
+                    && stages.iter().all(|&stage| skips_no_term_of(graph, product, stage))
+            }
             None => !self.sources[id.0].iter().any(is_epilogue_of),
         };
         let is_map = matches!(node.op, Op::Map(_)) && !node.is_known && !node.is_backward;
         (is_private(id) && is_map && has_own_kernel && self.attention_of(product).is_none()).then_some(id)
     }
+}
+
+/// Whether the product's loop over its depth, which a stage takes too, has all that is present in the stage's row.
+fn skips_no_term_of(graph: &Graph, product: NodeId, stage: NodeId) -> bool {
+    let bounds = |id: NodeId, axis: usize| {
+        let digits = graph[id].present.iter().flat_map(|present| &present.digits).filter(|digit| digit.axis == axis);
+        Vec::from_iter(digits.map(|digit| (digit.stride, digit.length, &digit.size)))
+    };
+    let of_row = bounds(stage, graph[stage].ty.shape.len() - 1);
+    bounds(product, graph[product].ty.shape.len()).iter().all(|bound| of_row.contains(bound))
 }
 
 fn is_small_and_thin(graph: &Graph, id: NodeId, target: &Target) -> bool {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{TextError, TextFiles};
 
 /// No token depends on these. `max_length` is a default that the context replaces.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 13] = [
     "_from_model_config",
     "bos_token_id",
     "cache_implementation",
@@ -17,6 +17,7 @@ const HARMLESS: [&str; 12] = [
     "output_hidden_states",
     "output_scores",
     "pad_token_id",
+    "return_dict_in_generate",
     "transformers_version",
     "use_cache",
 ];
@@ -61,10 +62,14 @@ enum Ids {
 impl Habits {
     pub fn of(files: &TextFiles) -> Result<Self, TextError> {
         let stored: Stored = files.parsed(TextFiles::GENERATION)?;
-        let neutral = json!({ "min_length": 0, "no_repeat_ngram_size": 0, "num_beams": 1, "num_return_sequences": 1, "typical_p": 1 });
+        let neutral = json!({
+            "diversity_penalty": 0, "encoder_no_repeat_ngram_size": 0, "encoder_repetition_penalty": 1, "epsilon_cutoff": 0,
+            "eta_cutoff": 0, "min_length": 0, "min_new_tokens": 0, "no_repeat_ngram_size": 0, "num_beam_groups": 1,
+            "num_beams": 1, "num_return_sequences": 1, "typical_p": 1,
+        });
         let asks_for_something = |(key, value): &(&String, &Value)| {
             let is_neutral = value.is_number() && neutral[key].as_f64() == value.as_f64();
-            !(value.is_null() || is_neutral || HARMLESS.contains(&key.as_str()))
+            !(value.is_null() || **value == false || is_neutral || HARMLESS.contains(&key.as_str()))
         };
         if let Some((key, value)) = stored.others.iter().find(asks_for_something) {
             let cause = format!(
@@ -72,6 +77,11 @@ impl Habits {
                 value.to_string()
             );
             return Err(TextError::of(TextFiles::GENERATION)(cause));
+        }
+        if let Some(penalty) = stored.repetition_penalty.filter(|&penalty| penalty <= 0.0) {
+            return Err(TextError::of(TextFiles::GENERATION)(format!(
+                "`repetition_penalty` is {penalty}; it must be above 0"
+            )));
         }
         let ends = stored.eos_token_id.or(files.parsed::<Stored>(TextFiles::CONFIG)?.eos_token_id);
         Ok(Self {

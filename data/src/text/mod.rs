@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokenizers::{DecodeOptions, EncodeOptions, Override};
 
 pub use self::habits::Habits;
@@ -51,7 +52,8 @@ pub struct Tokenizer(tokenizers::Tokenizer);
 impl Tokenizer {
     pub fn of(files: &TextFiles) -> Result<Self, TextError> {
         let missing = || failed("the model has none; transformers' `AutoTokenizer.save_pretrained` writes it");
-        tokenizers::from_str(files.0.get(TextFiles::TOKENIZER).ok_or_else(missing)?).map(Self).map_err(failed)
+        let text = files.0.get(TextFiles::TOKENIZER).ok_or_else(missing)?;
+        tokenizers::from_str(with_llama_spaces(files)?.as_ref().unwrap_or(text)).map(Self).map_err(failed)
     }
 
     /// With `adds_marks` the tokenizer puts its own tokens around, as one that begins a text.
@@ -94,6 +96,27 @@ impl Speller {
         let both = spelled(&[&self.earlier[..], &self.waiting].concat())?;
         both.strip_prefix(&spelled(&self.earlier)?).map_or_else(|| spelled(&self.waiting), |new| Ok(new.into()))
     }
+}
+
+/// For Llama's SentencePiece tokenizers, transformers lets their config say where a space is added, and not the file.
+fn with_llama_spaces(files: &TextFiles) -> Result<Option<String>, TextError> {
+    let (model, config): (Value, Value) =
+        (files.parsed(TextFiles::CONFIG)?, files.parsed(TextFiles::TOKENIZER_CONFIG)?);
+    let class = config["tokenizer_class"].as_str().unwrap_or_default();
+    if model["model_type"] != "llama" || !class.starts_with("LlamaTokenizer") {
+        return Ok(None);
+    }
+    let mut file: Value = files.parsed(TextFiles::TOKENIZER)?;
+    let scheme = match (config["add_prefix_space"] != false, config["legacy"] == true) {
+        _ if file["model"]["byte_fallback"] != true => return Ok(None),
+        (false, _) => "never",
+        (true, true) => "always",
+        (true, false) => "first",
+    };
+    file["normalizer"] = Value::Null;
+    file["pre_tokenizer"] =
+        json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false });
+    Ok(Some(file.to_string()))
 }
 
 fn failed(cause: impl ToString) -> TextError {

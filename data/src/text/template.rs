@@ -61,6 +61,8 @@ impl ChatTemplate {
         let syntax = minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.map_err(TextError::of(self.file))?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // As in Jinja, where templates ask so whether they were given tools.
+        environment.add_test("iterable", |it: minijinja::Value| !it.is_none() && it.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| Err::<(), _>(refusal(message)));
         environment.add_function("strftime_now", |format: String| {
             let mut text = String::new();

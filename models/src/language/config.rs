@@ -10,8 +10,9 @@ use super::rotation::Rotation;
 const FAMILIES: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
 const MOST_LAYERS: usize = 1024;
 /// No score depends on these.
-const HARMLESS: [&str; 20] = [
+const HARMLESS: [&str; 22] = [
     "_attn_implementation_autoset",
+    "_flash_attn_2_enabled",
     "_name_or_path",
     "attention_dropout",
     "bos_token_id",
@@ -21,6 +22,7 @@ const HARMLESS: [&str; 20] = [
     "initializer_range",
     "is_llama_config",
     "label2id",
+    "max_sequence_length",
     "output_attentions",
     "output_hidden_states",
     "pad_token_id",

@@ -1,7 +1,7 @@
 //! A decoder's weights, in the types that its files have.
 
-use tenure_core::{DType, Init, Kind, Parameter, Type};
-use tenure_graph::{Tensor, Tracer};
+use tenure_core::{DType, Init, Kind, Parameter, SharedBytes, Type, WeightError, Weights};
+use tenure_graph::{Graph, Tensor, Tracer};
 
 use super::Decoder;
 
@@ -47,6 +47,30 @@ impl Decoder<'_> {
     /// A row for each id.
     pub(super) fn table<'t>(&self, tracer: &'t Tracer, gives_scores: bool) -> Matrix<'t> {
         self.matrix(self.weight(tracer, "weight", &[self.config.vocabulary, self.config.width], gives_scores))
+    }
+
+    /// A file may have the layer of the scores although its config ties that. It then counts, unless it is a copy.
+    pub(super) fn is_tied(&self) -> bool {
+        let bytes = |name: &str| {
+            let file = self.checkpoint?;
+            file.lend(&Parameter::new(
+                name,
+                Type::new(file.dtype(name)?, file.shape(name)?),
+                Init::Fill(0.0),
+                Kind::Trainable,
+            ))
+        };
+        let is_table =
+            |own: SharedBytes| bytes("model.embed_tokens.weight").is_some_and(|it| it.in_words() == own.in_words());
+        self.config.is_tied && bytes("lm_head.weight").is_none_or(is_table)
+    }
+
+    /// Refuses a file with tensors that `graph` has no place for.
+    pub fn check_uses_all(&self, graph: &Graph) -> Result<(), WeightError> {
+        let Some(file) = self.checkpoint else { return Ok(()) };
+        // Older files hold the speeds of rotation, which the config gives.
+        let copies = file.names().filter(|name| name.ends_with("rotary_emb.inv_freq") || *name == "lm_head.weight");
+        file.check_all_among(graph.parameters().iter().map(|it| &*it.name).chain(copies))
     }
 
     pub(super) fn weight<'t>(&self, tracer: &'t Tracer, name: &str, shape: &[usize], is_sensitive: bool) -> Tensor<'t> {

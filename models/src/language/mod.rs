@@ -6,7 +6,7 @@ mod config;
 mod matrices;
 mod rotation;
 
-use tenure_core::{Array, DType, Size, Type};
+use tenure_core::{Array, Bytes, DType, Size, Type};
 use tenure_graph::ir::Func;
 use tenure_graph::{Graph, Tensor, TraceError, Tracer};
 
@@ -53,11 +53,11 @@ struct Tokens<'t> {
 impl Decoder<'_> {
     /// For up to `chunk` tokens at a time.
     pub fn graph(&self, chunk: usize) -> Result<Graph, TraceError> {
-        let (tracer, config) = (Tracer::new(), self.config);
+        let (tracer, config, is_tied) = (Tracer::new(), self.config, self.is_tied());
         let count = if chunk == 1 { 1.into() } else { tracer.dim(TOKENS, 1..=chunk) };
         let ids = tracer.input_of(TOKENS, DType::I32, vec![count.clone()]);
         let tokens = self.tokens(&tracer, count, tracer.length(FILLED, 1..=self.context));
-        let table = tracer.scope("model.embed_tokens", || self.table(&tracer, config.is_tied));
+        let table = tracer.scope("model.embed_tokens", || self.table(&tracer, is_tied));
 
         let mut x = tracer.scope("model.embed_tokens", || table.rows(ids));
         for (number, &window) in config.windows.iter().enumerate() {
@@ -68,8 +68,7 @@ impl Decoder<'_> {
             });
         }
         let last = self.norm(x.narrow(0, &tokens.count - 1, 1), "model.norm");
-        let scores =
-            last.through("lm_head", |x| if config.is_tied { table } else { self.table(&tracer, true) }.times(x));
+        let scores = last.through("lm_head", |x| if is_tied { table } else { self.table(&tracer, true) }.times(x));
 
         let scores = self.penalised(scores.at(0, 0));
         let best = scores.greatest_few(BEST);
@@ -78,6 +77,14 @@ impl Decoder<'_> {
         tracer.output(BEST_SCORES, scores.pick(0, best));
         tracer.output(SCORES, scores);
         tracer.finish()
+    }
+
+    /// About the least memory in which a chunk runs with no layer cut into tiles: the cache, and a few of the widest
+    /// activation.
+    pub fn bytes_for(&self, chunk: usize) -> Bytes {
+        let Config { windows, key_heads, head_width, inner_width, .. } = self.config;
+        let cache = windows.len() * 2 * key_heads * self.context * head_width * self.cache.size();
+        Bytes((cache + 8 * chunk * 2 * inner_width * size_of::<f32>()) as u64)
     }
 
     fn tokens<'t>(&self, tracer: &'t Tracer, count: Size, filled: Size) -> Tokens<'t> {

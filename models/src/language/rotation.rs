@@ -54,6 +54,8 @@ impl Rotation {
         let low = pair_that_turns(keys.take("beta_fast")?.unwrap_or(32.0)).floor().max(0.0);
         let high = pair_that_turns(keys.take("beta_slow")?.unwrap_or(1.0)).ceil().min(2.0 * pairs - 1.0);
         keys.only("truncate", true)?;
+        // Another runtime's option, which transformers leaves alone.
+        keys.take::<f64>("attn_factor")?;
         self.slow_down(factor, |pair, _| 1.0 - (pair - low) / if high == low { 0.001 } else { high - low });
         self.gain = keys.take("attention_factor")?.unwrap_or((0.1 * factor.max(1.0).ln() + 1.0) as f32);
         self.longest_context = self.longest_context.max((factor * original) as usize);
