@@ -55,7 +55,7 @@ def test_it_runs_in_4_bits_within_144_mib_and_streamed_within_64():
     options = [PROMPTS[-1], "--precision", "q4", "--max-tokens", 8, "--budget"]
     (resident, counts), (streamed, streamed_counts) = (
         metered(*options, "144MiB", cap=144),
-        metered(*options, "58MiB", cap=64),
+        metered(*options, "55MiB", cap=64),
     )
     print(resident["planned_bytes"] / MIB, counts, streamed["planned_bytes"] / MIB, streamed_counts)
     assert resident["tokens"] == streamed["tokens"] and len(resident["tokens"]) == 8
