@@ -27,6 +27,10 @@ pub fn open(wanted: Option<String>) -> PyResult<Device> {
 
 /// Before this process loads a driver.
 pub fn note_use() -> PyResult<()> {
+    if OPENER.get().is_none() {
+        // Triton comes with torch, which imports it late. It crashes if Mesa's OpenGL has loaded another LLVM first.
+        Python::attach(|py| drop(py.import("triton")));
+    }
     OPENER.get_or_init(std::process::id);
     refuse_fork()
 }

@@ -12,8 +12,8 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 pub use structure::{
-    Attending, ColumnSums, Gate, InnerProduct, MatrixUse, Operand, ProductLoops, Sharing, Softmax, Stage, Structure,
-    Team, Transposed,
+    Attending, ColumnSums, Gate, InnerProduct, MatrixUse, Operand, ProductLoops, ReadAhead, Sharing, Softmax, Stage,
+    Structure, Team, Transposed,
 };
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {

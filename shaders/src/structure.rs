@@ -24,6 +24,8 @@ pub enum Structure {
         term: Vec<String>,
         /// Each first combines its own term into one component of `early`, which all later terms get.
         stages: Vec<Stage>,
+        /// Only for teams of one.
+        ahead: Option<ReadAhead>,
     },
     /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.
     /// Then `finish(item, step, total)` for each step.
@@ -160,6 +162,24 @@ pub struct Stage {
     pub term: Vec<String>,
 }
 
+/// What a workgroup loads only to bring the next one's share of a binding into a CPU's cache. Positions and lengths
+/// are in the binding's entries.
+#[derive(Debug, Serialize)]
+pub struct ReadAhead {
+    pub binding: String,
+    pub has_vectors: bool,
+    pub first: usize,
+    pub last: usize,
+    pub per_workgroup: usize,
+    pub per_line: usize,
+    pub lines_per_step: usize,
+}
+
+impl ReadAhead {
+    /// One SIMD vector, since each further one would repeat the loads.
+    pub const WORKGROUP_SIZE: usize = 8;
+}
+
 /// The invocations that share one item of a reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Team {
@@ -226,6 +246,7 @@ impl Structure {
     pub(crate) fn workgroup_size(&self) -> usize {
         match *self {
             Self::Map { .. } => 128,
+            Self::Reduce { ahead: Some(_), .. } => ReadAhead::WORKGROUP_SIZE,
             // A few workgroups would not share out evenly among a CPU's cores.
             Self::Reduce { team, ref items, .. } if team.size == 1 && items.length() < 2048 => 8,
             Self::Reduce { team, .. } | Self::RowWise { team, .. } if team.size == 1 => 64,

@@ -43,6 +43,18 @@ fn term(item: u32, step: u32{{ ", early: vec4<f32>" if stages }}) -> Total {
     {{ term | join("\n    ") }}
 }
 
+{% if ahead %}
+// Brings this step's share of the next workgroup's rows into the cache. All lanes load the same, which is cheap.
+fn read_ahead(workgroup: u32, step: u32) -> u32 {
+    let first = {{ ahead.first + ahead.per_workgroup }}u + workgroup * {{ ahead.per_workgroup }}u + step * {{ ahead.lines_per_step * ahead.per_line }}u;
+    var words = 0u;
+  {% for line in range(ahead.lines_per_step) %}
+    words |= u32({{ ahead.binding }}[min(first + {{ line * ahead.per_line }}u, {{ ahead.last }}u)]{{ ".x" if ahead.has_vectors }});
+  {% endfor %}
+    return words;
+}
+
+{% endif %}
 fn finish(item: u32, total: Total) {
     {{ finish | join("\n    ") }}
 }
@@ -64,8 +76,14 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     {{ team_total(loop.index0, stage.identity, item, steps, team, spacing, "early", "early_partials") -}}
 {% endfor %}
     var total = Total({{ identity }});
+{% if ahead %}
+    var fetched = 0u;
+{% endif %}
     if item < {{ items.count }} {
         for (var step = member; step < {{ steps.count }}; step += {{ team.size }}u) {
+{% if ahead %}
+            fetched |= read_ahead(workgroup_number(group), step);
+{% endif %}
             total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}{{ ", early" if stages }}));
         }
     }
@@ -79,6 +97,11 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     }
 {% endfor %}
     if item < {{ items.count }} && member == 0u {
+{% if ahead %}
+        // A driver drops loads that it knows to have no effect.
+        finish({{ item }} + (fetched & unknown_zero), total);
+{% else %}
         finish({{ item }}, total);
+{% endif %}
     }
 }

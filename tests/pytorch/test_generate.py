@@ -13,6 +13,7 @@ import transformers
 from harness import TENURE, execute, relative_error
 from language_models import TEMPLATE, byte_tokenizer, chat_ids, edit, greedy, saved
 from safetensors.torch import load_file, save_file
+from small_jobs import script
 
 # More than one chunk of a prompt.
 LONG = "Ünïcödé 文字 and 🙂, " * 6
@@ -296,3 +297,12 @@ def test_damaged_weights_give_an_error_and_no_token(tmp_path):
     model.save_pretrained(tmp_path)
     with pytest.raises(tenure.Error, match="NaN"):
         list(tenure.generate(tmp_path, "Hi", max_tokens=1))
+
+
+def test_torch_still_loads_after_a_reply(small):
+    script(f"""
+import tenure
+list(tenure.generate({str(small[0])!r}, "Hi", max_tokens=8))
+import torch
+torch.optim.SGD(torch.nn.Linear(2, 2).parameters())
+""")

@@ -1,7 +1,7 @@
 //! The tensors that a kernel binds, and how it reads and writes each.
 
 use tenure_core::plan::{TensorId, Written};
-use tenure_core::{Access, Target};
+use tenure_core::{Access, Encoding, Target};
 use tenure_shaders::Binding;
 
 use super::block::Block;
@@ -47,10 +47,22 @@ pub(super) struct Bound {
     pub name: String,
     /// Whether each entry of the array holds four aligned neighbours.
     pub is_vector: bool,
+    pub encoding: Encoding,
     pub access: Access,
     /// Where it is read in blocks, which then take the place of vectors.
     pub block: Option<Block>,
     is_writable: bool,
+}
+
+impl Bound {
+    /// The WGSL type of the array's entries.
+    pub fn entry(&self) -> &'static str {
+        self.block.map_or(self.access.entry, Block::entry)
+    }
+
+    pub fn elements_per_entry(&self) -> usize {
+        self.block.map_or(self.access.packed.unwrap_or(1) * if self.is_vector { 4 } else { 1 }, Block::elements)
+    }
 }
 
 impl<'a> Bindings<'a> {
@@ -74,6 +86,7 @@ impl<'a> Bindings<'a> {
                     _ => format!("input{number}"),
                 },
                 is_vector,
+                encoding: tensor.encoding,
                 access: if is_vector {
                     tensor.encoding.vector_access(is_wide)
                 } else {
@@ -90,11 +103,7 @@ impl<'a> Bindings<'a> {
     }
 
     pub fn declarations(&self) -> Vec<Binding> {
-        let declare = |it: &Bound| Binding {
-            name: it.name.clone(),
-            element: it.block.map_or(it.access.entry, Block::entry),
-            is_writable: it.is_writable,
-        };
+        let declare = |it: &Bound| Binding { name: it.name.clone(), element: it.entry(), is_writable: it.is_writable };
         self.bound.iter().map(declare).collect()
     }
 }

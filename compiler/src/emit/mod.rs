@@ -3,6 +3,7 @@
 mod assemble;
 mod bindings;
 mod block;
+mod read_ahead;
 mod scalar;
 mod shader;
 mod statements;

@@ -8,6 +8,7 @@ use tenure_graph::ir::{Func, Reduction};
 use tenure_shaders::{ColumnSums, Gate, InnerProduct, Operand, Shader, Softmax, Stage, Structure};
 
 use super::bindings::{Bindings, Tensors};
+use super::read_ahead;
 use super::scalar::{self, Helpers};
 use super::statements::Statements;
 use crate::CompileError;
@@ -123,11 +124,13 @@ fn structure(
         Anchor::RowWise { items, steps, ref stages, team } => {
             Structure::RowWise { items, steps, team, stages: spelled_stages(stages, kernel, bindings, helpers) }
         }
-        Anchor::Reduce { items, steps, kind, ref terms, ref stages, team } => {
+        Anchor::Reduce { items, steps, kind, ref terms, ref stages, team, reads_ahead } => {
             let (term, dtype, lanes) = (returning(terms), kernel.exprs.dtype(terms[0]), terms.len());
             let (combine, identity) = spelled(kind, dtype, helpers);
             let (element, stages) = (scalar::name(dtype), spelled_stages(stages, kernel, bindings, helpers));
-            Structure::Reduce { items, steps, team, lanes, element, identity, combine, term, stages }
+            let ahead = reads_ahead.then(|| read_ahead::of(&kernel.exprs, terms, [&items, &steps], bindings)).flatten();
+            helpers.extend(ahead.iter().map(|_| "from_bits"));
+            Structure::Reduce { items, steps, team, lanes, element, identity, combine, term, stages, ahead }
         }
     })
 }

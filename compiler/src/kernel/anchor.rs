@@ -21,6 +21,8 @@ pub(crate) enum Anchor {
         terms: Vec<ExprId>,
         stages: Vec<(Reduction, ExprId)>,
         team: Team,
+        /// Whether the items are a matrix's rows, which must be fetched before their turn.
+        reads_ahead: bool,
     },
     /// Per `item`, total `i` combines the term of `stages[i]` over every `step`, and may use the totals before it. Then
     /// each `step` stores its elements.

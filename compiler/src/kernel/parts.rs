@@ -52,6 +52,7 @@ impl Lowering<'_, '_> {
                 terms,
                 stages: Vec::new(),
                 team,
+                reads_ahead: false,
             },
             first,
         )

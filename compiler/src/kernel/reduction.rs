@@ -78,7 +78,8 @@ impl Lowering<'_, '_> {
             let totals = (0..width).map(|lane| self.exprs.push(Expr::Total(lane), node.ty.dtype)).collect();
             let steps =
                 parts.map_or_else(|| self.terms_extent(id, length), |_| Extent::all(length)).in_groups_of(per_step);
-            (Anchor::Reduce { items, steps, kind, terms, stages, team }, totals)
+            let reads_ahead = reads_rows && self.target.class == DeviceClass::Software;
+            (Anchor::Reduce { items, steps, kind, terms, stages, team, reads_ahead }, totals)
         };
         let point = |(at, total)| Point { at, total: Some(total), condition: None };
         (anchor, points.into_iter().zip(totals).map(point).collect())

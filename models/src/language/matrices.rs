@@ -5,29 +5,6 @@ use tenure_graph::{Graph, Tensor, Tracer};
 
 use super::Decoder;
 
-/// `[outputs, inputs]`.
-#[derive(Clone, Copy)]
-pub(super) struct Matrix<'t> {
-    values: Tensor<'t>,
-    /// What each column was divided by. Neighbours in a row share a scale when they are packed, so that one large
-    /// column would take the digits of the rest.
-    column_sizes: Option<Tensor<'t>>,
-}
-
-impl<'t> Matrix<'t> {
-    pub fn times(self, x: Tensor<'t>) -> Tensor<'t> {
-        self.resized(x).matmul(self.values.transpose(0, 1))
-    }
-
-    pub fn rows(self, positions: Tensor<'t>) -> Tensor<'t> {
-        self.resized(self.values.gather(0, positions))
-    }
-
-    fn resized(self, x: Tensor<'t>) -> Tensor<'t> {
-        self.column_sizes.map_or(x, |sizes| x * sizes)
-    }
-}
-
 impl Decoder<'_> {
     /// The results of these layers, each with its count of them, side by side from one product.
     pub(super) fn linear<'t>(&self, x: Tensor<'t>, layers: &[(&str, usize)], has_bias: bool) -> Tensor<'t> {
@@ -39,14 +16,14 @@ impl Decoder<'_> {
         };
         let (matrix, bias) = (joined("weight", &[x.dim(-1)]), has_bias.then(|| joined("bias", &[])));
         x.tracer().layer(&Vec::from_iter(layers.iter().map(|layer| layer.0)).join("+"), || {
-            let y = self.matrix(matrix).times(x);
+            let y = self.product(x, matrix);
             bias.map_or(y, |bias| y + bias)
         })
     }
 
-    /// A row for each id.
-    pub(super) fn table<'t>(&self, tracer: &'t Tracer, gives_scores: bool) -> Matrix<'t> {
-        self.matrix(self.weight(tracer, "weight", &[self.config.vocabulary, self.config.width], gives_scores))
+    /// A row for each id. Its columns keep their sizes, since the scores depend the most on the large ones.
+    pub(super) fn table<'t>(&self, tracer: &'t Tracer, gives_scores: bool) -> Tensor<'t> {
+        self.weight(tracer, "weight", &[self.config.vocabulary, self.config.width], gives_scores)
     }
 
     /// A file may have the layer of the scores although its config ties that. It then counts, unless it is a copy.
@@ -83,11 +60,13 @@ impl Decoder<'_> {
             .cast(DType::F32)
     }
 
-    fn matrix<'t>(&self, values: Tensor<'t>) -> Matrix<'t> {
+    /// `matrix` has a row for each result. Neighbours in a row share a scale when they are packed, so that one large
+    /// column would take the digits of the rest. So each column's size moves to `x`.
+    fn product<'t>(&self, x: Tensor<'t>, matrix: Tensor<'t>) -> Tensor<'t> {
         if !self.is_packed {
-            return Matrix { values, column_sizes: None };
+            return x.matmul(matrix.transpose(0, 1));
         }
-        let sizes = (values * values).mean(&[0], false).sqrt().maximum(1e-12);
-        Matrix { values: values / sizes, column_sizes: Some(sizes) }
+        let sizes = (matrix * matrix).mean(&[0], false).sqrt().maximum(1e-12);
+        (x * sizes).matmul((matrix / sizes).transpose(0, 1))
     }
 }

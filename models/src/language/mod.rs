@@ -59,7 +59,7 @@ impl Decoder<'_> {
         let tokens = self.tokens(&tracer, count, tracer.length(FILLED, 1..=self.context));
         let table = tracer.scope("model.embed_tokens", || self.table(&tracer, is_tied));
 
-        let mut x = tracer.scope("model.embed_tokens", || table.rows(ids));
+        let mut x = tracer.scope("model.embed_tokens", || table.gather(0, ids));
         for (number, &window) in config.windows.iter().enumerate() {
             x = x.through(format!("model.layers.{number}"), |x| {
                 let x =
@@ -68,7 +68,10 @@ impl Decoder<'_> {
             });
         }
         let last = self.norm(x.narrow(0, &tokens.count - 1, 1), "model.norm");
-        let scores = last.through("lm_head", |x| if is_tied { table } else { self.table(&tracer, true) }.times(x));
+        let scores = tracer.layer("lm_head", || {
+            let table = if is_tied { table } else { self.table(&tracer, true) };
+            last.matmul(table.transpose(0, 1))
+        });
 
         let scores = self.penalised(scores.at(0, 0));
         let best = scores.greatest_few(BEST);
