@@ -46,10 +46,11 @@ fn term(item: u32, step: u32{{ ", early: vec4<f32>" if stages }}) -> Total {
 {% if ahead %}
 // Brings this step's share of the next workgroup's rows into the cache. All lanes load the same, which is cheap.
 fn read_ahead(workgroup: u32, step: u32) -> u32 {
-    let first = {{ ahead.first + ahead.per_workgroup }}u + workgroup * {{ ahead.per_workgroup }}u + step * {{ ahead.lines_per_step * ahead.per_line }}u;
+    let wanted = {{ ahead.first + ahead.per_workgroup }}u + workgroup * {{ ahead.per_workgroup }}u + step * {{ ahead.lines_per_step * ahead.per_line }}u;
+    let first = min(wanted, {{ ahead.last - (ahead.lines_per_step - 1) * ahead.per_line }}u);
     var words = 0u;
   {% for line in range(ahead.lines_per_step) %}
-    words |= u32({{ ahead.binding }}[min(first + {{ line * ahead.per_line }}u, {{ ahead.last }}u)]{{ ".x" if ahead.has_vectors }});
+    words |= u32({{ ahead.binding }}[first + {{ line * ahead.per_line }}u]{{ ".x" if ahead.has_vectors }});
   {% endfor %}
     return words;
 }

@@ -29,6 +29,6 @@ pub(super) fn of(
         last,
         per_workgroup,
         per_line,
-        lines_per_step: per_workgroup.div_ceil(per_line * steps.length()),
+        lines_per_step: per_workgroup.div_ceil(per_line * steps.length()).min((last - first) / per_line + 1),
     })
 }

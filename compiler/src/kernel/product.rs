@@ -40,12 +40,18 @@ pub(crate) fn packed_bytes(graph: &Graph, id: NodeId) -> Option<Bytes> {
 
 /// Whether the node multiplies a vector by a matrix that is stored as models have it, with a row for each result.
 pub(super) fn reads_rows_of_weights(graph: &Graph, id: NodeId) -> bool {
-    let is_of_a_vector = graph[id].op == Op::MatMul && matches!(graph[id].ty.shape[..], [1, _]);
-    is_of_a_vector && {
-        let mut views = graph.sources_of_view(graph[id].inputs[1]).map(|id| &graph[id].op);
-        let mut views = std::iter::from_fn(|| views.find(|op| !matches!(op, Op::Slice { .. })));
-        matches!([views.next(), views.next()], [Some(Op::Permute(_)), Some(Op::Map(Func::Unpack))])
+    rows_of_weights(graph, id).is_some()
+}
+
+/// That matrix, before it is unpacked.
+pub(super) fn rows_of_weights(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    if graph[id].op != Op::MatMul || !matches!(graph[id].ty.shape[..], [1, _]) {
+        return None;
     }
+    let views = graph.sources_of_view(graph[id].inputs[1]).map(|id| &graph[id]);
+    let mut views = views.filter(|node| !matches!(node.op, Op::Slice { .. }));
+    let (view, unpacked) = (views.next()?, views.next()?);
+    matches!((&view.op, &unpacked.op), (Op::Permute(_), Op::Map(Func::Unpack))).then(|| unpacked.inputs[0])
 }
 
 impl Lowering<'_, '_> {

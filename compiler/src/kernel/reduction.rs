@@ -11,7 +11,7 @@ use super::element::Lowering;
 use super::expr::{Expr, ExprId};
 use super::index::{Index, unravel};
 use super::lower::{Point, row_axis};
-use super::product::reads_rows_of_weights;
+use super::product::rows_of_weights;
 use super::tiling;
 
 /// Sums of up to this many terms are written out, so that neighbouring windows share their loads.
@@ -23,7 +23,8 @@ impl Lowering<'_, '_> {
         let (graph, layouts) = (self.graph, self.registry.layouts);
         let (node, source) = (&graph[id], graph[id].inputs[0]);
         let (shape, source_layout) = (&node.ty.shape, layouts[source.0]);
-        let reads_rows = parts.is_none() && reads_rows_of_weights(graph, id);
+        let rows = rows_of_weights(graph, id).filter(|_| parts.is_none());
+        let (reads_rows, are_codes) = (rows.is_some(), rows.is_some_and(|it| !graph[it].ty.dtype.is_float()));
         let (kind, length, is_along_memory) = match &node.op {
             Op::Reduce { kind, axes } => {
                 let fastest = source_layout.fastest_axis(&graph[source].ty.shape);
@@ -54,7 +55,7 @@ impl Lowering<'_, '_> {
 
         let per_step = match length {
             _ if is_unrolled => length,
-            _ if reads_rows => tiling::weights_per_step(length, self.target),
+            _ if reads_rows => tiling::weights_per_step(length, are_codes, self.target),
             // A GPU reaches its memory's speed only with several loads under way in each invocation.
             _ if (is_along_memory || self.target.class == DeviceClass::Gpu) && length % 4 == 0 => 4,
             _ => 1,

@@ -132,9 +132,9 @@ pub(super) fn team(items: usize, steps: usize, is_along_memory: bool, target: &T
 }
 
 /// How many neighbours of a row of weights an invocation takes at a time. A CPU pays for each load, and so takes all
-/// that share a scale.
-pub(super) fn weights_per_step(depth: usize, target: &Target) -> usize {
-    gcd(depth as i64, if target.class == DeviceClass::Gpu { 8 } else { 32 }) as usize
+/// codes that share a scale. As many floats would read further ahead than it can while it computes.
+pub(super) fn weights_per_step(depth: usize, are_codes: bool, target: &Target) -> usize {
+    gcd(depth as i64, if are_codes && target.class == DeviceClass::Software { 32 } else { 8 }) as usize
 }
 
 /// How many windows of a row one invocation takes, so that they share the loads where they overlap.

@@ -124,6 +124,8 @@ fn matmul<'t>(a: Tensor<'t>, b: Tensor<'t>, present: Option<Present>, target: &T
         // The kernel cuts a shorter one itself.
         DeviceClass::Gpu if depth <= LONGEST_MATMUL => 0,
         DeviceClass::Gpu => depth_parts(&Product { batches, rows, columns, taps: 1, depth }, target),
+        // So few rows read each operand only once.
+        DeviceClass::Software if rows < 4 => 0,
         // On a CPU the parts must be short enough for their operands to stay in a core's cache.
         DeviceClass::Software => (1 << 21) / (batches * rows).saturating_mul(columns),
     };
