@@ -24,7 +24,7 @@ pub enum Structure {
         term: Vec<String>,
         /// Each first combines its own term into one component of `early`, which all later terms get.
         stages: Vec<Stage>,
-        /// Only for teams of one.
+        /// Only for teams of one, and with no stages.
         ahead: Option<ReadAhead>,
     },
     /// For each item, each stage combines its `term(item, step, total)` over all steps into one component of `total`.

@@ -39,23 +39,28 @@ fn term{{ loop.index0 }}(item: u32, step: u32, early: vec4<f32>) -> f32 {
 }
 
 {% endfor %}
+{% if ahead %}
+var<private> fetched: u32;
+
+// Also brings this step's share of the next workgroup's rows into the cache. All lanes load the same for that, which
+// is cheap, and between their other work, so that they seldom wait.
+fn term(item: u32, step: u32, workgroup: u32) -> Total {
+    let next = {{ ahead.first + ahead.per_workgroup }}u + workgroup * {{ ahead.per_workgroup }}u + step * {{ ahead.lines_per_step * ahead.per_line }}u;
+    let first = min(next, {{ ahead.last - (ahead.lines_per_step - 1) * ahead.per_line }}u);
+  {% for statement in term %}
+    {% set position = loop.index0 %}
+    {% for line in range(ahead.lines_per_step) if line * (term | length) // ahead.lines_per_step == position %}
+    fetched |= u32({{ ahead.binding }}[first + {{ line * ahead.per_line }}u]{{ ".x" if ahead.has_vectors }});
+    {% endfor %}
+    {{ statement }}
+  {% endfor %}
+}
+{% else %}
 fn term(item: u32, step: u32{{ ", early: vec4<f32>" if stages }}) -> Total {
     {{ term | join("\n    ") }}
 }
-
-{% if ahead %}
-// Brings this step's share of the next workgroup's rows into the cache. All lanes load the same, which is cheap.
-fn read_ahead(workgroup: u32, step: u32) -> u32 {
-    let wanted = {{ ahead.first + ahead.per_workgroup }}u + workgroup * {{ ahead.per_workgroup }}u + step * {{ ahead.lines_per_step * ahead.per_line }}u;
-    let first = min(wanted, {{ ahead.last - (ahead.lines_per_step - 1) * ahead.per_line }}u);
-    var words = 0u;
-  {% for line in range(ahead.lines_per_step) %}
-    words |= u32({{ ahead.binding }}[first + {{ line * ahead.per_line }}u]{{ ".x" if ahead.has_vectors }});
-  {% endfor %}
-    return words;
-}
-
 {% endif %}
+
 fn finish(item: u32, total: Total) {
     {{ finish | join("\n    ") }}
 }
@@ -77,15 +82,9 @@ fn main({{ group }}, @builtin(local_invocation_index) thread: u32) {
     {{ team_total(loop.index0, stage.identity, item, steps, team, spacing, "early", "early_partials") -}}
 {% endfor %}
     var total = Total({{ identity }});
-{% if ahead %}
-    var fetched = 0u;
-{% endif %}
     if item < {{ items.count }} {
         for (var step = member; step < {{ steps.count }}; step += {{ team.size }}u) {
-{% if ahead %}
-            fetched |= read_ahead(workgroup_number(group), step);
-{% endif %}
-            total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}{{ ", early" if stages }}));
+            total = combine(total, term({{ item }}, {{ spread("step", steps, "step") }}{{ ", early" if stages }}{{ ", workgroup_number(group)" if ahead }}));
         }
     }
 {% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < team.size %}
