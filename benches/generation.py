@@ -27,9 +27,10 @@ def own_speeds(generator: tenure.Generator) -> tuple[float, float]:
     """Tokens in a second, of a prompt and of a reply, each from an empty cache as in llama-bench."""
     ids, start = generator.tokens(TEXT.read_text(), raw=True)[:PROMPT], time.perf_counter()
     generator.scores(ids)
-    middle, reply = time.perf_counter(), generator.generate("Once", raw=True, max_tokens=REPLY, temperature=0)
+    middle, reply = time.perf_counter(), generator.generate("The", raw=True, max_tokens=REPLY, temperature=0)
     list(reply)
-    return PROMPT / (middle - start), len(reply.tokens) / (time.perf_counter() - middle)
+    assert len(reply.tokens) == REPLY
+    return PROMPT / (middle - start), REPLY / (time.perf_counter() - middle)
 
 
 def peer_speeds(file: Path) -> tuple[float, float]:
