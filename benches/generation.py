@@ -19,6 +19,7 @@ sys.path.append(str(ROOT / "reference"))
 import llama_cpp
 from divergence import TEXT, mean_divergences
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, REPLY, ROUNDS = 512, 64, 3
 METER = ROOT / "reference" / "gpu-meter"
 
@@ -58,8 +59,7 @@ def compare(folder: Path, generator: tenure.Generator, precision: str, file: Pat
 
 
 def main() -> None:
-    wanted = {"allow_patterns": ["*.json", "model.safetensors"], "ignore_patterns": ["*/*"]}
-    folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", **wanted))
+    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"]))
     with tempfile.TemporaryDirectory() as scratch:
         files = llama_cpp.write_files(folder, Path(scratch))
         compare(folder, tenure.Generator(folder, precision="f16"), "f16", files["F16"])

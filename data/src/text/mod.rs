@@ -61,7 +61,7 @@ impl Tokenizer {
         let mut options = EncodeOptions::default();
         (options.add_special_tokens, options.padding, options.truncation) = (adds_marks, Override::Off, Override::Off);
         let encoded = self.0.encode(text, &options).wait().map_err(failed)?;
-        Ok(encoded.iter().flat_map(|it| it.ids()).map(|&id| id.into()).collect())
+        Ok(encoded.iter().flat_map(|it| it.ids()).copied().collect())
     }
 
     /// For the tokens that continue these.

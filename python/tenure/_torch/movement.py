@@ -187,10 +187,8 @@ def index_put(call: Call, x: Value, indices: Indices, updates: Value, accumulate
         placed = scatter("add" if accumulates else "none", it.merged, it.axis, positions, updates)
     else:
         # A buffer that is written so, as a cache is, gets only these rows.
-        positions = it.positions.reshape([-1]).number
-        placed = call.builder.value(
-            call.builder.tracer.index_copy(it.merged.number, it.axis, positions, updates.number)
-        )
+        rows = it.positions.reshape([-1]).number
+        placed = call.builder.value(call.builder.tracer.index_copy(it.merged.number, it.axis, rows, updates.number))
     return placed.reshape([x.shape[axis] for axis in it.order]).permute([it.order.index(at) for at in range(x.rank)])
 
 
