@@ -1,6 +1,6 @@
 //! A decoder's weights, in the types that its files have.
 
-use tenure_core::{DType, Init, Kind, Parameter, SharedBytes, Type, WeightError, Weights};
+use tenure_core::{DType, Init, Kind, Parameter, Type, WeightError, Weights};
 use tenure_graph::{Graph, Tensor, Tracer};
 
 use super::Decoder;
@@ -28,18 +28,15 @@ impl Decoder<'_> {
 
     /// A file may have the layer of the scores although its config ties that. It then counts, unless it is a copy.
     pub(super) fn is_tied(&self) -> bool {
-        let bytes = |name: &str| {
-            let file = self.checkpoint?;
-            file.lend(&Parameter::new(
-                name,
-                Type::new(file.dtype(name)?, file.shape(name)?),
-                Init::Fill(0.0),
-                Kind::Trainable,
-            ))
+        let Some(file) = self.checkpoint.filter(|file| file.shape("lm_head.weight").is_some()) else {
+            return self.config.is_tied;
         };
-        let is_table =
-            |own: SharedBytes| bytes("model.embed_tokens.weight").is_some_and(|it| it.in_words() == own.in_words());
-        self.config.is_tied && bytes("lm_head.weight").is_none_or(is_table)
+        let bytes = |name: &str| {
+            let ty = Type::new(file.dtype(name)?, file.shape(name)?);
+            file.lend(&Parameter::new(name, ty, Init::Fill(0.0), Kind::Trainable))
+        };
+        let both = bytes("lm_head.weight").zip(bytes("model.embed_tokens.weight"));
+        self.config.is_tied && both.is_some_and(|(own, table)| own.in_words() == table.in_words())
     }
 
     /// Refuses a file with tensors that `graph` has no place for.
