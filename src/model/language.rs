@@ -175,8 +175,11 @@ impl LanguageNetwork {
             matches!(failure.cause(), Cause::Compile(CompileError::OverBudget(_) | CompileError::TooLarge { .. }))
         };
         let is_tight = planner.options.budget.is_some_and(|budget| budget < decoder.bytes_for(CHUNKS[0]));
-        let long = (!is_tight).then(|| with_chunk(CHUNKS[0])).filter(|it| !it.as_ref().is_err_and(is_too_large));
-        let compiled = long.unwrap_or_else(|| with_chunk(CHUNKS[1]));
+        let compiled = if is_tight {
+            with_chunk(CHUNKS[1])
+        } else {
+            with_chunk(CHUNKS[0]).or_else(|it| if is_too_large(&it) { with_chunk(CHUNKS[1]) } else { Err(it) })
+        };
         compiled.map_err(|it| if is_too_large(&it) { it.trying([Remedy::Lower(Setting::Context)]) } else { it })
     }
 }

@@ -38,12 +38,8 @@ pub(crate) fn packed_bytes(graph: &Graph, id: NodeId) -> Option<Bytes> {
     panels(graph, id).map(|panels| Bytes(4 * panels.shape().iter().product::<usize>() as u64))
 }
 
-/// Whether the node multiplies a vector by a matrix that is stored as models have it, with a row for each result.
-pub(super) fn reads_rows_of_weights(graph: &Graph, id: NodeId) -> bool {
-    rows_of_weights(graph, id).is_some()
-}
-
-/// That matrix, before it is unpacked.
+/// Where the node multiplies a vector by a matrix that is stored as models have it, with a row for each result: that
+/// matrix, before it is unpacked.
 pub(super) fn rows_of_weights(graph: &Graph, id: NodeId) -> Option<NodeId> {
     if graph[id].op != Op::MatMul || !matches!(graph[id].ty.shape[..], [1, _]) {
         return None;
@@ -58,7 +54,8 @@ impl Lowering<'_, '_> {
     /// None if the node is no product, or too thin for tiles.
     pub fn tiled_product(&mut self, id: NodeId, tiling: Tiling) -> Option<(Anchor, Vec<Point>)> {
         let (node, shape) = (&self.graph[id], self.graph.product_at(id)?);
-        let mut tile = tiling::tile(&shape, self.target, tiling).filter(|_| !reads_rows_of_weights(self.graph, id))?;
+        let mut tile =
+            tiling::tile(&shape, self.target, tiling).filter(|_| rows_of_weights(self.graph, id).is_none())?;
         let variable = Index::variable;
         let (batch, row, tap) =
             (variable("batch", shape.batches), variable("row", shape.rows), variable("tap", shape.taps));
