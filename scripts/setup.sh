@@ -25,14 +25,31 @@ has_adapter() {
     "$1" devices 2>/dev/null | grep '^[0-9]' | grep -v 'on Gl, a software driver' >/dev/null
 }
 
-# prepare FOLDER ARGUMENT...: builds with these arguments into target/FOLDER, and makes sure that there is an adapter.
-prepare() {
+rust() {
     command -v cc >/dev/null || install_packages "There is no C compiler" build-essential
     if ! command -v cargo >/dev/null; then
         command -v curl >/dev/null || install_packages "Rust's installer needs curl" curl ca-certificates
         echo "There is no Rust toolchain: installing one with rustup." >&2
         curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
     fi
+}
+
+# From conda-forge where there is micromamba, which leaves the machine's Rust as it is, and otherwise from rustup.
+rust_for_wasm() {
+    if command -v micromamba >/dev/null; then
+        local prefix=$CARGO_TARGET_DIR/web/rust
+        [ -x "$prefix/bin/cargo" ] || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge \
+            rust=1.94 rust-std-wasm32-unknown-unknown >&2
+        export PATH=$prefix/bin:$PATH
+    else
+        rust
+        rustup target add wasm32-unknown-unknown >&2
+    fi
+}
+
+# prepare FOLDER ARGUMENT...: builds with these arguments into target/FOLDER, and makes sure that there is an adapter.
+prepare() {
+    rust
     cargo build --locked --manifest-path "$root/Cargo.toml" "${@:2}"
     if [ "$(uname)" = Linux ] && ! has_adapter "$CARGO_TARGET_DIR/$1/tenure"; then
         install_packages "No GPU adapter was found, so Mesa's software driver will run on the CPU" \

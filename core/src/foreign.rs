@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 /// How many of a file's first bytes tell its kind.
-const TELLING_BYTES: usize = 512;
+pub(crate) const TELLING_BYTES: usize = 512;
 pub const PHOTO: &str = "a photo";
 pub const SAFETENSORS: &str = "a safetensors file";
 
@@ -24,7 +24,7 @@ pub fn explain(start: &[u8], wanted: &str, advice: &str) -> String {
 
 /// What a failed download leaves in place of a file, with the way out.
 pub fn stand_in(start: &[u8]) -> Option<&'static str> {
-    let text = String::from_utf8_lossy(&start[..start.len().min(TELLING_BYTES)]).to_lowercase();
+    let text = String::from_utf8_lossy(&start[..start.len().min(TELLING_BYTES)]).to_ascii_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();
     if text.starts_with("version https://git-lfs") {
         Some("it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")

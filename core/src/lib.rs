@@ -6,6 +6,7 @@ mod artifact;
 pub mod foreign;
 pub mod limits;
 mod loadable;
+pub mod notes;
 pub mod plan;
 mod product;
 mod remedy;
@@ -16,7 +17,7 @@ mod target;
 mod weights;
 
 pub use array::{Access, Array, ArrayError, DType, Data, Encoding, Scalar, Type, device_int, movement, shape};
-pub use artifact::{Artifact, ArtifactError};
+pub use artifact::{Artifact, ArtifactError, ArtifactStream, Source};
 pub use bytesize::ByteSize as Bytes;
 pub use loadable::{Loadable, Residents, Wanted};
 pub use plan::{Manifest, Plan, Rows, Slot};

@@ -157,7 +157,7 @@ impl Engine {
         self.device.guarded(self.manifest.plans[0].total_bytes(), clear).await
     }
 
-    async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {
+    pub(crate) async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {
         let plan = &manifest.plans[0];
         manifest.plans.iter().try_for_each(|plan| device.check_runs(plan))?;
         let memory = device.guarded(plan.total_bytes(), async { Ok(Memory::new(device, plan)) }).await?;
@@ -184,7 +184,7 @@ impl Engine {
 
     /// Readies those of the manifest's plans that are not bound yet, and sends the resident tensors that they bring.
     /// `copies` is what the streamed ones add to the host's memory.
-    async fn take_new_plans(
+    pub(crate) async fn take_new_plans(
         &mut self,
         manifest: &Manifest,
         residents: impl ExactSizeIterator<Item = Result<(Location, SharedBytes), InterpretError>>,

@@ -1,4 +1,4 @@
-use tenure_core::{Bytes, Diagnosis, Explain, InputError, InterpretError, Remedy, Setting};
+use tenure_core::{ArtifactError, Bytes, Diagnosis, Explain, InputError, InterpretError, Remedy, Setting};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.diagnosis())]
@@ -24,6 +24,9 @@ pub enum Error {
     },
     OutOfHostMemory(Bytes),
     DeviceLost(String),
+    /// Of a file that is read while it arrives.
+    #[error(transparent)]
+    Artifact(#[from] ArtifactError),
     #[error(transparent)]
     Input(#[from] InputError),
     #[error(transparent)]
@@ -69,6 +72,7 @@ impl Explain for Error {
             Self::DeviceLost(device) => {
                 format!("{device} was lost, by a driver reset or for lack of memory; open it again and rerun").into()
             }
+            Self::Artifact(error) => error.diagnosis(),
             Self::Input(error) => error.diagnosis(),
             Self::Weights(error) => error.diagnosis(),
             Self::Value(cause) => Diagnosis::new(cause),

@@ -136,8 +136,8 @@ fn available() -> Bytes {
     Bytes(if system.total_memory() == 0 { u64::MAX } else { memory + system.free_swap() })
 }
 
-/// A browser does not say, and refuses the allocation itself.
+/// All that wasm can address. A browser does not say what it has, and refuses the allocation itself.
 #[cfg(target_family = "wasm")]
 fn available() -> Bytes {
-    Bytes(u64::MAX)
+    Bytes(u32::MAX.into())
 }

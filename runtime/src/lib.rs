@@ -15,6 +15,7 @@ mod pause;
 mod pipelines;
 mod ports;
 mod queue;
+mod receive;
 mod route;
 mod staging;
 mod steps;

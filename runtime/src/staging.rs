@@ -61,8 +61,10 @@ impl Ring {
         for stretches in slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].buffer.size()) {
             self.uploads.rotate_left(1);
             let Slot { buffer: slot, last_use, .. } = &mut self.uploads[0];
-            device.map(slot, MapMode::Write, *last_use).await?;
-            let mut view = slot.get_mapped_range_mut(..).map_err(|_| device.lost())?;
+            // A browser copies all that is mapped.
+            let length = stretches.iter().map(|stretch| stretch.length as u64).sum();
+            device.map(slot, MapMode::Write, length, *last_use).await?;
+            let mut view = slot.get_mapped_range_mut(..length).map_err(|_| device.lost())?;
             for stretch in &stretches {
                 let bytes = &transfers[stretch.transfer].1[stretch.start..][..stretch.length];
                 view.slice(stretch.in_slot..stretch.in_slot + stretch.length).copy_from_slice(bytes);
@@ -121,9 +123,10 @@ impl Ring {
         self.downloads.rotate_left(1);
         let Slot { buffer, last_use, awaited } = &mut self.downloads[0];
         if *awaited > 0 {
-            queue.device.map(buffer, MapMode::Read, *last_use).await?;
-            let view = buffer.get_mapped_range(..).map_err(|_| queue.device.lost())?;
-            host.receive(bytemuck::cast_slice(&view[..std::mem::take(awaited)]));
+            let length = std::mem::take(awaited) as u64;
+            queue.device.map(buffer, MapMode::Read, length, *last_use).await?;
+            let view = buffer.get_mapped_range(..length).map_err(|_| queue.device.lost())?;
+            host.receive(bytemuck::cast_slice(&view));
             drop(view);
             buffer.unmap();
         }

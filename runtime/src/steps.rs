@@ -7,6 +7,7 @@ use std::ops::Range;
 use tenure_core::plan::{Dispatch, Step, Transfer};
 use tenure_core::{Bytes, Plan, Size};
 
+use crate::device::Pace;
 use crate::memory::{DIMS, Memory, OVERFLOW_FLAGS};
 use crate::pipelines::Pipelines;
 use crate::queue::Queue;
@@ -76,7 +77,7 @@ impl Steps {
         if let Some(flags) = memory.on_device.get(&OVERFLOW_FLAGS) {
             memory.queue.submit(|encoder| encoder.clear_buffer(flags, 0, None));
         }
-        let (mut pending, mut effort, mut in_flight) = (Vec::new(), 0u64, None);
+        let (mut pending, mut effort, mut pace) = (Vec::new(), 0u64, Pace::default());
         let unwanted =
             HashSet::<_>::from_iter(plan.outputs.iter().filter(|it| !is_wanted(&it.name)).map(|it| it.tensor));
         let is_needed = |step: &Due<'_>| !matches!(step, Due::Transfer(it, _) if unwanted.contains(&it.to) && !plan.space_of(it.to).is_on_device());
@@ -92,7 +93,7 @@ impl Steps {
                 let newest = memory.queue.submit(|encoder| record(encoder, &std::mem::take(&mut pending), None));
                 effort = 0;
                 // The host stays one submission ahead, so the device never idles and a run can still be stopped.
-                in_flight.replace(newest).map_or(Ok(()), |earlier| device.wait_for(earlier))?;
+                pace.wait_behind(&device, newest).await?;
                 // A step that changes state must not stop halfway.
                 if plan.handovers.is_empty() && !goes_on() {
                     return Err(Error::Stopped);

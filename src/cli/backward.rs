@@ -38,7 +38,7 @@ pub struct BackwardArgs {
     pub optimizer: Option<OptimizerKind>,
     /// The learning rate [default: 0.001]
     #[arg(long, value_parser = non_negative)]
-    lr: Option<f32>,
+    pub lr: Option<f32>,
     /// SGD's momentum [default: 0]
     #[arg(long, value_parser = non_negative)]
     momentum: Option<f32>,

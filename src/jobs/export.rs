@@ -30,6 +30,8 @@ pub struct Export {
     /// Where to also write each shader, as `PLAN-SHADER.wgsl`.
     pub shader_folder: Option<PathBuf>,
     pub sizes: Sizes,
+    /// With a request, the artifact is a backward pass or a training step.
+    pub gradients: Gradients,
     pub photos: PhotoSettings,
 }
 
@@ -42,15 +44,15 @@ pub struct Exported {
 
 impl Export {
     pub fn new(model: impl Into<ModelSource>, artifact: impl Into<PathBuf>) -> Self {
-        let (sizes, photos) = Default::default();
-        Self { model: model.into(), artifact: artifact.into(), shader_folder: None, sizes, photos }
+        let (sizes, gradients, photos) = Default::default();
+        Self { model: model.into(), artifact: artifact.into(), shader_folder: None, sizes, gradients, photos }
     }
 
     pub fn run(&self, choices: &Choices) -> Result<Exported> {
         check_replaceable(&self.artifact, ARTIFACT, &self.model.files())?;
         let language = self.model.language_model(WeightUse::PretrainedByDefault, &*choices.monitor)?;
         if let Some(LanguageModel { files, body: Body::Network(network), .. }) = language {
-            self.sizes.refuse_any(&Gradients::default())?;
+            self.sizes.refuse_any(&self.gradients)?;
             if self.photos.is_any_given() {
                 return Err(Failure::settings("a language model takes no photos; leave out their options"));
             }
@@ -65,10 +67,15 @@ impl Export {
         let (specs, mut planner) = (model.inputs(), choices.planner()?);
         let graphs_for = |sizes: &Sizes| {
             let variants = sizes.variants_or_photo(&specs, preprocess.as_ref().and_then(Preprocess::size))?;
-            model.branches(&variants, |shapes| model.graph_for_any_batch(shapes))
+            match self.gradients.request {
+                Some(_) => self.gradients.graphs(&model, &variants),
+                None => model.branches(&variants, |shapes| model.graph_for_any_batch(shapes)),
+            }
         };
-        let graphs = graphs_for(&self.sizes.settled(&mut planner, (1, MAX_ELEMENTS), graphs_for)?)?;
-        planner.options.any_batch = true;
+        self.gradients.check_suits(&model)?;
+        let batches = (self.gradients.batch_step(), MAX_ELEMENTS);
+        let graphs = graphs_for(&self.sizes.settled(&mut planner, batches, graphs_for)?)?;
+        planner.options.any_batch = self.gradients.request.is_none();
         let program = planner.compile(&graphs, model.weights())?;
         self.write(&program, model.weights(), &notes_of(&model, preprocess.as_ref(), &graphs[0])?, choices)
     }

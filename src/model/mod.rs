@@ -1,10 +1,8 @@
 //! A model by its name or its file, with its weights, and what turns it into graphs.
 
-mod artifact_inputs;
 mod fingerprint;
 mod gradients;
 pub(crate) mod language;
-pub(crate) mod notes;
 mod photos;
 mod sizes;
 mod source;
@@ -13,6 +11,7 @@ mod weights;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+pub(crate) use tenure_core::notes;
 
 pub use self::gradients::Gradients;
 pub use self::photos::PhotoSettings;
@@ -83,7 +82,7 @@ impl Model {
             Network::Builtin(builtin) => vec![builtin.input()],
             Network::Onnx(model) => model.inputs().to_vec(),
             Network::Artifact(artifact) => {
-                artifact_inputs::of(artifact, &self.note::<Vec<_>>(notes::INPUTS).unwrap_or_default())
+                artifact.manifest().inputs(&self.note::<Vec<_>>(notes::INPUTS).unwrap_or_default())
             }
         }
     }

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
-use super::storable::{Storable, stored_as, stored_enum, stored_struct};
+use super::storable::{Storable, read_key, stored_as, stored_enum, stored_struct, variant_of};
 use crate::plan::{self, TensorId};
 use crate::target::StoredTarget;
 use crate::{Bytes, Size, Target};
@@ -23,10 +24,6 @@ pub(super) struct Header {
 impl Header {
     pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&self.stored())
-    }
-
-    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(json).map(Self::restored)
     }
 }
 
@@ -201,7 +198,7 @@ mod tests {
     #[test]
     fn a_header_of_the_present_version_is_written_back_byte_for_byte() {
         let (json, _) = super::super::sections(include_bytes!("../../../tests/data/tiny/artifact_v8.tenure")).unwrap();
-        assert!(Header::from_json(json).unwrap().to_json().unwrap() == json);
+        assert!(Header::checked(json, super::super::VERSION).unwrap().to_json().unwrap() == json);
     }
 }
 stored_as!(Size => StoredSize, |size: &Size| StoredSize(size.clone()), |size: StoredSize| size.0);

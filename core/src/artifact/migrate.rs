@@ -1,15 +1,9 @@
 //! Brings the header of an earlier version to the present one. These steps work on plain JSON,
 //! so they stay true however the types of the present format change.
 
-use std::borrow::Cow;
-
 use serde_json::{Value, json};
 
-pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<'_, [u8]>> {
-    if version == super::VERSION {
-        return Ok(header.into());
-    }
-    let mut header: Value = serde_json::from_slice(header)?;
+pub(super) fn to_present(header: &mut Value, version: u32) {
     if let Some(manifest) = header.get_mut("manifest") {
         if version <= 2 {
             up_to_version_3(manifest);
@@ -25,7 +19,6 @@ pub(super) fn to_present(header: &[u8], version: u32) -> serde_json::Result<Cow<
             up_to_version_6(manifest);
         }
     }
-    serde_json::to_vec(&header).map(Cow::Owned)
 }
 
 /// Versions 2 and 3 only added keys: for budgets, half precision, tuning and overflow flags. A file of version 2 may

@@ -3,18 +3,24 @@
 mod format;
 mod migrate;
 mod storable;
+mod stream;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use self::format::Header;
+use self::storable::Storable;
+pub use self::stream::{ArtifactStream, Source};
 use crate::foreign::explain;
 use crate::plan::Location;
 use crate::{Diagnosis, Explain, InterpretError, Loadable, Manifest, Plan, SharedBytes, Wanted, Weights};
 
 const MAGIC: &[u8; 8] = b"\x89TENURE\n";
 const VERSION: u32 = 8;
+/// Before the header: the magic, the version and the header's length.
+const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>() + size_of::<u64>();
+const CHECKSUM_BYTES: usize = size_of::<u32>();
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -100,10 +106,11 @@ impl Artifact {
         let all = bytes.as_ref();
         let version = version_of(all)?;
         let (header, data) = sections(all).ok_or(ArtifactError::Damaged)?;
-        let header = migrate::to_present(header, version).and_then(|json| Header::from_json(&json));
-        let header = header.map_err(|error| ArtifactError::Invalid(error.to_string()))?;
-        header.check(data.len()).map_err(ArtifactError::Invalid)?;
-        Ok(Self { header, data_start: all.len() - 4 - data.len(), bytes: Arc::new(bytes) })
+        let header = Header::checked(header, version)?;
+        if header.data_bytes() != data.len() as u64 {
+            return Err(misfit());
+        }
+        Ok(Self { header, data_start: all.len() - CHECKSUM_BYTES - data.len(), bytes: Arc::new(bytes) })
     }
 
     /// The whole file.
@@ -149,16 +156,30 @@ fn sections(file: &[u8]) -> Option<(&[u8], &[u8])> {
     if crc32fast::hash(content).to_le_bytes() != *checksum {
         return None;
     }
-    let (length, rest) = content.get(MAGIC.len() + size_of_val(&VERSION)..)?.split_first_chunk()?;
-    rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)
+    content.get(PREFIX_BYTES..)?.split_at_checked(header_length(content)?.try_into().ok()?)
+}
+
+fn header_length(file: &[u8]) -> Option<u64> {
+    file.get(..PREFIX_BYTES)?.last_chunk().copied().map(u64::from_le_bytes)
+}
+
+fn misfit() -> ArtifactError {
+    ArtifactError::Invalid("its weights do not fit its plans".into())
 }
 
 impl Header {
-    fn check(&self, data_length: usize) -> Result<(), String> {
-        self.manifest.check()?;
-        let fits = |&(location, length): &(Location, usize)| self.manifest.plans[0].holds(location, length as u64);
-        let total = self.residents.iter().try_fold(0usize, |total, resident| total.checked_add(resident.1));
-        let is_placed = total == Some(data_length) && self.residents.iter().all(fits);
-        is_placed.then_some(()).ok_or("its weights do not fit its plans".into())
+    /// From that of any version.
+    fn checked(json: &[u8], version: u32) -> Result<Self, ArtifactError> {
+        let mut json = serde_json::from_slice(json).map_err(|error| ArtifactError::Invalid(error.to_string()))?;
+        migrate::to_present(&mut json, version);
+        let header = Self::read(&json).map_err(ArtifactError::Invalid)?;
+        header.manifest.check().map_err(ArtifactError::Invalid)?;
+        let fits = |&(location, length): &(Location, usize)| header.manifest.plans[0].holds(location, length as u64);
+        if header.residents.iter().all(fits) { Ok(header) } else { Err(misfit()) }
+    }
+
+    /// Of the resident tensors that follow it.
+    fn data_bytes(&self) -> u64 {
+        self.residents.iter().fold(0, |total, resident| total.saturating_add(resident.1 as u64))
     }
 }

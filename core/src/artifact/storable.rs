@@ -2,14 +2,36 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 /// A type that has a stored form.
-pub(super) trait Storable {
+pub(super) trait Storable: Sized {
     type Stored: Serialize + DeserializeOwned;
 
     fn stored(&self) -> Self::Stored;
 
     fn restored(stored: Self::Stored) -> Self;
+
+    /// From the JSON of its stored form. What serde derives for that would add a tenth to a browser's download.
+    fn read(json: &Value) -> Result<Self, String>;
+}
+
+/// A key that is missing reads as null.
+pub(super) fn read_key<T: Storable>(object: &Value, key: &str) -> Result<T, String> {
+    T::read(&object[key]).map_err(|fault| within(key, fault))
+}
+
+fn within(key: &str, fault: String) -> String {
+    format!("`{key}`: {fault}")
+}
+
+/// The name of an enum's variant, and its content.
+pub(super) fn variant_of(json: &Value) -> Option<(&str, &Value)> {
+    match json {
+        Value::String(name) => Some((name, &Value::Null)),
+        Value::Object(only) if only.len() == 1 => only.iter().next().map(|(name, content)| (name.as_str(), content)),
+        _ => None,
+    }
 }
 
 /// Declares the stored form of a struct, as `key = field: its type`.
@@ -27,6 +49,10 @@ macro_rules! stored_struct {
 
             fn restored(stored: $stored) -> Self {
                 Self { $($field: <$ty>::restored(stored.$key)),* }
+            }
+
+            fn read(json: &Value) -> Result<Self, String> {
+                Ok(Self { $($field: read_key(json, stringify!($key))?),* })
             }
         }
     };
@@ -58,6 +84,15 @@ macro_rules! stored_enum {
                     })*
                 }
             }
+
+            fn read(json: &Value) -> Result<Self, String> {
+                match variant_of(json) {
+                    $(Some((stringify!($variant), _content)) => Ok(Self::$variant
+                        $({ $($field: read_key(_content, stringify!($field))?),* })? $((<$inner>::read(_content)?))?
+                    ),)*
+                    _ => Err("it names no known variant".into()),
+                }
+            }
         }
     };
 }
@@ -74,6 +109,10 @@ macro_rules! stored_as {
 
             fn restored(stored: $stored) -> Self {
                 $from(stored)
+            }
+
+            fn read(json: &Value) -> Result<Self, String> {
+                <$stored>::deserialize(json).map(Self::restored).map_err(|error| error.to_string())
             }
         }
     };
@@ -92,6 +131,14 @@ impl<T: Storable> Storable for Vec<T> {
     fn restored(stored: Self::Stored) -> Self {
         stored.into_iter().map(T::restored).collect()
     }
+
+    fn read(json: &Value) -> Result<Self, String> {
+        let mut items = Vec::new();
+        for item in json.as_array().ok_or("it is no list")? {
+            items.push(T::read(item)?);
+        }
+        Ok(items)
+    }
 }
 
 impl<T: Storable> Storable for Option<T> {
@@ -104,6 +151,10 @@ impl<T: Storable> Storable for Option<T> {
     fn restored(stored: Self::Stored) -> Self {
         stored.map(T::restored)
     }
+
+    fn read(json: &Value) -> Result<Self, String> {
+        if json.is_null() { Ok(None) } else { T::read(json).map(Some) }
+    }
 }
 
 impl<A: Storable, B: Storable> Storable for (A, B) {
@@ -115,5 +166,12 @@ impl<A: Storable, B: Storable> Storable for (A, B) {
 
     fn restored((first, second): Self::Stored) -> Self {
         (A::restored(first), B::restored(second))
+    }
+
+    fn read(json: &Value) -> Result<Self, String> {
+        match json.as_array().map(Vec::as_slice) {
+            Some([first, second]) => Ok((A::read(first)?, B::read(second)?)),
+            _ => Err("it is no pair".into()),
+        }
     }
 }

@@ -51,7 +51,7 @@ impl Plan {
             } else if bytes > self.target.max_binding && self.buffers[location.buffer].space.is_on_device() {
                 "is above the target's binding limit"
             } else if bytes.0 == 0
-                || elements_within(&tensor.ty.shape, LARGEST_BUFFER as usize).is_none()
+                || elements_within(&tensor.ty.shape, LARGEST_BUFFER.try_into().unwrap_or(usize::MAX)).is_none()
                 || bytes < tensor.filled_bytes()
             {
                 "has too few bytes for its elements"

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod check;
+mod inputs;
 mod manifest;
 mod measure;
 mod pause;

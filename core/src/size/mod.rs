@@ -112,7 +112,7 @@ impl Size {
 
     /// As the length of an axis, which is never below 0.
     pub fn length_at(&self, dims: &[usize]) -> usize {
-        self.at(dims).max(0) as usize
+        self.at(dims).max(0).try_into().unwrap_or(usize::MAX)
     }
 
     /// The shape that these sizes have there.

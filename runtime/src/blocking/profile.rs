@@ -75,7 +75,7 @@ impl Stopwatch {
     }
 
     async fn timestamps(&self, device: &Device, submission: Submission) -> Result<[u64; 2], Error> {
-        device.map(&self.readable, wgpu::MapMode::Read, submission).await?;
+        device.map(&self.readable, wgpu::MapMode::Read, self.readable.size(), submission).await?;
         let timestamps = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(|_| device.lost())?);
         self.readable.unmap();
         Ok(timestamps)

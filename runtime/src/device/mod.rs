@@ -1,5 +1,6 @@
-//! An open device, and the one place where wgpu's failures become values.
+//! An open device.
 
+mod guard;
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
 #[cfg_attr(target_family = "wasm", path = "web.rs")]
 mod platform;
@@ -9,9 +10,8 @@ use std::fmt;
 
 use futures_channel::oneshot;
 use tenure_core::{Bytes, Plan, Remedy, Setting, Target};
-use wgpu::ErrorFilter;
 
-pub(crate) use self::platform::{Submission, each_beside};
+pub(crate) use self::platform::{Pace, Submission, each_beside};
 pub(crate) use self::target::{name_of, target_of};
 use crate::Error;
 
@@ -63,38 +63,16 @@ impl Device {
         Error::DeviceLost(self.to_string())
     }
 
-    /// Does `work`, and gives as an error what wgpu would otherwise panic with.
-    pub(crate) async fn guarded<T>(
-        &self,
-        planned: Bytes,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
-        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-        let result = work.await;
-        // A failed allocation comes first, since it makes all that follows invalid.
-        let mut first = None;
-        for popped in Vec::from_iter(scopes.into_iter().rev().map(|scope| scope.pop())) {
-            first = first.or(popped.await);
-        }
-        match first {
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory { device: self.to_string(), planned }),
-            // All that is made on a lost device is invalid, which is no fault of the plan.
-            Some(_) if self.is_known_lost() => Err(self.lost()),
-            Some(other) => Err(Error::Driver(other.to_string())),
-            None => result,
-        }
-    }
-
-    /// Maps a buffer that no submission after `last_use` touches.
+    /// Maps the first `length` bytes of a buffer that no submission after `last_use` touches.
     pub(crate) async fn map(
         &self,
         buffer: &wgpu::Buffer,
         mode: wgpu::MapMode,
+        length: u64,
         last_use: Submission,
     ) -> Result<(), Error> {
         let (sender, receiver) = oneshot::channel();
-        buffer.map_async(mode, .., move |result| _ = sender.send(result));
+        buffer.map_async(mode, ..length, move |result| _ = sender.send(result));
         self.wait_for(last_use)?;
         // Another thread's poll may be the one that runs the callback, so this waits for that too.
         receiver.await.ok().and_then(Result::ok).ok_or_else(|| self.lost())

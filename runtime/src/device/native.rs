@@ -10,6 +10,16 @@ use crate::Error;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Submission(u64);
 
+#[derive(Default)]
+pub(crate) struct Pace(Option<Submission>);
+
+impl Pace {
+    /// Ends with the submission that it was given before this one.
+    pub async fn wait_behind(&mut self, device: &Device, newest: Submission) -> Result<(), Error> {
+        self.0.replace(newest).map_or(Ok(()), |earlier| device.wait_for(earlier))
+    }
+}
+
 impl Device {
     pub(crate) fn submit(&self, commands: wgpu::CommandBuffer) -> Submission {
         // Only the core tells the number that its `poll` takes.

@@ -4,7 +4,11 @@ use tenure_core::{Bytes, DeviceClass, Limits, Target};
 use wgpu::{AdapterInfo, Backend, DeviceType, Features};
 
 pub(crate) fn name_of(info: &AdapterInfo) -> String {
-    format!("{} on {:?}", info.name, info.backend)
+    match info.backend {
+        // A page is not told the name.
+        Backend::BrowserWebGpu => "the browser's GPU".into(),
+        backend => format!("{} on {backend:?}", info.name),
+    }
 }
 
 pub(crate) fn target_of(info: &AdapterInfo, limits: &wgpu::Limits, features: Features) -> Target {
@@ -16,8 +20,10 @@ pub(crate) fn target_of(info: &AdapterInfo, limits: &wgpu::Limits, features: Fea
 }
 
 fn limits_of(info: &AdapterInfo, reported: &wgpu::Limits, features: Features) -> Limits {
-    // The greatest size that DX12 reports is not always the greatest that it uses.
-    let has_subgroups = features.contains(Features::SUBGROUP) && info.backend != Backend::Dx12;
+    // The greatest size that DX12 reports is not always the greatest that it uses. A browser wants a directive
+    // for subgroups that the shaders lack.
+    let has_subgroups =
+        features.contains(Features::SUBGROUP) && !matches!(info.backend, Backend::Dx12 | Backend::BrowserWebGpu);
     let has_one_size = has_subgroups && info.subgroup_min_size == info.subgroup_max_size;
     let bindings = [
         reported.max_storage_buffers_per_shader_stage,

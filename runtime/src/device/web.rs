@@ -8,6 +8,19 @@ use crate::Error;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Submission;
 
+#[derive(Default)]
+pub(crate) struct Pace(Option<oneshot::Receiver<()>>);
+
+impl Pace {
+    /// Ends with the submission that it was given before this one.
+    pub async fn wait_behind(&mut self, device: &Device, _: Submission) -> Result<(), Error> {
+        match self.0.replace(device.work_so_far()) {
+            Some(earlier) => earlier.await.map_err(|_| device.lost()),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Device {
     pub(crate) fn submit(&self, commands: wgpu::CommandBuffer) -> Submission {
         self.queue.submit([commands]);
@@ -16,12 +29,16 @@ impl Device {
 
     /// Ends with all submitted work.
     pub(crate) async fn finish(&self) -> Result<(), Error> {
-        let (sender, receiver) = oneshot::channel();
-        self.queue.on_submitted_work_done(move || _ = sender.send(()));
-        receiver.await.map_err(|_| self.lost())
+        self.work_so_far().await.map_err(|_| self.lost())
     }
 
-    /// A page cannot block. The browser paces submissions, and answers a mapping once its buffer is idle.
+    fn work_so_far(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        receiver
+    }
+
+    /// A page cannot block. The browser answers a mapping once its buffer is idle.
     pub(crate) fn wait_for(&self, _: Submission) -> Result<(), Error> {
         Ok(())
     }

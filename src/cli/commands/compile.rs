@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::Rows;
+use crate::cli::backward::BackwardArgs;
 use crate::cli::device::DeviceArgs;
 use crate::cli::images::ImageArgs;
 use crate::cli::model::ModelArgs;
@@ -10,6 +10,7 @@ use crate::cli::report::{Outcome, Report};
 use crate::cli::shapes::ShapeArgs;
 use crate::jobs::{Export, Exported};
 use crate::view::text;
+use crate::{Failure, Rows};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,13 +24,19 @@ pub struct Args {
     #[command(flatten)]
     shapes: ShapeArgs,
     #[command(flatten)]
+    backward: BackwardArgs,
+    #[command(flatten)]
     device: DeviceArgs,
     #[command(flatten)]
     images: ImageArgs,
 }
 
 pub fn execute(args: Args) -> Outcome {
+    if args.backward.lr.is_some() {
+        return Err(Failure::settings("an artifact takes its rate as the input `learning_rate`; leave out --lr").into());
+    }
     let mut job = Export::new(args.model, args.out);
+    job.gradients = args.backward.gradients()?;
     (job.shader_folder, job.sizes, job.photos) = (args.emit_wgsl, args.shapes.into(), args.images.into());
     let Exported { manifest, file_size, .. } = job.run(&args.device.choices())?;
 

@@ -1,0 +1,24 @@
+//! `tenure-web-bindings BUILT.wasm FOLDER` writes `tenure.wasm` and `bindings.js`.
+//!
+//! It stands in for wasm-bindgen's command, so that Cargo.lock keeps the two at one version.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use wasm_bindgen_cli_support::Bindgen;
+
+/// What the bindings would take from the page, and `runtime.js` gives them instead.
+const SCOPE: &str = "self, queueMicrotask, OffscreenCanvas, TenureError";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let [built, folder]: [PathBuf; 2] =
+        Vec::from_iter(env::args_os().skip(1).map(PathBuf::from)).try_into().or(Err("give a module and a folder"))?;
+    let mut bindgen = Bindgen::new();
+    bindgen.input_path(built).no_modules(true)?.remove_name_section(true).remove_producers_section(true);
+    let mut output = bindgen.generate_output()?;
+    // In a function, so that each model gets an instance of its own.
+    let script = format!("export default ({{ {SCOPE} }}) => {{\n{}\nreturn wasm_bindgen;\n}};\n", output.js());
+    fs::write(folder.join("bindings.js"), script)?;
+    Ok(fs::write(folder.join("tenure.wasm"), output.wasm_mut().emit_wasm())?)
+}
