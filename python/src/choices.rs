@@ -14,7 +14,7 @@ pub struct Target(TargetChoice);
 impl Target {
     #[new]
     fn new(name: &str) -> PyResult<Self> {
-        let known = r#""device", "portable", or the file that `tenure devices --describe` wrote"#;
+        let known = r#""device", "portable", "portable-cpu", or the file that `tenure devices --describe` wrote"#;
         TargetChoice::named(name).ok_or_else(|| refusal("target", name, known))?.settled().map(Self).map_err(raised)
     }
 }

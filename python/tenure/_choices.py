@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from . import _native
 
 Precision = Literal["f32", "f16", "q8", "q4"]
-# "device", "portable", or the file that `tenure devices --describe` wrote.
+# "device", "portable", "portable-cpu", or the file that `tenure devices --describe` wrote.
 Target = str | os.PathLike[str]
 
 # Plans on disk hold for one build of the compiler.

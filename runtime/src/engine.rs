@@ -1,6 +1,6 @@
 //! A program on a device, with all the memory that it will ever use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tenure_core::plan::Location;
 use tenure_core::{
@@ -205,7 +205,7 @@ impl Engine {
             Ok(())
         };
         let shaders = plans.iter().flat_map(|plan| &plan.shaders).filter(|wgsl| !self.pipelines.contains_key(*wgsl));
-        let shaders = Vec::from_iter(BTreeSet::from_iter(shaders));
+        let shaders = Vec::from_iter(HashSet::<_>::from_iter(shaders));
         self.pipelines.extend(pipelines::build(device, shaders, planned, device.guarded(planned, send_all)).await?);
 
         let bind = |plan| Steps::new(device, plan, &self.memory.on_device, &self.pipelines);

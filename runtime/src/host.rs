@@ -1,6 +1,6 @@
 //! A plan's memory on the host, and the words that are on their way there.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use tenure_core::plan::{Location, Space};
@@ -11,7 +11,7 @@ use crate::Error;
 #[derive(Default)]
 pub(crate) struct Host {
     /// By their numbers in the plan, all but those of streamed weights.
-    buffers: BTreeMap<usize, Vec<u32>>,
+    buffers: HashMap<usize, Vec<u32>>,
     /// Each streamed weight stays where it was given, by its buffer and offset.
     weights: BTreeMap<(usize, Bytes), SharedBytes>,
     /// Where the next words that come down belong, in order.

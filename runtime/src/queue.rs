@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tenure_core::Bytes;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
-use crate::device::Submission;
+use crate::device::{Mapping, Submission};
 use crate::{Device, Error, pipelines};
 
 pub(crate) struct Queue {
@@ -47,7 +47,7 @@ impl Queue {
         let mut encoder = self.counted(record);
         encoder.copy_buffer_to_buffer(&self.count, 0, &self.receipt, 0, Self::BYTES.0);
         let submission = self.device.submit(encoder.finish());
-        self.device.map(&self.receipt, MapMode::Read, Self::BYTES.0, submission).await?;
+        Mapping::begin(&self.receipt, MapMode::Read, submission).end(&self.device).await?;
         let view = self.receipt.get_mapped_range(..).map_err(|_| self.device.lost())?;
         let count: u32 = bytemuck::pod_read_unaligned(&view);
         drop(view);

@@ -1,18 +1,18 @@
 //! The mapped buffers that every transfer goes through. `Queue::write_buffer` would allocate memory that no plan counts.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use tenure_core::Bytes;
 use tenure_core::plan::{Location, Staging};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
-use crate::device::Submission;
+use crate::device::{Mapping, Submission};
 use crate::host::Host;
 use crate::queue::Queue;
 use crate::{Device, Error};
 
 /// The device's buffers, by their numbers in the plan.
-pub(crate) type Buffers = BTreeMap<usize, Buffer>;
+pub(crate) type Buffers = HashMap<usize, Buffer>;
 
 /// Slots are taken in turn. The host waits only for the last use of the one that it needs, so the device meanwhile has
 /// the other one's copy to do, and whatever was submitted between the two.
@@ -23,7 +23,8 @@ pub(crate) struct Ring {
 
 struct Slot {
     buffer: Buffer,
-    last_use: Submission,
+    /// Begun right after its last use.
+    mapping: Option<Mapping>,
     /// The bytes that are on their way down through it.
     awaited: usize,
 }
@@ -39,9 +40,8 @@ struct Stretch {
 
 impl Ring {
     pub fn new(device: &Device, staging: Staging) -> Self {
-        let last_use = Submission::default();
         let slots = |bytes, usage| {
-            let slot = |_| Slot { buffer: device.buffer("staging", bytes, usage), last_use, awaited: 0 };
+            let slot = |_| Slot { buffer: device.buffer("staging", bytes, usage), mapping: None, awaited: 0 };
             (0..Staging::SLOTS).map(slot).collect()
         };
         Self {
@@ -60,10 +60,11 @@ impl Ring {
         let device = &queue.device;
         for stretches in slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].buffer.size()) {
             self.uploads.rotate_left(1);
-            let Slot { buffer: slot, last_use, .. } = &mut self.uploads[0];
-            // A browser copies all that is mapped.
-            let length = stretches.iter().map(|stretch| stretch.length as u64).sum();
-            device.map(slot, MapMode::Write, length, *last_use).await?;
+            let Slot { buffer: slot, mapping, .. } = &mut self.uploads[0];
+            let first_use = || Mapping::begin(slot, MapMode::Write, Submission::default());
+            mapping.take().unwrap_or_else(first_use).end(device).await?;
+            // In a browser, all that is viewed is copied.
+            let length = stretches.iter().map(|stretch| stretch.length as u64).sum::<u64>();
             let mut view = slot.get_mapped_range_mut(..length).map_err(|_| device.lost())?;
             for stretch in &stretches {
                 let bytes = &transfers[stretch.transfer].1[stretch.start..][..stretch.length];
@@ -71,12 +72,13 @@ impl Ring {
             }
             drop(view);
             slot.unmap();
-            *last_use = queue.submit(|encoder| {
+            let submission = queue.submit(|encoder| {
                 for stretch in &stretches {
                     let (target, offset) = stretch.place(buffers, transfers[stretch.transfer].0);
                     encoder.copy_buffer_to_buffer(slot, stretch.in_slot as u64, target, offset, stretch.length as u64);
                 }
             });
+            *mapping = Some(Mapping::begin(slot, MapMode::Write, submission));
         }
         Ok(())
     }
@@ -92,14 +94,15 @@ impl Ring {
         let lengths = transfers.iter().map(|(_, bytes)| bytes.0 as usize);
         for stretches in slot_loads(lengths, self.downloads[0].buffer.size()) {
             self.empty_next_slot(queue, host).await?;
-            let Slot { buffer: slot, last_use, awaited } = &mut self.downloads[0];
+            let Slot { buffer: slot, mapping, awaited } = &mut self.downloads[0];
             *awaited = stretches.iter().map(|stretch| stretch.length).sum();
-            *last_use = queue.submit(|encoder| {
+            let submission = queue.submit(|encoder| {
                 for stretch in &stretches {
                     let (source, offset) = stretch.place(buffers, transfers[stretch.transfer].0);
                     encoder.copy_buffer_to_buffer(source, offset, slot, stretch.in_slot as u64, stretch.length as u64);
                 }
             });
+            *mapping = Some(Mapping::begin(slot, MapMode::Read, submission));
         }
         Ok(())
     }
@@ -121,15 +124,14 @@ impl Ring {
     /// Gives the host the earliest words that are on their way.
     pub async fn empty_next_slot(&mut self, queue: &Queue, host: &mut Host) -> Result<(), Error> {
         self.downloads.rotate_left(1);
-        let Slot { buffer, last_use, awaited } = &mut self.downloads[0];
+        let Slot { buffer, mapping, awaited } = &mut self.downloads[0];
+        let Some(mapping) = mapping.take() else { return Ok(()) };
+        mapping.end(&queue.device).await?;
         if *awaited > 0 {
-            let length = std::mem::take(awaited) as u64;
-            queue.device.map(buffer, MapMode::Read, length, *last_use).await?;
-            let view = buffer.get_mapped_range(..length).map_err(|_| queue.device.lost())?;
+            let view = buffer.get_mapped_range(..std::mem::take(awaited) as u64).map_err(|_| queue.device.lost())?;
             host.receive(bytemuck::cast_slice(&view));
-            drop(view);
-            buffer.unmap();
         }
+        buffer.unmap();
         Ok(())
     }
 }

@@ -22,9 +22,9 @@ pub struct DeviceArgs {
     /// The adapter, by a part of its name or its index in `tenure devices` [default: the best]
     #[arg(long, value_name = "NAME|INDEX")]
     device: Option<String>,
-    /// What to compile for: WebGPU's default limits, the adapter, or what `tenure devices --describe` wrote
-    /// [default: portable for `plan` and `compile`, else device]
-    #[arg(long, value_name = "portable|device|FILE.json", value_parser = target)]
+    /// What to compile for: WebGPU's default limits on a GPU or on a software driver, the adapter, or what
+    /// `tenure devices --describe` wrote [default: portable for `plan` and `compile`, else device]
+    #[arg(long, value_name = "portable|portable-cpu|device|FILE.json", value_parser = target)]
     target: Option<TargetChoice>,
     /// The most device memory to take, such as 512MiB or 8GB; the model is rewritten until it fits
     #[arg(long, value_name = "BYTES", value_parser = budget)]
@@ -53,7 +53,7 @@ impl DeviceArgs {
 }
 
 fn target(text: &str) -> Result<TargetChoice, &'static str> {
-    TargetChoice::named(text).ok_or("give portable, device, or the file that `tenure devices --describe` wrote")
+    TargetChoice::named(text).ok_or("give portable, portable-cpu, device, or the file that `tenure devices --describe` wrote")
 }
 
 fn budget(text: &str) -> Result<Bytes, &'static str> {

@@ -1,17 +1,27 @@
-import shutil
-
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
+import web_site
+from web_pages import Site
 
 
 @pytest.fixture
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET + WEBGPU)
+    with web_site.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """The npm package, installed outside the checkout and served."""
+    with Site.of(tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
+@pytest.fixture
+def page(browser, site):
+    """An empty page of the site. Nothing may reach its console."""
+    with site.page(browser) as page:
+        yield page
 
 
 @pytest.fixture

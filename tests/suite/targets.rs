@@ -88,7 +88,7 @@ fn a_file_that_describes_no_device_is_refused_by_its_fault() {
         assert_fails(command(&format!("plan {MODEL} --target")).arg(&card), 1, complaint);
     }
     assert_fails(&mut command(&format!("plan {MODEL} --target absent.json")), 1, "cannot read `absent.json`");
-    assert_fails(&mut command(&format!("plan {MODEL} --target portabel")), 2, "portable, device");
+    assert_fails(&mut command(&format!("plan {MODEL} --target portabel")), 2, "portable, portable-cpu, device");
 }
 
 #[test]

@@ -73,14 +73,14 @@ impl Manifest {
 
 impl Slot {
     fn lies_in(&self, plan: &Plan) -> bool {
-        let (rank, mut axes) = (self.ty.shape.len(), self.order.clone());
-        axes.sort_unstable();
+        let rank = self.ty.shape.len();
         let is_inside = |piece: &SlotPiece| {
             let window = Window { starts: piece.starts.clone(), advance: None };
             window.lies_within(&permuted(&self.ty.shape, &self.order), &piece.shape, 0)
         };
         checked_elements(&self.ty.shape).is_ok()
-            && axes.into_iter().eq(0..rank)
+            && self.order.len() == rank
+            && (0..rank).all(|axis| self.order.contains(&axis))
             && self.pieces.iter().all(is_inside)
             && self.stretches().iter().all(|&(location, bytes)| plan.holds(location, bytes.0))
             && self.is_whole()

@@ -40,6 +40,11 @@ impl Target {
         Self::new(Limits::WEBGPU)
     }
 
+    /// As [`portable`](Self::portable), with the kernels and the speed of a software driver.
+    pub fn portable_cpu() -> Self {
+        Self::new(Limits { class: DeviceClass::Software, ..Limits::WEBGPU })
+    }
+
     /// With the speed that is usual for the class of device, and no tuning.
     pub fn new(limits: Limits) -> Self {
         Self { speed: Speed::usual_for(limits.class), limits, tuning: Tuning::default() }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tenure_core::{Bytes, Plan, Remedy, Setting};
 use wgpu::BufferUsages;
 
+use crate::device::Mapping;
 use crate::device::Submission;
 use crate::memory::Memory;
 use crate::queue::Queue;
@@ -75,7 +76,7 @@ impl Stopwatch {
     }
 
     async fn timestamps(&self, device: &Device, submission: Submission) -> Result<[u64; 2], Error> {
-        device.map(&self.readable, wgpu::MapMode::Read, self.readable.size(), submission).await?;
+        Mapping::begin(&self.readable, wgpu::MapMode::Read, submission).end(device).await?;
         let timestamps = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(|_| device.lost())?);
         self.readable.unmap();
         Ok(timestamps)

@@ -1,6 +1,7 @@
 //! An open device.
 
 mod guard;
+mod mapping;
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
 #[cfg_attr(target_family = "wasm", path = "web.rs")]
 mod platform;
@@ -8,9 +9,9 @@ mod target;
 
 use std::fmt;
 
-use futures_channel::oneshot;
 use tenure_core::{Bytes, Plan, Remedy, Setting, Target};
 
+pub(crate) use self::mapping::Mapping;
 pub(crate) use self::platform::{Pace, Submission, each_beside};
 pub(crate) use self::target::{name_of, target_of};
 use crate::Error;
@@ -61,21 +62,6 @@ impl Device {
 
     pub(crate) fn lost(&self) -> Error {
         Error::DeviceLost(self.to_string())
-    }
-
-    /// Maps the first `length` bytes of a buffer that no submission after `last_use` touches.
-    pub(crate) async fn map(
-        &self,
-        buffer: &wgpu::Buffer,
-        mode: wgpu::MapMode,
-        length: u64,
-        last_use: Submission,
-    ) -> Result<(), Error> {
-        let (sender, receiver) = oneshot::channel();
-        buffer.map_async(mode, ..length, move |result| _ = sender.send(result));
-        self.wait_for(last_use)?;
-        // Another thread's poll may be the one that runs the callback, so this waits for that too.
-        receiver.await.ok().and_then(Result::ok).ok_or_else(|| self.lost())
     }
 
     pub(crate) fn buffer(&self, label: &str, bytes: Bytes, usage: wgpu::BufferUsages) -> wgpu::Buffer {
