@@ -7,6 +7,7 @@ Each runtime gets a page of its own, with empty caches, and their runs take turn
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -33,20 +34,17 @@ TOLERANCE = 1e-4
 MIB = 2**20
 
 # Each loads a model, and leaves a function from an input to the output's elements.
-STARTS = {
-    "Tenure": """async (name) => {
-      const { load } = await import("tenure");
-      const model = await load(`/${name}.tenure`);
-      globalThis.run = async (input) => (await model.run({ input })).output.data;
-    }""",
-    "onnxruntime-web": """async (name) => {
-      const ort = await import("/node_modules/onnxruntime-web/dist/ort.webgpu.min.mjs");
-      const externalData = [{ path: `${name}.onnx.data`, data: `/${name}.onnx.data` }];
-      const session = await ort.InferenceSession.create(`/${name}.onnx`, { executionProviders: ["webgpu"], externalData });
-      globalThis.run = async ({ data, shape }) => (await session.run({ input: new ort.Tensor(data, shape) })).output.data;
-    }""",
-}
-TIMED_RUN = "async () => { const start = performance.now(); await run(input); return performance.now() - start; }"
+TENURE_START = """async (name) => {
+  const { load } = await import("tenure");
+  const model = await load(`/${name}.tenure`);
+  globalThis.run = async (input) => (await model.run({ input })).output.data;
+}"""
+PEER_START = """async (name) => {
+  const { InferenceSession, Tensor } = await import("/node_modules/onnxruntime-web/dist/ort.webgpu.min.mjs");
+  const externalData = [{ path: `${name}.onnx.data`, data: `/${name}.onnx.data` }];
+  const session = await InferenceSession.create(`/${name}.onnx`, { executionProviders: ["webgpu"], externalData });
+  globalThis.run = async ({ data, shape }) => (await session.run({ input: new Tensor(data, shape) })).output.data;
+}"""
 
 
 @dataclass
@@ -57,47 +55,61 @@ class Figures:
     runs_ms: list[float] = field(default_factory=list)
 
 
-def prepare(name: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Puts both runtimes' files into the folder, and gives one input with PyTorch's output."""
+def starts(name: str, folder: Path) -> dict[str, str]:
+    """Puts the model's files into the folder, and gives the script that loads it for each runtime."""
     if not (MODELS / f"{name}.onnx").exists():
         MODELS.mkdir(parents=True, exist_ok=True)
         export(name, WORKLOADS[name], MODELS)
     for file in MODELS.glob(f"{name}.onnx*"):
         (folder / file.name).symlink_to(file)
-    command = [TENURE, "compile", MODELS / f"{name}.onnx", "--batch", "1", "-o", folder / f"{name}.tenure"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return np.load(MODELS / f"{name}.input.npy")[:1], np.load(MODELS / f"{name}.output.npy")[:1]
+    scripts = {"onnxruntime-web": f"({PEER_START})('{name}')"}
+    for target in ("portable", "portable-cpu"):
+        options = ["--batch", "1", "--target", target, "-o", f"{folder}/{name}-{target}.tenure"]
+        subprocess.run([TENURE, "compile", MODELS / f"{name}.onnx", *options], check=True, stdout=subprocess.DEVNULL)
+        scripts[f"Tenure, `{target}`"] = f"({TENURE_START})('{name}-{target}')"
+    return scripts
 
 
-def first_result(browser: Browser, site: str, folder: Path, start: str, name: str) -> Figures:
-    x, expected = np.load(MODELS / f"{name}.input.npy")[:1], np.load(MODELS / f"{name}.output.npy")[0]
-    x.tofile(folder / "input.bin")
-    page, paths = browser.new_page(), set()
+def empty_page(browser: Browser, site: str) -> Page:
+    page = browser.new_page()
     page.add_init_script(web_site.METER)
-    page.on("request", lambda request: paths.add(urlparse(request.url).path))
     page.goto(site)
-    fill = "async (shape) => { globalThis.input = { data: new Float32Array(await (await fetch('/input.bin')).arrayBuffer()), shape }; }"
-    page.evaluate(fill, x.shape)
-    timed = f"async (name) => {{ const start = performance.now(); await ({start})(name); const output = await run(input); return [performance.now() - start, [...output]]; }}"
-    first_ms, output = page.evaluate(timed, name)
-    error = np.linalg.norm(output - expected.ravel()) / np.linalg.norm(expected)
+    return page
+
+
+def timed(page: Page, work: str) -> float:
+    script = f"async () => {{ const start = performance.now(); await {work}; return performance.now() - start; }}"
+    return float(page.evaluate(script))
+
+
+def first_result(page: Page, start: str, name: str, folder: Path) -> Figures:
+    x, expected = (np.load(MODELS / f"{name}.{kind}.npy")[:1] for kind in ("input", "output"))
+    fill = "(json) => { const [values, shape] = JSON.parse(json); input = { data: Float32Array.from(values), shape }; }"
+    page.evaluate(fill, json.dumps([x.ravel().tolist(), x.shape]))
+    paths: set[str] = set()
+    page.on("request", lambda request: paths.add(urlparse(request.url).path))
+    first_ms = timed(page, f"{start}.then(async () => (globalThis.output = await run(input)))")
+    error = np.linalg.norm(page.evaluate("[...output]") - expected.ravel()) / np.linalg.norm(expected)
     assert error < TOLERANCE, f"{name} is off by {error:.1e}"
     scripts = [folder / path[1:] for path in paths if path.startswith("/node_modules/")]
     return Figures(page, web_site.gzipped_bytes(scripts), first_ms)
 
 
 def compare(name: str, site: str, folder: Path, rounds: int) -> None:
-    prepare(name, folder)
+    scripts = starts(name, folder)
     with web_site.chromium() as browser:
-        runtimes = {runtime: first_result(browser, site, folder, start, name) for runtime, start in STARTS.items()}
+        runtimes = {it: first_result(empty_page(browser, site), start, name, folder) for it, start in scripts.items()}
         for _ in range(rounds):
             for figures in runtimes.values():
-                figures.runs_ms.append(figures.page.evaluate(TIMED_RUN))
-        own_ms = statistics.median(runtimes["Tenure"].runs_ms)
+                figures.runs_ms.append(timed(figures.page, "run(input)"))
+        peer_ms = statistics.median(runtimes["onnxruntime-web"].runs_ms)
         for runtime, figures in runtimes.items():
             run_ms, gpu = statistics.median(figures.runs_ms), figures.page.evaluate("meter.gpuPeak")
-            cells = [f"{figures.download / 1000:,.0f}", f"{figures.first_ms:,.0f}", f"{run_ms:,.1f}"]
-            cells += [f"{run_ms / own_ms:.1f}", f"{gpu / MIB:.1f}", f"{web_site.heap_bytes(figures.page) / MIB:.1f}"]
+            # Sampling takes time, so it has a loading of its own.
+            loading = web_site.greatest_heap_bytes(empty_page(browser, site), scripts[runtime])
+            heap = max(loading, web_site.heap_bytes(figures.page))
+            cells = [f"{figures.download / 1000:,.0f}", f"{figures.first_ms / 1000:.1f}", f"{run_ms:,.0f}"]
+            cells += [f"{peer_ms / run_ms:.1f}", f"{gpu / MIB:.1f}", f"{heap / MIB:.1f}"]
             print(f"| {name} | {runtime} | {' | '.join(cells)} |", flush=True)
 
 
@@ -109,7 +121,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, web_site.served(Path(name)) as site:
         web_site.install(Path(name))
         web_site.npm_install(Path(name), PEER)
-        print("| Model | Runtime | Download, KB | First result, ms | Run, ms | Of Tenure's | GPU, MiB | Heap, MiB |")
+        print("| Model | Runtime | Download, KB | First result, s | Run, ms | Speed | GPU, MiB | Heap, MiB |")
         print("|---|---|---|---|---|---|---|---|")
         for workload in arguments.workloads:
             compare(workload, site, Path(name), arguments.rounds)

@@ -103,3 +103,15 @@ def heap_bytes(page: Page) -> int:
     usage = session.send("Runtime.getHeapUsage")
     session.detach()
     return int(page.evaluate("meter.wasm()") + usage["usedSize"] + usage["backingStorageSize"])
+
+
+def greatest_heap_bytes(page: Page, work: str) -> int:
+    """Samples the heap until the promise of this script is settled."""
+    page.evaluate(f"() => {{ globalThis.isDone = false; globalThis.work = {work}.finally(() => (isDone = true)); }}")
+    greatest, pause_ms = 0, 5.0
+    while not page.evaluate("isDone"):
+        greatest = max(greatest, heap_bytes(page))
+        # Files are read early, and what follows is slow.
+        page.wait_for_timeout(pause_ms := 1.1 * pause_ms)
+    page.evaluate("work.then(() => {})")
+    return max(greatest, heap_bytes(page))

@@ -214,7 +214,10 @@ impl Engine {
             // Where only the batch varies, the first run uses every kernel, as that of a fixed plan does.
             let varies = |plan: &Plan| (0..plan.ranges.dims.len()).any(|dim| plan.source_of(dim) != Some((0, 0)));
             let varying = steps.iter().zip(plans).filter(|(_, plan)| varies(plan));
-            varying.for_each(|(steps, _)| steps.warm_up(&self.memory.queue));
+            // A browser compiles at once, and warns of an empty launch.
+            if !cfg!(target_family = "wasm") {
+                varying.for_each(|(steps, _)| steps.warm_up(&self.memory.queue));
+            }
             device.finish().await.map(|()| steps)
         };
         let steps = device.guarded(planned, bind_all).await?;

@@ -87,7 +87,7 @@ def test_an_artifact_for_another_device_says_how_to_compile(page, site):
     target = json.loads((TINY / "target_v2.json").read_text())
     target["limits"]["subgroup_size"] = 8
     (site.folder / "target.json").write_text(json.dumps(target))
-    url, _ = site.compile("other", TINY / "model.onnx", "--shape", "1x3x4x4", "--target", site.folder / "target.json")
+    url, _ = site.compile(TINY / "model.onnx", "--shape", "1x3x4x4", "--target", site.folder / "target.json")
     error = page.evaluate(f"failure(load('{url}'))")
     assert error.startswith("unsupported: the browser's GPU lacks subgroups")
     assert error.endswith("try compiling it again with --target portable")

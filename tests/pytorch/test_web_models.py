@@ -32,7 +32,7 @@ def assert_close(got, expected, tolerance=1e-4):
 def test_a_convolutional_network_takes_any_batch_in_its_planned_memory(options, page, site):
     module = convnet()
     source = site.exported("convnet", module, (torch.randn(2, 3, 16, 16),), **ANY_BATCH)
-    url, report = site.compile("convnet", source, "--batch", 8, *options)
+    url, report = site.compile(source, "--batch", 8, *options)
     model = load(page, url)
     assert model["inputs"] == [{"name": "input", "dtype": "f32", "shape": ["batch", 3, 16, 16]}]
     assert (model["outputs"], model["state"], model["labels"]) == (["output"], [], None)
@@ -54,7 +54,7 @@ def test_a_transformer_saved_from_python_takes_each_length(page, site):
 
     tenure.compile(module, sample(2, 40), dims={"seq": (2, 40)}, target="portable").save(site.folder / "bert.tenure")
     load(page, "/bert.tenure")
-    for inputs in (sample(2, 40), sample(1, 2), sample(3, 17)):
+    for inputs in (sample(2, 40), sample(1, 2), sample(2, 17)):
         outputs, expected = run(page, **inputs), module(**inputs)
         assert_close(outputs["last_hidden_state"], expected.last_hidden_state)
         assert_close(outputs["pooler_output"], expected.pooler_output)
@@ -84,7 +84,7 @@ def train_both(page, module, optimizer, loss, sample):
 
 def test_a_training_step_from_the_command_trains_as_pytorch_does(page, site):
     options = "--dim batch=1..6 --dim height=5 --dim width=5 --loss cross-entropy --optimizer adam"
-    model, module = load(page, site.compile("step", TINY / "model.onnx", *options.split())[0]), Tiny()
+    model, module = load(page, site.compile(TINY / "model.onnx", *options.split())[0]), Tiny()
     assert set(module.state_dict()) < set(model["state"])
     batches = iter([6, 1, 4, 6])
 
@@ -143,14 +143,10 @@ def test_results_have_their_types_and_can_be_chosen(page):
 @pytest.mark.slow
 def test_resnet50_takes_at_most_130_mib_while_it_loads_and_runs(page, site):
     source = exported("resnet50")
-    url, _ = site.compile("resnet50", source, "--batch", 1)
-    page.evaluate("url => { load(url).then((model) => (globalThis.model = model)); }", url)
-    heaps = []
-    while not page.evaluate("'model' in globalThis"):
-        heaps.append(web_site.heap_bytes(page))
-        page.wait_for_timeout(100 if len(heaps) < 50 else 1000)
+    url, _ = site.compile(source, "--batch", 1)
+    loading = web_site.greatest_heap_bytes(page, f"load('{url}').then((model) => (globalThis.model = model))")
     x, expected = (np.load(source.with_suffix(f".{kind}.npy")) for kind in ("input", "output"))
     error = relative_error(run(page, input=x)["output"], expected)
-    gpu, heap = page.evaluate("meter.gpuPeak") / MIB, max(*heaps, web_site.heap_bytes(page)) / MIB
+    gpu, heap = page.evaluate("meter.gpuPeak") / MIB, max(loading, web_site.heap_bytes(page)) / MIB
     print(f"error {error:.1e}, GPU {gpu:.1f} MiB, heap {heap:.1f} MiB")
     assert error < 1e-4 and gpu + heap <= 130

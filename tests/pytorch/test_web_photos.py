@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from harness import ROOT, TINY, tenure
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from playwright.sync_api import expect
 from safetensors.torch import save_file
 from small_jobs import Function
@@ -22,7 +22,7 @@ STATISTICS = {"mean": [0.5, 0.25, 0], "std": [1, 0.5, 2]}
 
 
 def with_settings(page, site, *options):
-    load(page, site.compile("settings", TINY / "model.onnx", "--target", "portable-cpu", *options)[0])
+    load(page, site.compile(TINY / "model.onnx", "--target", "portable-cpu", *options)[0])
 
 
 def prepared(page, site, content):
@@ -61,10 +61,17 @@ def test_photos_as_people_keep_them_give_pillows_pixels(page, site):
     translucent.putalpha(Image.linear_gradient("L").resize(cat.size).point(lambda alpha: max(2 * alpha - 255, 0)))
     files = [CAT.read_bytes(), SIDEWAYS.read_bytes(), saved(translucent, "PNG"), saved(cat, "WEBP"), saved(cat, "BMP")]
     files += [saved(cat.convert("L"), "JPEG"), saved(cat.convert("CMYK"), "JPEG"), saved(cat.quantize(), "PNG")]
+    files += [saved(translucent.convert("LA"), "PNG"), saved(translucent, "WEBP", lossless=True, exact=True)]
+    red_for_green = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes().replace(b"rXYZ", b"tXYZ")
+    red_for_green = red_for_green.replace(b"gXYZ", b"rXYZ").replace(b"tXYZ", b"gXYZ")
+    files.append(saved(cat, "JPEG", icc_profile=red_for_green))
+    for orientation in range(2, 9):
+        (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+        files += [saved(cat, "JPEG", exif=exif), saved(translucent, "PNG", exif=exif)]
     for number, content in enumerate(files):
         upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
         expected = np.asarray(upright.resize((40, 40), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
-        np.testing.assert_allclose(prepared(page, site, content) * 255, expected, atol=3, err_msg=f"file {number}")
+        np.testing.assert_allclose(prepared(page, site, content) * 255, expected, atol=2, err_msg=f"file {number}")
     for content in (CAT.read_bytes()[:5000], saved(cat, "PNG")[:5000], b"", b"<html>"):
         error = page.evaluate("(bytes) => failure(model.prepare(new File([Uint8Array.from(bytes)], 'a.jpg')))", list(content))
         assert error.startswith("input: cannot read a.jpg: it is damaged")
@@ -77,8 +84,7 @@ def classifier(site):
     weights = site.folder / "labelled.safetensors"
     save_file(Tiny().state_dict(), weights, {"tenure_labels_v1": json.dumps(labels)})
     settings = ["--resize", 12, "--crop", 8, "--mean", 0.5, "--std", 0.2]
-    site.compile("classifier", TINY / "model.onnx", "--weights", weights, *settings)
-    return site.folder / "classifier.tenure"
+    return site.folder / site.compile(TINY / "model.onnx", "--weights", weights, *settings)[0][1:]
 
 
 def assert_shows(page, artifact, photo):
@@ -139,13 +145,13 @@ def test_the_example_takes_dropped_files_and_says_what_is_wrong_with_them(browse
 def test_a_thousand_classes_are_imagenets_and_features_have_none(page, site):
     source = site.exported("wide", Function(lambda x: x.flatten(1)[:, :1000]), (torch.ones(1, 3, 20, 20),))
     settings = ["--resize", "20x20", "--mean", 0, "--std", 1]
-    assert load(page, site.compile("wide", source, *settings)[0])["labels"][285] == "Egyptian cat"
-    assert load(page, site.compile("features", source, *settings, "--output", "output")[0])["labels"] is None
+    assert load(page, site.compile(source, *settings)[0])["labels"][285] == "Egyptian cat"
+    assert load(page, site.compile(source, *settings, "--output", "output")[0])["labels"] is None
 
 
 @pytest.mark.slow
 def test_the_example_knows_a_cat(browser, site):
-    url, _ = site.compile("resnet18", "resnet18", "--target", "portable-cpu")
+    url, _ = site.compile("resnet18", "--target", "portable-cpu")
     with site.page(browser, f"{EXAMPLE}?model={url}") as page:
         drop(page, CAT)
         assert_shows(page, site.folder / url[1:], CAT)

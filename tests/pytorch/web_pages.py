@@ -1,5 +1,6 @@
 """What the tests of the npm package share: its site, and arrays on their way to a page and back."""
 
+import itertools
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class Files(web_site.Files):
 class Site:
     folder: Path
     url: str
+    numbers = itertools.count()
 
     @staticmethod
     @contextmanager
@@ -71,11 +73,12 @@ class Site:
         if path == "/":
             page.evaluate("async () => { Object.assign(globalThis, await import('tenure')); }")
         yield page
-        assert faults == []
+        assert not faults, faults
 
-    def compile(self, name, model, *options):
+    def compile(self, model, *options):
         """Gives the artifact's address, and the command's report."""
-        return f"/{name}.tenure", tenure("compile", model, *options, "-o", self.folder / f"{name}.tenure")
+        name = f"{next(self.numbers)}.tenure"
+        return f"/{name}", tenure("compile", model, *options, "-o", self.folder / name)
 
     def exported(self, name, module, example, **options):
         path = self.folder / f"{name}.onnx"

@@ -1,7 +1,7 @@
 // From a photo to a model's input, as `data/src/preprocess.rs` does it. A canvas would resize with another filter.
 
-import { TenureError } from "./error.js";
 import { pauses } from "./pause.js";
+import { decoded } from "./pixels.js";
 
 const sinc = (x) => (x === 0 ? 1 : Math.sin(Math.PI * x) / (Math.PI * x));
 
@@ -34,24 +34,6 @@ export async function prepared(photo, { resize, crop, interpolation, mean, std }
     }
   }
   return { data, shape: [1, 3, height, width], dtype: "f32" };
-}
-
-/** Upright, in RGBA, with the values that the file has. A canvas would blacken what is transparent. */
-async function decoded(photo) {
-  let bitmap, frame;
-  try {
-    bitmap = await createImageBitmap(photo, { colorSpaceConversion: "none", premultiplyAlpha: "none" });
-    frame = new VideoFrame(bitmap, { timestamp: 0 });
-    const pixels = new Uint8Array(4 * bitmap.height * bitmap.width);
-    await frame.copyTo(pixels, { format: "RGBA" });
-    return { pixels, own: [bitmap.height, bitmap.width] };
-  } catch (cause) {
-    const fault = "it is damaged, cut short or of a kind that this browser cannot decode; give a JPEG, PNG or WebP file";
-    throw new TenureError("input", `cannot read ${photo?.name ?? "the photo"}: ${fault}`, { cause });
-  } finally {
-    frame?.close();
-    bitmap?.close();
-  }
 }
 
 function resizedSize({ shorter_side, exact, within, around }, own) {
