@@ -36,13 +36,13 @@ rust() {
 
 # From conda-forge where there is micromamba, which leaves the machine's Rust as it is, and otherwise from rustup.
 rust_for_wasm() {
+    rust
     if command -v micromamba >/dev/null; then
         local prefix=$CARGO_TARGET_DIR/web/rust
         [ -x "$prefix/bin/cargo" ] || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge \
             rust=1.94 rust-std-wasm32-unknown-unknown >&2
         export PATH=$prefix/bin:$PATH
     else
-        rust
         rustup target add wasm32-unknown-unknown >&2
     fi
 }

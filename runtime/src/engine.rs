@@ -157,7 +157,10 @@ impl Engine {
         self.device.guarded(self.manifest.plans[0].total_bytes(), clear).await
     }
 
-    pub(crate) async fn allocate(manifest: &Manifest, Unloaded { device, pipelines }: &Unloaded) -> Result<Self, Error> {
+    pub(crate) async fn allocate(
+        manifest: &Manifest,
+        Unloaded { device, pipelines }: &Unloaded,
+    ) -> Result<Self, Error> {
         let plan = &manifest.plans[0];
         manifest.plans.iter().try_for_each(|plan| device.check_runs(plan))?;
         let memory = device.guarded(plan.total_bytes(), async { Ok(Memory::new(device, plan)) }).await?;

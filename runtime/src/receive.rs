@@ -32,7 +32,8 @@ async fn receive_residents(
     let mut piece = vec![0; plan.staging.upload_slot.0 as usize];
     for (location, length) in file.residents().to_vec() {
         if plan.buffers[location.buffer].space == Space::Streamed {
-            let mut weight = bytemuck::try_zeroed_vec(length).map_err(|()| Error::OutOfHostMemory(plan.host_bytes()))?;
+            let mut weight =
+                bytemuck::try_zeroed_vec(length).map_err(|()| Error::OutOfHostMemory(plan.host_bytes()))?;
             file.read(&mut weight).await?;
             memory.host.keep_weight(location, SharedBytes::all_of(weight));
             continue;

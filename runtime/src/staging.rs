@@ -6,7 +6,7 @@ use tenure_core::Bytes;
 use tenure_core::plan::{Location, Staging};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
-use crate::device::{Mapping, Submission};
+use crate::device::Mapping;
 use crate::host::Host;
 use crate::queue::Queue;
 use crate::{Device, Error};
@@ -61,7 +61,7 @@ impl Ring {
         for stretches in slot_loads(transfers.iter().map(|(_, bytes)| bytes.len()), self.uploads[0].buffer.size()) {
             self.uploads.rotate_left(1);
             let Slot { buffer: slot, mapping, .. } = &mut self.uploads[0];
-            let first_use = || Mapping::begin(slot, MapMode::Write, Submission::default());
+            let first_use = || Mapping::begin(slot, MapMode::Write, Default::default());
             mapping.take().unwrap_or_else(first_use).end(device).await?;
             // In a browser, all that is viewed is copied.
             let length = stretches.iter().map(|stretch| stretch.length as u64).sum::<u64>();

@@ -53,7 +53,8 @@ impl DeviceArgs {
 }
 
 fn target(text: &str) -> Result<TargetChoice, &'static str> {
-    TargetChoice::named(text).ok_or("give portable, portable-cpu, device, or the file that `tenure devices --describe` wrote")
+    TargetChoice::named(text)
+        .ok_or("give portable, portable-cpu, device, or the file that `tenure devices --describe` wrote")
 }
 
 fn budget(text: &str) -> Result<Bytes, &'static str> {

@@ -14,8 +14,6 @@ use crate::{Adapter, Artifact, Bytes, Device, DeviceClass, Executor, Options, Pr
 pub enum TargetChoice {
     /// WebGPU's default limits and no optional feature.
     Portable,
-    /// The same, with the kernels for a software driver, such as that of a headless browser.
-    PortableCpu,
     /// The adapter's own limits and features.
     Device,
     /// A device that [`Target::to_json`] described.
@@ -29,7 +27,7 @@ impl TargetChoice {
     pub fn named(text: &str) -> Option<Self> {
         match text {
             "portable" => Some(Self::Portable),
-            "portable-cpu" => Some(Self::PortableCpu),
+            "portable-cpu" => Some(Self::Given(Target::portable_cpu(), "any software driver".into())),
             "device" => Some(Self::Device),
             path => (path.contains('.') || Path::new(path).exists()).then(|| Self::File(path.into())),
         }
@@ -110,7 +108,6 @@ impl Choices {
     fn planner_for(&self, choice: &TargetChoice, own: impl FnOnce() -> Result<(Target, String)>) -> Result<Planner> {
         let (target, target_name) = match choice {
             TargetChoice::Portable => (Target::portable(), "any WebGPU device".into()),
-            TargetChoice::PortableCpu => (Target::portable_cpu(), "any WebGPU device, best a software driver".into()),
             TargetChoice::Device => own()?,
             TargetChoice::File(path) => described(path)?,
             TargetChoice::Given(target, name) => (target.clone(), name.clone()),

@@ -51,6 +51,11 @@ def test_a_crate_uses_only_those_below_it(crate):
     assert ("wgpu" in dependencies) == (crate == "runtime")
 
 
+def test_the_wasm_module_links_no_compiler():
+    (target,) = tomllib.loads((ROOT / "web" / "Cargo.toml").read_text())["target"].values()
+    assert {name for name in target["dependencies"] if name.startswith("tenure")} == {"tenure-core", "tenure-runtime"}
+
+
 @pytest.mark.parametrize("crate", [".", "compiler", "core", "data", "graph", "models", "runtime"])
 def test_the_folders_of_a_crate_form_no_circle(crate):
     uses = uses_between_modules(ROOT / crate / "src")

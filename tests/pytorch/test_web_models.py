@@ -1,12 +1,14 @@
 """Artifacts in headless Chromium, from the packed package, against PyTorch."""
 
 import numpy as np
+import onnx
 import pytest
 import tenure
 import torch
 import transformers
 import web_site
-from harness import MIB, TINY, exported, relative_error
+from harness import MIB, ROOT, TINY, exported, relative_error
+from harness import tenure as tenure_command
 from torch import nn
 from torch.nn import functional as F
 from web_pages import Tiny, load, run, state
@@ -66,7 +68,9 @@ def test_a_transformer_saved_from_python_takes_each_length(page, site):
       return failure(model.run({ input_ids: ids, attention_mask: ids }));
     }"""
     too_long, unknown = page.evaluate(f"Promise.all([({script})(41, 1), ({script})(5, 50)])")
-    assert too_long.startswith("input: ") and too_long.endswith("try compiling it again with --dim seq=2..41 to plan for it")
+    assert too_long.startswith("input: ") and too_long.endswith(
+        "try compiling it again with --dim seq=2..41 to plan for it"
+    )
     assert unknown.startswith("input: ") and "outside" in unknown
 
 
@@ -138,6 +142,31 @@ def test_results_have_their_types_and_can_be_chosen(page):
     assert page.evaluate(chosen) == ["signs.0"]
     doubles = "async () => [...(await model.run({ x: { data: Float64Array.of(7, 1, 2).subarray(1), shape: [1, 2] } })).scaled.data]"
     assert page.evaluate(doubles) == [3, 6]
+
+
+def number(file):
+    return int(file.stem.rpartition("_")[2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["portable", "portable-cpu"])
+def test_the_onnx_cases_pass(target, page, site):
+    for case in sorted((ROOT / "tests" / "data" / "forward").iterdir()):
+        inputs, expected = (
+            [
+                onnx.numpy_helper.to_array(onnx.load_tensor(str(file)))
+                for file in sorted(case.glob(f"*/{kind}_*.pb"), key=number)
+            ]
+            for kind in ("input", "output")
+        )
+        names = [it["name"] for it in tenure_command("inspect", case / "model.onnx")["inputs"]]
+        shapes = [
+            f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in zip(names, inputs, strict=True) if x.ndim
+        ]
+        load(page, site.compile(case / "model.onnx", "--target", target, *shapes)[0])
+        for got, wanted in zip(run(page, **dict(zip(names, inputs))).values(), expected, strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5, err_msg=case.name)
+        page.evaluate("model.destroy()")
 
 
 @pytest.mark.slow

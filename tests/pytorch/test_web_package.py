@@ -38,7 +38,9 @@ def heavy(site):
     """48 MiB of weights, as an artifact that holds them on the GPU and as one that streams them."""
     module = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(12)))
     for name, budget in [("heavy", None), ("heavy-streamed", "10MiB")]:
-        tenure.compile(module, torch.ones(1, 1024), budget=budget, target="portable").save(site.folder / f"{name}.tenure")
+        tenure.compile(module, torch.ones(1, 1024), budget=budget, target="portable").save(
+            site.folder / f"{name}.tenure"
+        )
     return "/heavy.tenure"
 
 

@@ -73,7 +73,9 @@ def test_photos_as_people_keep_them_give_pillows_pixels(page, site):
         expected = np.asarray(upright.resize((40, 40), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
         np.testing.assert_allclose(prepared(page, site, content) * 255, expected, atol=2, err_msg=f"file {number}")
     for content in (CAT.read_bytes()[:5000], saved(cat, "PNG")[:5000], b"", b"<html>"):
-        error = page.evaluate("(bytes) => failure(model.prepare(new File([Uint8Array.from(bytes)], 'a.jpg')))", list(content))
+        error = page.evaluate(
+            "(bytes) => failure(model.prepare(new File([Uint8Array.from(bytes)], 'a.jpg')))", list(content)
+        )
         assert error.startswith("input: cannot read a.jpg: it is damaged")
 
 
@@ -119,7 +121,9 @@ def test_the_example_works_by_keyboard_at_400_px_and_names_stay_text(browser, si
         choose(page, photo)
         assert_shows(page, classifier, photo)
         planned = tenure("plan", classifier)["total_bytes"]
-        assert page.inner_text("#model-status").startswith(f"{HOSTILE}.tenure. Planned memory: {planned / 1024:.1f} KiB")
+        assert page.inner_text("#model-status").startswith(
+            f"{HOSTILE}.tenure. Planned memory: {planned / 1024:.1f} KiB"
+        )
         assert page.title() != "run" and page.locator("img").count() == 1
         assert page.evaluate("document.documentElement.scrollWidth") == 400
 

@@ -63,6 +63,7 @@ def test_every_kind_of_kernel_is_valid_and_uniform(browser, tmp_path):
         *([model, "--backward"] for model in cases),
         [tmp_path / "causal.onnx", "--wrt", "x"],
         ["vgg16", "--batch", 128],
+        ["resnet18", "--batch", 2, "--dim", "height=8..64", "--loss", "mse", "--target", "portable-cpu"],
     ]
     for number, job in enumerate(plans, len(jobs)):
         tenure("plan", *job, "--emit-wgsl", tmp_path / str(number))

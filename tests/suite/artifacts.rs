@@ -108,20 +108,32 @@ fn training_step() -> tenure::Graph {
     graph.backward(&tenure::Backward::default().loss(tenure::Loss::Mse).optimizer(optimizer)).unwrap()
 }
 
+fn assert_trains_as_its_graph_does(artifact: &Artifact) {
+    let graph = training_step();
+    let (mut executor, mut interpreter) =
+        (Executor::new(artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
+    for seed in 0..3 {
+        let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
+        assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
+    }
+}
+
 #[test]
 fn a_stored_training_step_trains_as_its_graph_does() {
-    let (graph, [joined, offloaded]) =
-        (training_step(), [VERSION_6, VERSION_7].map(|it| Artifact::from_bytes(it).unwrap()));
+    let [joined, offloaded] = [VERSION_6, VERSION_7].map(|it| Artifact::from_bytes(it).unwrap());
     assert!(joined.plan().dispatches().iter().any(|(dispatch, _)| !dispatch.others.is_empty()));
     assert!(offloaded.plan().bytes_in(tenure::plan::Space::HostState).0 > 0);
-    for artifact in [joined, offloaded] {
-        let (mut executor, mut interpreter) =
-            (Executor::new(&artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
-        for seed in 0..3 {
-            let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
-            assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
-        }
-    }
+    [joined, offloaded].iter().for_each(assert_trains_as_its_graph_does);
+}
+
+#[test]
+fn the_command_writes_a_training_step() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = "--shape 2x3x4x4 --loss mse --optimizer sgd --momentum 0.9";
+    let artifact = Artifact::from_bytes(compile(Path::new(MODEL), options, &folder.path().join("step.tenure")));
+    assert_trains_as_its_graph_does(&artifact.unwrap());
+    let with_rate = format!("compile {MODEL} {options} --lr 0.1 -o");
+    assert_fails(command(&with_rate).arg(folder.path().join("step.tenure")), 2, "the input `learning_rate`");
 }
 
 #[test]

@@ -55,7 +55,8 @@ export async function fetched(what, source, signal) {
   const fail = (why, cause) => {
     throw new TenureError("download", `cannot download ${what} from ${name}: ${why}`, { cause });
   };
-  const unreachable = (cause) => fail(`${cause.message}; check the network, and that the server allows this origin`, cause);
+  const unreachable = (cause) =>
+    fail(`${cause.message}; check the network, and that the server allows this origin`, cause);
   const response = source instanceof Response ? source : await fetch(source, { signal }).catch(unreachable);
   if (!response.ok) fail(`the server answered ${response.status}; check the address`);
   if (response.bodyUsed || response.body?.locked) fail("the response has been read already; fetch it again");

@@ -76,7 +76,8 @@ async function resampled(pixels, width, rows, columns) {
   }
   const centre = new Uint8ClampedArray(rows.length * line);
   for (const [row, { first, weights }] of rows.entries()) {
-    for (let at = 0; at < line; at += 4) blend(centre, row * line + at, narrow, (first - top) * line + at, line, weights);
+    for (let at = 0; at < line; at += 4)
+      blend(centre, row * line + at, narrow, (first - top) * line + at, line, weights);
     await pause();
   }
   return centre;

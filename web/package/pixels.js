@@ -17,7 +17,8 @@ export async function decoded(photo) {
     opaque = await withoutAlpha(bitmap);
     return { pixels: await drawn(opaque, own), own };
   } catch (cause) {
-    const fault = "it is damaged, cut short or of a kind that this browser cannot decode; give a JPEG, PNG or WebP file";
+    const fault =
+      "it is damaged, cut short or of a kind that this browser cannot decode; give a JPEG, PNG or WebP file";
     throw new TenureError("input", `cannot read ${photo?.name ?? "the photo"}: ${fault}`, { cause });
   } finally {
     opaque?.close();

@@ -37,9 +37,16 @@ export function packed(name, tensor) {
   if (count !== data.length) refuse(`has ${data.length} elements, but its shape [${shape.join(", ")}] needs ${count}`);
   if (count === 0) return { name, dtype, shape: [...shape], bytes: new Uint8Array() };
   try {
-    return { name, dtype, shape: [...shape], bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice() };
+    return {
+      name,
+      dtype,
+      shape: [...shape],
+      bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice(),
+    };
   } catch (cause) {
-    throw new TenureError("out-of-memory", `the page has no room for the input \`${name}\`; give a smaller batch`, { cause });
+    throw new TenureError("out-of-memory", `the page has no room for the input \`${name}\`; give a smaller batch`, {
+      cause,
+    });
   }
 }
 

@@ -66,7 +66,8 @@ impl Runner {
         wanted: Vec<String>,
         goes_on: js_sys::Function,
     ) -> Result<Vec<Tensor>, Failure> {
-        let inputs = inputs.into_iter().map(|it| it.into_input(self.engine.manifest())).collect::<Result<Vec<_>, _>>()?;
+        let inputs =
+            inputs.into_iter().map(|it| it.into_input(self.engine.manifest())).collect::<Result<Vec<_>, _>>()?;
         let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (name.as_str(), array)));
         let is_wanted = |name: &str| wanted.iter().any(|it| it == name);
         let goes_on = || goes_on.call0(&JsValue::NULL).is_ok_and(|answer| answer.is_truthy());

@@ -5,7 +5,8 @@ import { load } from "../tenure.js";
 const SHOWN = 5;
 const element = (id) => document.getElementById(id);
 const show = (id, text) => (element(id).textContent = text);
-const size = (bytes) => (bytes < 2 ** 20 ? `${(bytes / 2 ** 10).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`);
+const size = (bytes) =>
+  bytes < 2 ** 20 ? `${(bytes / 2 ** 10).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 
 let model, photo;
 // A newer choice ends the work on the one before.
@@ -39,7 +40,9 @@ async function classifier(source, options) {
   const loaded = await load(source, options);
   if (loaded.labels) return loaded;
   loaded.destroy();
-  throw new Error("it classifies no photos; compile a classifier, with --resize, --mean and --std if it is an ONNX file");
+  throw new Error(
+    "it classifies no photos; compile a classifier, with --resize, --mean and --std if it is an ONNX file",
+  );
 }
 
 function usePhoto(file) {
