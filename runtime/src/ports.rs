@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use tenure_core::plan::{Location, Port};
+use tenure_core::plan::{LEARNING_RATE, Location, Port};
 use tenure_core::{Array, Bytes, Encoding, InputError, Plan};
 
 use crate::corner::Corner;
@@ -17,6 +17,7 @@ pub(crate) async fn upload(
     dims: &[usize],
     arrays: &[(&Port, Array)],
 ) -> Result<(), Error> {
+    refuse_ruinous_rate(plan, arrays)?;
     memory.forget_downloads();
     let mut encoded = Vec::new();
     for (port, array) in arrays {
@@ -74,4 +75,13 @@ fn refuse_overflow(plan: &Plan, flags: &[u32]) -> Result<(), Error> {
     let layers =
         flagged.filter(|it| it.1 == Some(Bytes(4 * first as u64))).map(|((dispatch, _), _)| dispatch.layer.clone());
     Err(Error::Overflow { layers: Vec::from_iter(BTreeSet::from_iter(layers)) })
+}
+
+/// The step's loss would be finite, so its own check would let the update spoil every weight.
+fn refuse_ruinous_rate(plan: &Plan, arrays: &[(&Port, Array)]) -> Result<(), Error> {
+    let rates = arrays.iter().filter(|(port, _)| port.name == LEARNING_RATE && !plan.handovers.is_empty());
+    if rates.filter_map(|(_, rate)| rate.as_floats()).flatten().all(|rate| rate.is_finite()) {
+        return Ok(());
+    }
+    Err(Error::Value(format!("`{LEARNING_RATE}` is NaN or infinite, so no step was taken; give a finite number")))
 }

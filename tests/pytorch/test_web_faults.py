@@ -9,6 +9,7 @@ import tenure
 import torch
 import web_site
 from harness import TINY, relative_error
+from playwright.sync_api import expect
 from torch import nn
 from web_pages import Tiny, load, run
 
@@ -78,9 +79,16 @@ def test_a_failed_download_names_its_address(page):
     assert "read already" in page.evaluate(used)
 
 
-def test_a_runtime_that_is_not_served_can_be_given(page):
-    assert "tenure.wasm there" in page.evaluate(f"failure(load('{URL}', {{ wasm: '/index.html' }}))")
-    assert page.evaluate(f"load('{URL}', {{ wasm: '/node_modules/tenure/tenure.wasm' }}).then((it) => it.totalBytes)")
+@pytest.mark.parametrize(("allowed", "outcome"), [("'wasm-unsafe-eval'", "loaded"), ("", "allow 'wasm-unsafe-eval'")])
+def test_a_content_security_policy_need_only_allow_wasm(allowed, outcome, browser, site):
+    policy = f"""<meta http-equiv="Content-Security-Policy" content="default-src 'self' {allowed}">"""
+    (site.folder / "strict.html").write_text(policy + '<script type="module" src="strict.js"></script>')
+    (site.folder / "strict.js").write_text(f"""
+      import {{ load }} from "./node_modules/tenure/tenure.js";
+      document.body.textContent = await load("{URL}").then(() => "loaded", (error) => error.message);""")
+    page = browser.new_page()
+    page.goto(site.url + "/strict.html")
+    expect(page.locator("body")).to_contain_text(outcome, timeout=60_000)
 
 
 def test_an_artifact_for_another_device_says_how_to_compile(page, site):
@@ -97,6 +105,7 @@ def test_a_wrong_input_is_named_and_the_model_goes_on(page):
     load(page, URL)
     cases = {
         "model.run()": "the input `input` (f32[2x3x4x4]) was not given",
+        "model.run(ones(2, 3, 4, 4))": 'give { "input": { data, shape } }',
         "model.run({ x: ones(2, 3, 4, 4) })": "no input named `x`; it has `input`",
         "model.run({ input: ones(2, 4, 4, 3) })": "channels-last",
         "model.run({ input: ones(0, 3, 4, 4) })": "but it is f32[0x3x4x4]",
@@ -141,8 +150,8 @@ def test_a_destroyed_device_is_lost(moment, page):
         assert error.startswith("device-lost: ") and "load the model again" in error
 
 
-def test_after_the_gpu_process_has_crashed_a_new_load_works(browser, site):
-    page, x = site.page(browser).__enter__(), torch.randn(2, 3, 4, 4)
+def test_after_the_gpu_process_has_crashed_a_new_load_works(browser, page):
+    x = torch.randn(2, 3, 4, 4)
     load(page, URL)
     browser.new_browser_cdp_session().send("Browser.crashGpuProcess")
     again = "async () => { for (;;) await model.run({ input: ones(2, 3, 4, 4) }); }"

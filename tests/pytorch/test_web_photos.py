@@ -77,6 +77,7 @@ def test_photos_as_people_keep_them_give_pillows_pixels(page, site):
             "(bytes) => failure(model.prepare(new File([Uint8Array.from(bytes)], 'a.jpg')))", list(content)
         )
         assert error.startswith("input: cannot read a.jpg: it is damaged")
+    assert "the photo: give a File, or an image that has loaded" in page.evaluate("failure(model.prepare(new Image()))")
 
 
 @pytest.fixture(scope="module")
@@ -98,8 +99,9 @@ def assert_shows(page, artifact, photo):
     assert shares == pytest.approx([100 * it["probability"] for it in expected], abs=0.5)
 
 
-def choose(page, file):
+def choose(page, field, file):
     page.keyboard.press("Tab")
+    expect(page.get_by_label(field, exact=True)).to_be_focused()
     with page.expect_file_chooser() as chooser:
         page.keyboard.press("Enter")
     chooser.value.set_files(file)
@@ -116,9 +118,11 @@ def test_the_example_works_by_keyboard_at_400_px_and_names_stay_text(browser, si
     model, photo = shutil.copy(classifier, tmp_path / f"{HOSTILE}.tenure"), tmp_path / f"{HOSTILE}{'m' * 150}.jpg"
     shutil.copy(CAT, photo)
     with site.page(browser, EXAMPLE, viewport={"width": 400, "height": 800}) as page:
+        # Playwright takes over the browser's dialog only a moment after it has a listener, and a reload waits for that.
         page.on("filechooser", lambda _: None)
-        choose(page, model)
-        choose(page, photo)
+        page.reload()
+        choose(page, "Model", model)
+        choose(page, "Photo", photo)
         assert_shows(page, classifier, photo)
         planned = tenure("plan", classifier)["total_bytes"]
         assert page.inner_text("#model-status").startswith(

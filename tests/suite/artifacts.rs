@@ -114,6 +114,8 @@ fn assert_trains_as_its_graph_does(artifact: &Artifact) {
         (Executor::new(artifact, device()).unwrap(), Interpreter::new(&graph, &OwnWeights));
     for seed in 0..3 {
         let inputs = [&random_inputs(&graph, seed)[..2], &[floats(&[], &[0.1])]].concat();
+        let ruinous = [("input", &inputs[0]), ("target", &inputs[1]), ("learning_rate", &floats(&[], &[f32::NAN]))];
+        assert!(executor.run(&ruinous).unwrap_err().to_string().contains("`learning_rate` is NaN"));
         assert_close(&run(&mut executor, &inputs)[0], &interpreter.run(&inputs).unwrap()[0], 1e-5);
     }
 }

@@ -14,14 +14,13 @@ export class Download {
   #unread = new Uint8Array();
   #pause = pauses();
   #reader;
-  #options;
+  #onProgress;
 
-  constructor(source, options) {
-    this.#options = options;
-    this.#reader = streamOf(source, options.signal).then((stream) => stream.getReader());
+  constructor(source, { onProgress, signal }) {
+    this.#onProgress = onProgress;
+    this.#reader = streamOf(source, signal).then((stream) => stream.getReader());
     // The first read reports it.
     this.#reader.catch(() => {});
-    options.signal?.addEventListener("abort", this.close);
   }
 
   /** The next bytes: at most so many, and none at the end. */
@@ -29,12 +28,11 @@ export class Download {
     try {
       await this.#pause();
       if (this.#unread.length === 0) this.#unread = await nextChunk(await this.#reader);
-      this.#options.signal?.throwIfAborted();
       const piece = this.#unread.subarray(0, Math.min(most, LONGEST_PIECE));
       this.#unread = this.#unread.subarray(piece.length);
       this.#loaded += piece.length;
       if (piece.length > 0 && this.#loaded <= this.total) {
-        this.#options.onProgress?.({ loaded: this.#loaded, total: this.total });
+        this.#onProgress?.({ loaded: this.#loaded, total: this.total });
       }
       return piece;
     } catch (error) {
@@ -43,20 +41,18 @@ export class Download {
     }
   }
 
-  close = () => {
-    this.#options.signal?.removeEventListener("abort", this.close);
+  close() {
+    this.#onProgress = undefined;
     this.#reader.then((reader) => reader.cancel()).catch(() => {});
-  };
+  }
 }
 
-/** `what` names the file in an error. */
-export async function fetched(what, source, signal) {
-  const name = source.url ?? source;
+async function fetched(source, signal) {
   const fail = (why, cause) => {
-    throw new TenureError("download", `cannot download ${what} from ${name}: ${why}`, { cause });
+    throw new TenureError("download", `cannot download the model from ${source.url ?? source}: ${why}`, { cause });
   };
   const unreachable = (cause) =>
-    fail(`${cause.message}; check the network, and that the server allows this origin`, cause);
+    fail(`${cause?.message}; check the network, and that the server allows this origin`, cause);
   const response = source instanceof Response ? source : await fetch(source, { signal }).catch(unreachable);
   if (!response.ok) fail(`the server answered ${response.status}; check the address`);
   if (response.bodyUsed || response.body?.locked) fail("the response has been read already; fetch it again");
@@ -70,7 +66,7 @@ async function streamOf(source, signal) {
     return streamOfBytes(new Uint8Array(source.buffer, source.byteOffset, source.byteLength));
   }
   if (typeof source === "string" || [URL, Request, Response].some((kind) => source instanceof kind)) {
-    return (await fetched("the model", source, signal)).body ?? new Blob().stream();
+    return (await fetched(source, signal)).body ?? new Blob().stream();
   }
   throw new TenureError("input", `cannot load a model from ${source}; give a URL, a Response, a File or bytes`);
 }

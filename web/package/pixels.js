@@ -18,8 +18,10 @@ export async function decoded(photo) {
     return { pixels: await drawn(opaque, own), own };
   } catch (cause) {
     const fault =
-      "it is damaged, cut short or of a kind that this browser cannot decode; give a JPEG, PNG or WebP file";
-    throw new TenureError("input", `cannot read ${photo?.name ?? "the photo"}: ${fault}`, { cause });
+      photo instanceof Blob
+        ? "it is damaged, cut short or of a kind that this browser cannot decode; give a JPEG, PNG or WebP file"
+        : `give a File, or an image that has loaded from this origin or with \`crossOrigin\` (${cause.message})`;
+    throw new TenureError("input", `cannot read ${photo?.name || "the photo"}: ${fault}`, { cause });
   } finally {
     opaque?.close();
     bitmap?.close();

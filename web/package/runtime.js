@@ -1,28 +1,19 @@
 // One model's instance of the wasm module. A wasm heap never shrinks, so it is freed only with its instance.
 
 import bindings from "./bindings.js";
-import { fetched } from "./download.js";
 import { TenureError } from "./error.js";
+import wasmText from "./wasm.js";
 
+/** The module, which all models share. */
 let compiled;
 
-/** Compiled once for all models. */
-export function wasmModule(url = new URL("./tenure.wasm", import.meta.url)) {
-  const compile = async () => {
-    const response = await fetched("the runtime", url);
-    try {
-      // Streaming would refuse the many servers that give no type for .wasm.
-      return await WebAssembly.compile(await response.arrayBuffer());
-    } catch (cause) {
-      const advice = "serve the package's tenure.wasm there, or give its address as `wasm`";
-      throw new TenureError("download", `cannot compile ${url} (${cause.message}); ${advice}`, { cause });
-    }
-  };
-  if (!compiled) {
-    compiled = compile();
-    compiled.catch(() => (compiled = undefined));
-  }
-  return compiled;
+async function compile() {
+  const gzipped = new Blob([Uint8Array.from(atob(wasmText), (byte) => byte.charCodeAt(0))]);
+  const bytes = await new Response(gzipped.stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
+  return WebAssembly.compile(bytes).catch((cause) => {
+    const advice = "allow 'wasm-unsafe-eval' in the page's content security policy";
+    throw new TenureError("unsupported", `the page may not run wasm; ${advice}`, { cause });
+  });
 }
 
 export class Runtime {
@@ -37,7 +28,7 @@ export class Runtime {
   }
 
   /** Gives the model's description. */
-  open(module, download) {
+  open(download) {
     // The runtime's futures go on in microtasks, where a trap would otherwise leave its call waiting for ever.
     const guarded = (task) => queueMicrotask(() => this.#attempt(task));
     const wasm = bindings({
@@ -55,7 +46,7 @@ export class Runtime {
       },
     };
     return this.call(async () => {
-      await wasm({ module_or_path: module });
+      await wasm({ module_or_path: await (compiled ??= compile()) });
       this.#runner = await wasm.open(loader);
       return JSON.parse(this.#runner.description());
     });

@@ -14,8 +14,6 @@ export interface LoadOptions {
   onProgress?: (progress: { loaded: number; total: number }) => void;
   /** Ends the loading, which then rejects with the signal's reason. */
   signal?: AbortSignal;
-  /** Where the package's `tenure.wasm` is served, if not beside its scripts. */
-  wasm?: string | URL;
 }
 
 /** Calls that overlap run one after another, in the order in which they were made. */
@@ -84,12 +82,12 @@ export class TenureError extends Error {
 export type ErrorCode =
   /** The browser has no WebGPU, or no GPU for it. */
   | "no-webgpu"
-  /** The artifact was compiled for more than the device has. */
+  /** The artifact was compiled for more than the device has, or the page may not run wasm. */
   | "unsupported"
   /** On the GPU or in the page. */
   | "out-of-memory"
   | "device-lost"
-  /** The model or the runtime could not be fetched. */
+  /** The file could not be fetched. */
   | "download"
   /** The file is no artifact. */
   | "wrong-file"

@@ -26,6 +26,8 @@ use crate::{Bytes, Limits, Ranges, Size, Target, Type};
 
 /// Before a tensor's name, the output that holds its gradient.
 pub const GRADIENT_PREFIX: &str = "gradient:";
+/// The scalar input that an optimiser adds.
+pub const LEARNING_RATE: &str = "learning_rate";
 
 /// The position of a tensor among those that have a place in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use tenure_core::{Diagnosis, Remedy, Setting};
 pub use average::Average;
 pub use optimizer::{Group, Optimizer, Rule, Settings};
 pub use step::UPDATES_NOW;
-pub use tenure_core::plan::GRADIENT_PREFIX;
+pub use tenure_core::plan::{GRADIENT_PREFIX, LEARNING_RATE};
 pub use traced::TracedGroup;
 
 use tenure_core::{DType, Kind, Parameter};
@@ -25,8 +25,6 @@ use crate::{Tensor, TraceError, Tracer};
 
 /// The input that [`Loss::CrossEntropy`] and [`Loss::Mse`] add.
 pub const TARGET: &str = "target";
-/// The scalar input that an optimiser adds.
-pub const LEARNING_RATE: &str = "learning_rate";
 /// The output that a loss adds.
 pub const LOSS: &str = "loss";
 

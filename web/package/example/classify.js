@@ -120,3 +120,4 @@ addEventListener("drop", (event) => {
 
 const given = new URLSearchParams(location.search).get("model");
 if (given) useModel(given);
+else show("model-status", "Make one with: tenure compile resnet18 -o resnet18.tenure");
