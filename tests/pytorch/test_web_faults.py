@@ -150,14 +150,14 @@ def test_a_destroyed_device_is_lost(moment, page):
         assert error.startswith("device-lost: ") and "load the model again" in error
 
 
-def test_after_the_gpu_process_has_crashed_a_new_load_works(browser, page):
-    x = torch.randn(2, 3, 4, 4)
-    load(page, URL)
-    browser.new_browser_cdp_session().send("Browser.crashGpuProcess")
-    again = "async () => { for (;;) await model.run({ input: ones(2, 3, 4, 4) }); }"
-    assert page.evaluate(f"failure(({again})())").startswith("device-lost: ")
-    load(page, URL)
-    assert relative_error(run(page, input=x)["output"], Tiny()(x).detach()) < 1e-4
+def test_after_the_gpu_process_has_crashed_a_new_load_works(browser, site):
+    x, again = torch.randn(2, 3, 4, 4), "async () => { for (;;) await model.run({ input: ones(2, 3, 4, 4) }); }"
+    with site.page(browser, is_quiet=False) as page:
+        load(page, URL)
+        browser.new_browser_cdp_session().send("Browser.crashGpuProcess")
+        assert page.evaluate(f"failure(({again})())").startswith("device-lost: ")
+        load(page, URL)
+        assert relative_error(run(page, input=x)["output"], Tiny()(x).detach()) < 1e-4
 
 
 def test_a_gpu_without_memory_suggests_a_budget(page):

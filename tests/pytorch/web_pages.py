@@ -64,9 +64,10 @@ class Site:
             yield Site(folder, url)
 
     @contextmanager
-    def page(self, browser, path="/", **options):
+    def page(self, browser, path="/", is_quiet=True, **options):
         page, faults = browser.new_page(**options), []
-        page.on("console", lambda message: "Failed to load resource" in message.text or faults.append(message.text))
+        if is_quiet:
+            page.on("console", lambda message: "Failed to load resource" in message.text or faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error))
         page.add_init_script(f"if (globalThis.GPUDevice) {{ {web_site.METER} }} {HELPERS}")
         page.goto(self.url + path)
