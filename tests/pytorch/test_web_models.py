@@ -144,28 +144,25 @@ def test_results_have_their_types_and_can_be_chosen(page):
     assert page.evaluate(doubles) == [3, 6]
 
 
-def number(file):
-    return int(file.stem.rpartition("_")[2])
+def arrays(case, kind):
+    files = sorted(case.glob(f"*/{kind}_*.pb"), key=lambda file: int(file.stem.removeprefix(f"{kind}_")))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(str(file))) for file in files]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["portable", "portable-cpu"])
 def test_the_onnx_cases_pass(target, page, site):
     for case in sorted((ROOT / "tests" / "data" / "forward").iterdir()):
-        inputs, expected = (
-            [
-                onnx.numpy_helper.to_array(onnx.load_tensor(str(file)))
-                for file in sorted(case.glob(f"*/{kind}_*.pb"), key=number)
-            ]
-            for kind in ("input", "output")
-        )
-        names = [it["name"] for it in tenure_command("inspect", case / "model.onnx")["inputs"]]
-        shapes = [
-            f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in zip(names, inputs, strict=True) if x.ndim
-        ]
-        load(page, site.compile(case / "model.onnx", "--target", target, *shapes)[0])
-        for got, wanted in zip(run(page, **dict(zip(names, inputs))).values(), expected, strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5, err_msg=case.name)
+        inputs, sizes = {}, {}
+        for spec, x in zip(
+            tenure_command("inspect", case / "model.onnx")["inputs"], arrays(case, "input"), strict=True
+        ):
+            inputs[spec["name"]] = x
+            sizes |= {dim: size for dim, size in zip(spec["shape"], x.shape, strict=True) if isinstance(dim, str)}
+        options = [f"--dim={dim}={size}" for dim, size in sizes.items()]
+        load(page, site.compile(case / "model.onnx", "--target", target, *options)[0])
+        for got, expected in zip(run(page, **inputs).values(), arrays(case, "output"), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-5, err_msg=case.name)
         page.evaluate("model.destroy()")
 
 
