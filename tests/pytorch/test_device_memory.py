@@ -34,7 +34,10 @@ def test_memory_is_flat_over_1000_steps_of_random_lengths():
     def after(steps):
         result = execute(ROOT / "reference" / "gpu-meter", sys.executable, "-c", RANDOM_LENGTHS, steps)
         assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1]) | {"submissions": None}
+        return json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1]) | {
+            "submissions": None,
+            "drains": None,
+        }
 
     (_, after_one), (resident, after_all) = after(1), after(1000)
     print(after_all, f"the host took {(max(resident) - resident[19]) / MIB:.1f} MiB more than after 20 steps")

@@ -217,3 +217,11 @@ def test_memory_does_not_grow_from_run_to_run(page):
     page.evaluate(runs, 600)
     assert page.evaluate("[meter.wasm(), meter.gpuPeak]") == [wasm, page.evaluate("model.totalBytes")]
     assert web_site.heap_bytes(page) < heap + 100_000
+
+
+def test_a_model_keeps_no_result_alive(page):
+    load(page, URL)
+    script = "async () => { kept = new WeakRef((await model.run({ input: ones(1, 3, 4, 4) })).output.data.buffer); }"
+    page.evaluate(script)
+    page.request_gc()
+    assert page.evaluate("kept.deref() === undefined")

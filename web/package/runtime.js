@@ -55,11 +55,13 @@ export class Runtime {
   /** The caller waits for each call before the next. */
   call(work) {
     if (this.ended) return Promise.reject(this.ended);
-    return new Promise((resolve, reject) => {
+    const call = new Promise((resolve, reject) => {
       this.#rejectCall = reject;
       const fail = (error) => (error instanceof TenureError ? reject(error) : this.end(crash(error)));
       this.#attempt(() => work(this.#runner).then(resolve, fail));
     });
+    // It would keep the last result alive.
+    return call.finally(() => (this.#rejectCall = undefined));
   }
 
   end(error) {
