@@ -4,6 +4,7 @@
 mod array;
 mod artifact;
 pub mod foreign;
+mod labels;
 pub mod limits;
 mod loadable;
 pub mod notes;
@@ -19,6 +20,7 @@ mod weights;
 pub use array::{Access, Array, ArrayError, DType, Data, Encoding, Scalar, Type, device_int, movement, shape};
 pub use artifact::{Artifact, ArtifactError, ArtifactStream, Source};
 pub use bytesize::ByteSize as Bytes;
+pub use labels::{imagenet_labels, labels_for};
 pub use loadable::{Loadable, Residents, Wanted};
 pub use plan::{Manifest, Plan, Rows, Slot};
 pub use product::{Product, Tile};

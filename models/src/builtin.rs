@@ -39,11 +39,6 @@ pub static BUILTINS: [Builtin; 8] = [
     Builtin { name: "fpn-p3", image: [400, 400], pretrained: None, network: Family::Pyramid },
 ];
 
-/// The names of the 1,000 classes of ILSVRC 2012, which are WordNet's.
-pub fn imagenet_labels() -> Vec<&'static str> {
-    include_str!("imagenet_labels.txt").lines().collect()
-}
-
 impl Builtin {
     pub fn named(name: &str) -> Option<&'static Self> {
         BUILTINS.iter().find(|builtin| builtin.name == name)

@@ -10,6 +10,7 @@ mod random;
 mod resnet;
 mod vgg;
 
-pub use builtin::{BUILTINS, Builtin, imagenet_labels};
+pub use builtin::{BUILTINS, Builtin};
 pub use checkpoint::Checkpoint;
 pub use random::RandomWeights;
+pub use tenure_core::imagenet_labels;

@@ -145,9 +145,7 @@ impl Model {
 
     /// Its own, or else ImageNet's for 1,000 classes.
     pub fn labels(&self, classes: usize) -> Vec<String> {
-        let named =
-            self.own_labels().unwrap_or_else(|| crate::imagenet_labels().into_iter().map(String::from).collect());
-        if named.len() == classes { named } else { (0..classes).map(|index| format!("class {index}")).collect() }
+        tenure_core::labels_for(classes, self.own_labels())
     }
 
     /// Whether a result with one row for each photo is a row of class scores.

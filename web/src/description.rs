@@ -2,15 +2,14 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tenure_core::{ArtifactStream, Dim, InputSpec, Manifest, Source, notes};
-
-const IMAGENET: &str = include_str!("../../models/src/imagenet_labels.txt");
+use tenure_core::{ArtifactStream, Dim, InputSpec, Manifest, Source, labels_for, notes};
 
 pub fn of(file: &ArtifactStream<impl Source>) -> Value {
     let (manifest, plan) = (file.manifest(), &file.manifest().plans[0]);
     let inputs = manifest.inputs(&note::<Vec<_>>(file, notes::INPUTS).unwrap_or_default());
     let may_classify = note(file, notes::CLASSIFIER) != Some(false);
-    let classes = classes(manifest).filter(|_| may_classify && note::<Value>(file, notes::PREPROCESS).is_some());
+    let preprocess = note::<Value>(file, notes::PREPROCESS);
+    let classes = classes(manifest).filter(|_| may_classify && preprocess.is_some());
     let mut outputs = Vec::new();
     for port in manifest.plans.iter().flat_map(|plan| &plan.outputs) {
         outputs.extend((!outputs.contains(&&port.name)).then_some(&port.name));
@@ -21,8 +20,8 @@ pub fn of(file: &ArtifactStream<impl Source>) -> Value {
         "inputs": Vec::from_iter(inputs.iter().map(input)),
         "outputs": outputs,
         "state": Vec::from_iter(manifest.slots.iter().map(|slot| &slot.name)),
-        "labels": classes.map(|classes| labels(note(file, notes::LABELS), classes)),
-        "preprocess": note::<Value>(file, notes::PREPROCESS),
+        "labels": classes.map(|classes| labels_for(classes, note(file, notes::LABELS))),
+        "preprocess": preprocess,
     })
 }
 
@@ -46,10 +45,4 @@ fn classes(manifest: &Manifest) -> Option<usize> {
     let scores = &plan[only.tensor].ty;
     let [_, classes] = scores.shape[..] else { return None };
     (scores.dtype.is_float() && classes > 1).then_some(classes)
-}
-
-/// As the command names them.
-fn labels(own: Option<Vec<String>>, classes: usize) -> Vec<String> {
-    let named = own.unwrap_or_else(|| IMAGENET.lines().map(String::from).collect());
-    if named.len() == classes { named } else { (0..classes).map(|index| format!("class {index}")).collect() }
 }

@@ -21,6 +21,7 @@ pub(super) fn read_key<T: Storable>(object: &Value, key: &str) -> Result<T, Stri
     T::read(&object[key]).map_err(|fault| within(key, fault))
 }
 
+/// Not generic, so that a browser downloads it once.
 fn within(key: &str, fault: String) -> String {
     format!("`{key}`: {fault}")
 }

@@ -22,10 +22,14 @@ impl Manifest {
         first.inputs.iter().map(spec).collect()
     }
 
+    /// Whether the input's first axis is a batch that may run in parts.
+    pub fn has_rows(&self, input: &str) -> bool {
+        matches!(&self.rows, Rows::Independent { inputs, .. } if inputs.iter().any(|it| it == input))
+    }
+
     /// None for an axis that has one size only.
     fn name_if_free(&self, input: &str, axis: usize, source: Option<&InputSpec>) -> Option<String> {
-        let has_rows = matches!(&self.rows, Rows::Independent { inputs, .. } if inputs.iter().any(|it| it == input));
-        let is_batch = axis == 0 && has_rows;
+        let is_batch = axis == 0 && self.has_rows(input);
         let sizes =
             Vec::from_iter(self.plans.iter().filter_map(|plan| plan.input_type(input)).map(|ty| ty.shape.get(axis)));
         if !is_batch && sizes.iter().all(|size| *size == sizes[0]) {

@@ -1,4 +1,4 @@
-//! A buffer on its way to being mapped. A browser takes a millisecond to answer, so it pays to ask early.
+//! A buffer on its way to being mapped. A browser may take milliseconds to answer, so it pays to ask early.
 
 use futures_channel::oneshot;
 use wgpu::{Buffer, BufferAsyncError, MapMode};

@@ -25,7 +25,7 @@ impl Portion {
         let plan = &manifest.plans[self.plan];
         let input = |name: &str| {
             let array = given.iter().find(|it| it.0 == name)?.1;
-            self.rows.clone().filter(|_| has_rows(manifest, name)).map_or(Some(array.clone()), |rows| array.rows(rows))
+            self.rows.clone().filter(|_| manifest.has_rows(name)).map_or(Some(array.clone()), |rows| array.rows(rows))
         };
         plan.inputs
             .iter()
@@ -61,15 +61,11 @@ pub(crate) fn route(
     if Some(done) == batch { Ok(parts) } else { Err(call.refusal(&plans)) }
 }
 
-fn has_rows(manifest: &Manifest, name: &str) -> bool {
-    matches!(&manifest.rows, Rows::Independent { inputs, .. } if inputs.iter().any(|input| input == name))
-}
-
 /// Of one part of a batch, if the plan at this position may run one.
 fn most_rows(manifest: &Manifest, position: usize) -> Option<usize> {
     let (plan, Rows::Independent { whole_only, .. }) = (&manifest.plans[position], &manifest.rows) else { return None };
     let port =
-        plan.inputs.iter().find(|port| has_rows(manifest, &port.name)).filter(|_| !whole_only.contains(&position))?;
+        plan.inputs.iter().find(|port| manifest.has_rows(&port.name)).filter(|_| !whole_only.contains(&position))?;
     plan[port.tensor].ty.shape.first().copied()
 }
 
@@ -83,7 +79,7 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn batch(&self) -> Option<usize> {
-        let first = self.given.iter().find(|it| has_rows(self.manifest, it.0))?;
+        let first = self.given.iter().find(|it| self.manifest.has_rows(it.0))?;
         first.1.shape().first().copied().filter(|&rows| rows > 0)
     }
 
@@ -94,7 +90,7 @@ impl Call<'_> {
             return Err(InputError::Unknown { kind: "input", name: name.to_string(), known });
         }
         let types = plan.inputs.iter().map(|port| self.type_of(plan, port)).collect::<Result<Vec<_>, _>>()?;
-        let is_cut = |port: &Port, axis: usize| axis == 0 && has_rows(self.manifest, &port.name);
+        let is_cut = |port: &Port, axis: usize| axis == 0 && self.manifest.has_rows(&port.name);
         let value = |(input, axis): (usize, usize)| {
             self.rows.filter(|_| is_cut(&plan.inputs[input], axis)).unwrap_or(types[input].shape[axis])
         };

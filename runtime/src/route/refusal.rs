@@ -6,7 +6,7 @@ use tenure_core::plan::Port;
 use tenure_core::shape::join;
 use tenure_core::{InputError, Manifest, Plan, Rows, Size};
 
-use super::{Call, has_rows, most_rows};
+use super::{Call, most_rows};
 
 impl Call<'_> {
     /// The nearest plan's complaint, with what else there is.
@@ -68,7 +68,7 @@ pub(super) fn values(plan: &Plan, dims: &[usize], sizes: &[&Size]) -> String {
 
 /// The shapes that the input may have, and why this one cannot run in parts.
 fn what_else_runs(manifest: &Manifest, input: &str, found: &[usize]) -> Vec<String> {
-    let free_axes = usize::from(has_rows(manifest, input));
+    let free_axes = usize::from(manifest.has_rows(input));
     let spell = |plan: &Plan| {
         let spec = plan.spec_of(plan.inputs.iter().find(|port| port.name == input)?);
         Some("Nx".repeat(free_axes) + &join(spec.dims.get(free_axes..)?, "x"))
