@@ -2,6 +2,8 @@
 
 unset CARGO_TARGET_DIR
 export CARGO_INCREMENTAL=0
+# Containers often set it, and each process that a test starts would then compile PyTorch's sources anew.
+unset PYTHONDONTWRITEBYTECODE
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
 cd "$root"
 tools=$root/target/ci
