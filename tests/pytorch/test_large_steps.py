@@ -34,6 +34,7 @@ def has(trainer, *words):
     return all(any(word in measure for measure in trainer.plan.measures) for word in words)
 
 
+@pytest.mark.slow
 def test_a_language_model_trains_and_predicts_with_its_state_on_the_host():
     module, batches = llama(), texts((2, 48), (2, 48), (1, 48), (2, 48), (2, 48), (2, 48))
     eager, first = copy.deepcopy(module), weights(module)

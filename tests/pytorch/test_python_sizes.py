@@ -101,7 +101,9 @@ def loss(output, labels):
     return F.cross_entropy(scores(output).flatten(0, -2), labels.flatten())
 
 
-@pytest.mark.parametrize("network", [bert, gpt2, pytest.param(t5, marks=pytest.mark.slow), convolutional])
+@pytest.mark.parametrize(
+    "network", [bert, convolutional, *(pytest.param(it, marks=pytest.mark.slow) for it in (gpt2, t5))]
+)
 def test_a_size_never_seen_matches_pytorch_in_training_and_inference(network):
     torch.manual_seed(0)
     module, batch, dims = network()
@@ -275,6 +277,7 @@ def test_axes_of_one_name_may_differ_and_any_axis_can_be_named():
         close(model(b[:1, :, :2], a[:1, :, :2]), b[:1, :, :2] @ a[:1, :, :2].mT)
 
 
+@pytest.mark.slow
 def test_a_short_last_batch_needs_nothing_new_under_the_least_budget():
     torch.manual_seed(0)
     module = nn.Sequential(nn.TransformerEncoderLayer(12, 2, 6, 0.0, batch_first=True), nn.Flatten(), nn.Linear(744, 5))

@@ -17,7 +17,7 @@ BUDGETS = {
     "lightning": 40,
     "two_ranks": 40,
 }
-QUICK = ("recipe", "two_ranks")
+QUICK = ("recipe",)
 MODULES = {"gan": 2, "wgan_gp": 2}
 # What wgpu and the driver take besides.
 OWN = 16
