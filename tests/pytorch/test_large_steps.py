@@ -143,6 +143,14 @@ def test_it_fits(name):
 
 
 @pytest.mark.slow
+def test_the_smallest_plan_of_a_deep_model_is_its_step_and_below_a_budget_that_it_meets():
+    make, budget = large_steps.PLANNED["Llama 7B with LoRA"]
+    step = make()
+    plan = tenure.plan(step.module, **step.arguments(), budget=MIB)
+    assert not plan.fits and plan.min_budget_bytes < budget * MIB and plan.gradient_bytes > 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", large_steps.RUN)
 def test_it_has_pytorchs_losses_on_a_driver_with_only_its_budget(name):
     command, budget = [sys.executable, large_steps.__file__, name], large_steps.RUN[name][1]

@@ -39,14 +39,19 @@ pub(super) fn within(graphs: &[Graph], budget: Bytes, goal: Goal<'_>) -> Result<
     Ok(None)
 }
 
-/// It does not depend on a budget. None where some tensor cannot be cut so small.
+/// It does not depend on a budget. None where some tensor cannot be cut at all.
 pub(super) fn smallest(graphs: &[Graph], goal: Goal<'_>) -> Result<Option<Fitted>, CompileError> {
-    let tile = least_tile(graphs, goal.target);
-    let Some(drafts) = drafts(graphs, tile, goal)? else { return Ok(None) };
-    let offloading = Offloading::new(graphs, &drafts, tile, Bytes(0), goal);
-    // What the largest step needs is there for all others too.
-    let least = peak(&offloading.offloads(Bytes(0), Bytes(0)));
-    Ok(Some(offloading.placed(&offloading.offloads(least, Bytes(0)))))
+    // In a deep model, the least tiles would be more than a graph may have.
+    let least = least_tile(graphs, goal.target);
+    let tiles = (0..TILES_IN_TENSOR.ilog2()).map(|doublings| Bytes(least.0 << doublings));
+    for tile in tiles.take_while(|&tile| tile <= goal.target.largest_tensor()) {
+        let Some(drafts) = drafts(graphs, tile, goal)? else { continue };
+        let offloading = Offloading::new(graphs, &drafts, tile, Bytes(0), goal);
+        // What the largest step needs is there for all others too.
+        let room = peak(&offloading.offloads(Bytes(0), Bytes(0)));
+        return Ok(Some(offloading.placed(&offloading.offloads(room, Bytes(0)))));
+    }
+    Ok(None)
 }
 
 fn least_tile(graphs: &[Graph], target: &Target) -> Bytes {

@@ -14,8 +14,10 @@ pub(super) fn refuse(graphs: &[Graph], smallest: &Fitted, budget: Bytes, target:
         Ok(plans) => plans,
         Err(error) => return error,
     };
-    let largest = (0..plans.len()).rev().max_by_key(|&plan| plans[plan].lower_bound).unwrap_or(0);
-    let (smallest, coupling) = (plans.swap_remove(largest), coupling(&graphs[largest]));
+    // Plans that offload all fill the arena, and the first is the one that was asked for.
+    let most = plans.iter().map(|plan| plan.lower_bound.0).max().unwrap_or(0);
+    let shown = plans.iter().position(|plan| plan.lower_bound.0 >= most - most / 8).unwrap_or(0);
+    let (smallest, coupling) = (plans.swap_remove(shown), coupling(&graphs[shown]));
     CompileError::OverBudget(Box::new(OverBudget { budget, smallest, coupling }))
 }
 
