@@ -7,6 +7,7 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod curve;
 mod failure;
 #[cfg(feature = "jobs")]
 pub mod jobs;
@@ -16,6 +17,7 @@ pub mod monitor;
 mod session;
 pub mod view;
 
+pub use curve::{CurvePoint, curve};
 pub use failure::{Cause, Failure};
 #[cfg(feature = "jobs")]
 pub use jobs::{Embedding, Generator, Trainer};

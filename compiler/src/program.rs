@@ -53,6 +53,10 @@ impl Program {
         &self.manifest
     }
 
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// The first graph, after folding and splitting.
     pub fn graph(&self) -> &Graph {
         &self.graphs[0]

@@ -12,6 +12,8 @@ pub enum Setting {
     /// The most tokens that a language model holds.
     Context,
     Crop,
+    /// Planning for several budgets.
+    Curve,
     /// Writing the file of a target.
     Describe,
     /// Where a job writes its results.
@@ -126,6 +128,7 @@ impl Words for PlainWords {
             Setting::Classes => "classes",
             Setting::Context => "context",
             Setting::Crop => "crop",
+            Setting::Curve => "curve",
             Setting::Describe => "`Target::to_json`",
             Setting::Destination => "destination",
             Setting::Device => "device",

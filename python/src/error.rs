@@ -16,11 +16,12 @@ import_exception!(tenure.errors, OutOfMemoryError);
 import_exception!(tenure.errors, TraceError);
 
 /// The library's settings, as the arguments that set them.
-struct Arguments;
+pub struct Arguments;
 
 impl Words for Arguments {
     fn name(&self, setting: &Setting) -> String {
         match setting {
+            Setting::Curve => "tenure.plan(..., curve=True)".into(),
             Setting::Describe => "`tenure devices --describe`".into(),
             Setting::Shape => "an example".into(),
             Setting::Tune => "tune=True".into(),

@@ -85,7 +85,7 @@ impl Generator {
     }
 
     fn load(&self, py: Python<'_>) -> PyResult<Plan> {
-        self.locked(py, |it| Ok(Plan::fitting(it.load()?.plans[0].clone())))
+        self.locked(py, |it| Ok(Plan::fitting(it.load()?.plans[0].clone(), it.session().planner.options.budget)))
     }
 
     /// Gives the counts of the prompt's tokens, and of those that the cache has.

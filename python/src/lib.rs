@@ -42,7 +42,7 @@ mod _native {
     #[pymodule_export]
     use super::places::Places;
     #[pymodule_export]
-    use super::plan::{Plan, plan, state_exceeds_budget};
+    use super::plan::{Plan, add_curve, plan, state_exceeds_budget};
     #[pymodule_export]
     use super::runner::{Runner, Snapshot};
     #[pymodule_export]

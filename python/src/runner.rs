@@ -132,7 +132,10 @@ impl Runner {
     }
 
     fn plan(&self, py: Python<'_>) -> PyResult<Plan> {
-        self.locked(py, |it| Ok(Plan::fitting(it.manifest().plans[0].clone())))
+        self.locked(py, |it| {
+            let budget = if let Backing::Compiled(runner) = it { runner.program().options().budget } else { None };
+            Ok(Plan::fitting(it.manifest().plans[0].clone(), budget))
+        })
     }
 
     /// The names of the first plan's inputs and outputs.

@@ -7,7 +7,7 @@ import dataclasses
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _native
@@ -277,13 +277,19 @@ class Session:
             self._loaded = None
 
 
-def first_traces(entries: Sequence[Entry], choices: Choices) -> Iterator[dict[Entry, Trace]]:
+def first_trace(entry: Entry) -> Trace:
+    return entry.trace(entry.dims.largest)
+
+
+def first_traces(
+    entries: Sequence[Entry], choices: Choices, trace: Callable[[Entry], Trace] = first_trace
+) -> Iterator[dict[Entry, Trace]]:
     """Those that size the memory, to be tried in turn. A program whose state is on the host offloads a later plan too,
     so there the other entries can wait until they are called. The budget that a refusal names must hold them all."""
-    first = {entries[0]: entries[0].trace(entries[0].dims.largest)}
+    first = {entries[0]: trace(entries[0])}
     if entries[1:] and _native.state_exceeds_budget(first[entries[0]].graph, choices):
         yield first
-    yield first | {entry: entry.trace(entry.dims.largest) for entry in entries[1:]}
+    yield first | {entry: trace(entry) for entry in entries[1:]}
 
 
 def branches_beside(traces: Mapping[Entry, Trace]) -> list[tuple[Entry, Trace]]:

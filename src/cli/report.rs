@@ -19,15 +19,16 @@ impl Report {
     }
 }
 
-/// A failure, with the keys that `--json` has besides its message.
+/// A failure, with what was found out all the same.
 pub struct Failed {
     pub failure: Failure,
+    pub lines: Vec<String>,
     pub json: Box<Value>,
 }
 
 impl<E: Into<Failure>> From<E> for Failed {
     fn from(error: E) -> Self {
-        Self { failure: error.into(), json: json!({}).into() }
+        Self { failure: error.into(), lines: Vec::new(), json: json!({}).into() }
     }
 }
 
@@ -41,10 +42,10 @@ pub fn message(failure: &Failure) -> String {
 pub fn finish(outcome: Outcome, as_json: bool) -> u8 {
     let (lines, json, status) = match outcome {
         Ok(Report { lines, json, is_success }) => (lines, json, u8::from(!is_success)),
-        Err(Failed { failure, mut json }) => {
+        Err(Failed { failure, lines, mut json }) => {
             eprintln!("error: {}", message(&failure));
             json["error"] = message(&failure).into();
-            (Vec::new(), *json, if matches!(failure.cause(), Cause::Settings) { 2 } else { 1 })
+            (lines, *json, if matches!(failure.cause(), Cause::Settings) { 2 } else { 1 })
         }
     };
     let lines = if as_json { vec![json.to_string()] } else { lines };

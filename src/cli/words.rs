@@ -12,6 +12,7 @@ impl Words for Flags {
             Setting::Classes => "--classes",
             Setting::Context => "--context",
             Setting::Crop => "--crop",
+            Setting::Curve => "--curve",
             Setting::Describe => "`tenure devices --describe`",
             Setting::Destination => "-o",
             Setting::Device => "--device",

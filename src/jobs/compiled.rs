@@ -5,7 +5,8 @@ use crate::ir::Parameter;
 use crate::model::language::{Body, LanguageModel};
 use crate::model::{Gradients, Model, Network};
 use crate::{
-    Array, Artifact, Executor, Graph, Manifest, Planner, Precision, Program, Remedy, Session, Setting, Shapes, Weights,
+    Array, Artifact, Bytes, Executor, Graph, Manifest, Planner, Precision, Program, Remedy, Session, Setting, Shapes,
+    Weights,
 };
 
 pub enum Compiled<'a> {
@@ -33,15 +34,15 @@ impl<'a> Compiled<'a> {
     }
 
     /// An artifact's memory is fixed, so a budget can only refuse it.
-    pub fn of_artifact(artifact: &'a Artifact, planner: &Planner) -> Result<Self> {
+    pub(super) fn check_fits(artifact: &Artifact, budget: Option<Bytes>) -> Result<()> {
         let planned = artifact.plan().total_bytes();
-        let budget = planner.options.budget.unwrap_or(planned);
-        if planned > budget {
-            let remedy = Remedy::Give(Setting::Budget).recompiled();
-            return Err(
-                Failure::unsuitable(format!("cannot fit in {budget}; the artifact takes {planned}")).trying([remedy])
-            );
-        }
+        let Some(budget) = budget.filter(|&budget| planned > budget) else { return Ok(()) };
+        let remedy = Remedy::Give(Setting::Budget).recompiled();
+        Err(Failure::unsuitable(format!("cannot fit in {budget}; the artifact takes {planned}")).trying([remedy]))
+    }
+
+    pub fn of_artifact(artifact: &'a Artifact, planner: &Planner) -> Result<Self> {
+        Self::check_fits(artifact, planner.options.budget)?;
         let fixed = [
             (Setting::Tune, planner.tune_on.is_some()),
             (Setting::Precision, planner.options.precision != Precision::F32),

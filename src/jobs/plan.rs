@@ -6,11 +6,16 @@ use super::compiled::Compiled;
 use super::results::{ResultKind, check_replaceable, holds};
 use super::shader_files::ShaderFiles;
 use crate::data::write_atomically;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::limits::MAX_ELEMENTS;
+use crate::model::language::{Body, LanguageModel};
+use crate::monitor::{Silent, Unit};
 use crate::plan::Port;
-use crate::view::{page, text};
-use crate::{Choices, Gradients, Manifest, Model, ModelSource, Plan, Planner, Sizes, Type, WeightUse};
+use crate::view::{Answer, page, text};
+use crate::{
+    Artifact, Choices, CurvePoint, Gradients, Manifest, Model, ModelSource, Network, PlainWords, Plan, Planner, Remedy,
+    Setting, Sizes, Type, WeightUse, Words,
+};
 
 const PAGE: ResultKind =
     ResultKind { description: "page that `tenure plan` wrote", is_one: |_, start| holds(start, page::MARK) };
@@ -21,25 +26,54 @@ pub struct Planning {
     pub model: ModelSource,
     pub sizes: Sizes,
     pub gradients: Gradients,
-    /// Where to write the plan as a page.
+    /// Whether to find out what each budget would cost.
+    pub curve: bool,
+    /// Where to write the plan as a page, also if nothing fits.
     pub page: Option<PathBuf>,
     /// Where to write each shader, as `PLAN-SHADER.wgsl`.
     pub shader_folder: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Planned {
-    pub manifest: Manifest,
-    /// The position of the plan for the asked sizes.
-    pub asked: usize,
+    /// With the plan for the asked sizes.
+    pub answer: Answer,
     /// That plan's inputs, and what it was compiled for.
     pub subtitle: String,
+    /// All plans, where they fit.
+    pub manifest: Option<Manifest>,
 }
 
 impl Planned {
     pub fn plan(&self) -> &Plan {
-        &self.manifest.plans[self.asked]
+        &self.answer.plan
+    }
+}
+
+enum Subject {
+    Model(Box<Model>),
+    Language(Box<LanguageModel>),
+}
+
+impl Subject {
+    fn artifact(&self) -> Option<&Artifact> {
+        match self {
+            Self::Model(model) => {
+                if let Network::Artifact(it) = &model.network {
+                    Some(it)
+                } else {
+                    None
+                }
+            }
+            Self::Language(model) => {
+                if let Body::Artifact(it) = &model.body {
+                    Some(it)
+                } else {
+                    None
+                }
+            }
+        }
     }
 }
 
@@ -49,55 +83,110 @@ impl Planning {
             model: model.into(),
             sizes: Sizes::default(),
             gradients: Gradients::default(),
+            curve: false,
             page: None,
             shader_folder: None,
         }
     }
 
+    /// It fails where nothing fits.
     pub fn run(&self, choices: &Choices) -> Result<Planned> {
-        self.page.iter().try_for_each(|page| check_replaceable(page, PAGE, &self.model.files()))?;
-        let weight_use = if choices.tune { WeightUse::RandomByDefault } else { WeightUse::Unused };
-        let planned = match self.model.language_model(weight_use, &*choices.monitor)? {
-            Some(model) => {
-                self.sizes.refuse_any(&self.gradients)?;
-                let planner = choices.planner()?;
-                let compiled = Compiled::of_language(&model, &planner)?;
-                let subtitle = format!("a token in a context of {}, {}", model.context, origin(&compiled, &planner));
-                Planned { manifest: compiled.manifest().clone(), asked: 0, subtitle }
-            }
-            None => {
-                self.planned(&self.model.open(weight_use, &choices.monitor)?.taken_as_it_is(), choices.planner()?)?
-            }
-        };
-        ShaderFiles::new(&planned.manifest, self.shader_folder.as_deref())?.write()?;
-        if let Some(path) = &self.page {
-            let page = page::render(planned.plan(), &self.model.name, &planned.subtitle);
-            write_atomically(path, |file| file.write_all(page.as_bytes()))?;
-        }
-        Ok(planned)
+        let mut planned = self.answer(choices, &PlainWords)?;
+        planned.answer.refusal.take().map_or(Ok(planned), Err)
     }
 
-    fn planned(&self, model: &Model, mut planner: Planner) -> Result<Planned> {
-        let specs = model.inputs();
-        let graphs_for = |sizes: &Sizes| self.gradients.graphs(model, &sizes.variants(&specs)?);
-        let sizes = self.sizes.settled(&mut planner, (self.gradients.batch_step(), MAX_ELEMENTS), graphs_for)?;
-        let variants = sizes.variants(&specs)?;
-        let compiled = Compiled::of(model, &self.gradients, &variants, &planner)?;
+    /// Where nothing fits, this has the smallest plan and the refusal. The page's advice is in these `words`.
+    pub fn answer(&self, choices: &Choices, words: &dyn Words) -> Result<Planned> {
+        self.page.iter().try_for_each(|page| check_replaceable(page, PAGE, &self.model.files()))?;
+        let subject = self.subject(choices)?;
+        let (mut planner, mut sizes) = (choices.planner()?, self.sizes.clone());
+        let compiled =
+            self.settle(&subject, &mut sizes, &mut planner).and_then(|()| self.compiled(&subject, &sizes, &planner));
+        let (mut answer, manifest) = match compiled {
+            Ok((answer, manifest)) => {
+                let fits = answer.refusal.is_none();
+                (answer, fits.then_some(manifest))
+            }
+            Err(failure) => (Answer::refused(failure)?, None),
+        };
+        if self.curve {
+            // The largest batch was kept whole, which a budget need not do.
+            planner.options.whole_batch = choices.options.whole_batch;
+            answer.curve = Some(self.curve(&subject, &sizes, planner.clone())?);
+        }
 
-        let (manifest, types) = (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default());
-        let is_asked = |plan: &Plan| {
+        let what = match &subject {
+            Subject::Model(_) => text::inputs(&answer.plan),
+            Subject::Language(model) => format!("a token in a context of {}", model.context),
+        };
+        let origin = subject.artifact().map_or(format!("for {}", planner.target_name), |_| "as compiled".into());
+        let subtitle = format!("{what}, {origin}");
+        if let Some(manifest) = &manifest {
+            ShaderFiles::new(manifest, self.shader_folder.as_deref())?.write()?;
+        }
+        if let Some(path) = &self.page {
+            let page = page::render(&answer, &self.model.name, &subtitle, words);
+            write_atomically(path, |file| file.write_all(page.as_bytes()))?;
+        }
+        Ok(Planned { answer, subtitle, manifest })
+    }
+
+    fn subject(&self, choices: &Choices) -> Result<Subject> {
+        let weight_use = if choices.tune { WeightUse::RandomByDefault } else { WeightUse::Unused };
+        let subject = match self.model.language_model(weight_use, &*choices.monitor)? {
+            Some(model) => self.sizes.refuse_any(&self.gradients).map(|()| Subject::Language(model.into()))?,
+            None => Subject::Model(self.model.open(weight_use, &choices.monitor)?.taken_as_it_is().into()),
+        };
+        if self.curve && subject.artifact().is_some() {
+            let remedies = [Remedy::other("the model that it was compiled from"), Remedy::Omit(Setting::Curve)];
+            return Err(Failure::settings("an artifact's plan is fixed, so it has no curve").trying(remedies));
+        }
+        if self.curve && choices.tune {
+            let problem = "a curve's times are estimates, which tuning does not change";
+            return Err(Failure::settings(problem).trying([Remedy::Omit(Setting::Tune)]));
+        }
+        Ok(subject)
+    }
+
+    /// Finds the largest batch, if that is asked for. Where none fits, the least is left in `sizes`.
+    fn settle(&self, subject: &Subject, sizes: &mut Sizes, planner: &mut Planner) -> Result<()> {
+        let Subject::Model(model) = subject else { return Ok(()) };
+        let (specs, step) = (model.inputs(), self.gradients.batch_step());
+        let graphs_for = |sizes: &Sizes| self.gradients.graphs(model, &sizes.variants(&specs)?);
+        *sizes = self.sizes.with_rows(Some(step));
+        *sizes = self.sizes.settled(planner, (step, MAX_ELEMENTS), graphs_for)?;
+        Ok(())
+    }
+
+    fn compiled(&self, subject: &Subject, sizes: &Sizes, planner: &Planner) -> Result<(Answer, Manifest)> {
+        // An artifact has its plan whatever the budget.
+        let (budget, mut planner) = (planner.options.budget, planner.clone());
+        planner.options.budget = budget.filter(|_| subject.artifact().is_none());
+        let refusal = subject.artifact().and_then(|artifact| Compiled::check_fits(artifact, budget).err());
+        let (manifest, types) = match subject {
+            Subject::Language(model) => (Compiled::of_language(model, &planner)?.manifest().clone(), Vec::new()),
+            Subject::Model(model) => {
+                let (specs, variants) = (model.inputs(), sizes.variants(&model.inputs())?);
+                let compiled = Compiled::of(model, &self.gradients, &variants, &planner)?;
+                (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default())
+            }
+        };
+        let is_asked = |plan: &&Plan| {
             let takes = |(port, ty): (&Port, &Type)| plan.spec_of(port).check(ty).is_ok();
             plan.inputs.len() == types.len() && plan.inputs.iter().zip(&types).all(takes)
         };
-        let asked = manifest.plans.iter().position(is_asked).unwrap_or(0);
-        let subtitle = format!("{}, {}", text::inputs(&manifest.plans[asked]), origin(&compiled, &planner));
-        Ok(Planned { subtitle, manifest, asked })
+        let plan = manifest.plans.iter().find(is_asked).unwrap_or(&manifest.plans[0]).clone();
+        Ok((Answer { refusal, ..Answer::fitting(plan, budget) }, manifest))
     }
-}
 
-fn origin(compiled: &Compiled<'_>, planner: &Planner) -> String {
-    match compiled {
-        Compiled::Earlier(_) => "as compiled".into(),
-        Compiled::Now { .. } => format!("for {}", planner.target_name),
+    fn curve(&self, subject: &Subject, sizes: &Sizes, mut planner: Planner) -> Result<Vec<CurvePoint>> {
+        let progress = std::mem::replace(&mut planner.monitor, std::sync::Arc::new(Silent)).begin("", Unit::Nothing);
+        let mut count = 0;
+        crate::curve(|budget| {
+            count += 1;
+            progress.describe(format!("the curve: planning for budget {count}"));
+            planner.options.budget = Some(budget);
+            Ok(self.compiled(subject, sizes, &planner).map(|it| it.0).or_else(Answer::refused)?.plan)
+        })
     }
 }

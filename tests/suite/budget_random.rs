@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use tenure::interp::Interpreter;
 use tenure::layers::{BatchNorm, Conv2d, Through};
-use tenure::{Backward, Bytes, CompileError, Executor, Graph, Loss, Mode, Optimizer, Options, Program, Tracer};
+use tenure::{Backward, Bytes, CompileError, Executor, Graph, Loss, Mode, Optimizer, Options, Plan, Program, Tracer};
 
 use crate::common::*;
 use crate::generator;
@@ -113,9 +113,26 @@ fn check(
     assert_eq!(taken.into_inner().unwrap().len(), 10, "the cases do not take every measure");
 }
 
+/// The timeline against the tensors' places, and the layers' figures against the plan's.
+fn assert_counts_each_byte_once(plan: &Plan) {
+    for (step, event) in plan.timeline().events.iter().enumerate() {
+        let live = plan.arena_tensors().filter(|it| (it.span.first..=it.span.last).contains(&step));
+        let places = HashSet::<_>::from_iter(live.map(|it| (it.location.buffer, it.location.offset, it.bytes.0)));
+        assert_eq!(event.live_bytes.0, places.iter().map(|it| it.2).sum::<u64>());
+    }
+    let json = tenure::view::json::summary(plan);
+    let top = Vec::from_iter(json["layers"].as_array().unwrap().iter().filter(|it| it["parent"].is_null()));
+    let sum = |key: &str| top.iter().map(|it| it[key].as_u64().unwrap()).sum::<u64>();
+    assert_eq!(sum("peak_bytes"), plan.lower_bound.0);
+    for key in ["dispatches", "flops", "transferred_bytes", "optimizer_bytes"] {
+        assert_eq!(json[key], sum(key), "{key}");
+    }
+}
+
 #[test]
 fn a_rewritten_graph_computes_the_same() {
     check(250, usize::MAX, |program, runs| {
+        assert_counts_each_byte_once(program.plan());
         let mut interpreter = Interpreter::new(program.graph(), &WEIGHTS);
         runs.iter().map(|inputs| interpreter.run(inputs).unwrap()).collect()
     });

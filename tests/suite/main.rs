@@ -8,6 +8,7 @@ mod caches;
 mod checker;
 mod cli;
 mod common;
+mod curve;
 mod drivers;
 mod embed;
 mod executor;

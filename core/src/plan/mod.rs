@@ -19,7 +19,7 @@ use crate::{Array, Encoding, InterpretError, Product, SharedBytes};
 pub use check::InvalidPlan;
 pub use manifest::{Manifest, Rows, Slot, SlotPiece};
 pub use measure::Measure;
-pub use timeline::{Event, Timeline};
+pub use timeline::{Event, Tenure, Timeline};
 pub use transfer::{Transfer, Window};
 
 use crate::{Bytes, Limits, Ranges, Size, Target, Type};

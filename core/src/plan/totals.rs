@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Dispatch, PlacedTensor, Plan, Role, Space, Step, TensorId};
+use super::{Dispatch, PlacedTensor, Plan, Port, Role, Space, Step, TensorId, Transfer};
 use crate::{Bytes, Work};
 
 impl Plan {
@@ -50,7 +50,8 @@ impl Plan {
         Bytes(self.tensors.iter().enumerate().filter(is_counted).map(|(_, tensor)| tensor.bytes.0).sum())
     }
 
-    pub(super) fn next_values(&self) -> HashSet<TensorId> {
+    /// Each lies in the bytes of the slot that it becomes.
+    pub fn next_values(&self) -> HashSet<TensorId> {
         self.handovers.iter().map(|handover| handover.next).collect()
     }
 
@@ -97,10 +98,14 @@ impl Plan {
     /// All that the steps of one run move between the host and the device.
     pub fn transferred_bytes(&self) -> Bytes {
         let moved = |(step, times): (&Step, u64)| match step {
-            Step::Transfer(it) => self[it.from].bytes.min(self[it.to].bytes).0.saturating_mul(times),
+            Step::Transfer(it) => self.bytes_copied_by(it).0.saturating_mul(times),
             _ => 0,
         };
         Bytes(self.flat_steps().into_iter().map(moved).fold(0, u64::saturating_add))
+    }
+
+    pub fn bytes_copied_by(&self, transfer: &Transfer) -> Bytes {
+        self[transfer.from].bytes.min(self[transfer.to].bytes)
     }
 
     /// What a dispatch reads and writes, with each tensor counted once.
@@ -135,17 +140,22 @@ impl Plan {
 
     /// The time of one run by the target's [`Speed`](crate::Speed), from host arrays in to host arrays out.
     pub fn estimated_time(&self) -> Duration {
-        let work_of = |step: &Step| match step {
-            Step::Dispatch(it) => Some(Work::Dispatch { flops: it.performed_flops, bytes: self.bytes_moved_by(it) }),
-            Step::Transfer(it) => Some(Work::Transfer(self[it.from].bytes.min(self[it.to].bytes))),
-            Step::Repeat { .. } => None,
-        };
-        let steps = self.flat_steps().into_iter().filter_map(|(step, times)| Some((work_of(step)?, times)));
-        let ports = [&self.inputs, &self.outputs].map(|ports| {
-            let on_device = ports.iter().filter(|port| self.space_of(port.tensor).is_on_device());
-            (Work::Transfer(Bytes(on_device.map(|port| self[port.tensor].bytes.0).sum())), 1)
-        });
+        let steps = self.flat_steps().into_iter().filter_map(|(step, times)| Some((self.work_of(step)?, times)));
+        let ports = [&self.inputs, &self.outputs].map(|ports| (self.transfer_of(ports), 1));
         let seconds = steps.chain(ports).map(|(work, times)| times as f64 * self.target.speed.seconds(work)).sum();
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+
+    pub(super) fn transfer_of(&self, ports: &[Port]) -> Work {
+        let on_device = ports.iter().filter(|port| self.space_of(port.tensor).is_on_device());
+        Work::Transfer(Bytes(on_device.map(|port| self[port.tensor].bytes.0).sum()))
+    }
+
+    pub(super) fn work_of(&self, step: &Step) -> Option<Work> {
+        match step {
+            Step::Dispatch(it) => Some(Work::Dispatch { flops: it.performed_flops, bytes: self.bytes_moved_by(it) }),
+            Step::Transfer(it) => Some(Work::Transfer(self.bytes_copied_by(it))),
+            Step::Repeat { .. } => None,
+        }
     }
 }

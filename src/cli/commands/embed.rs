@@ -41,8 +41,10 @@ pub fn execute(args: Args) -> Outcome {
     let mut job = Embedding::new(args.model, args.folder, args.out);
     (job.batch, job.checkpoint_every, job.shard) = (args.batch, args.checkpoint_every, args.shard);
     (job.list, job.photos) = (args.files, args.images.into());
-    let with_counts =
-        |Unfinished { failure, done }| Failed { failure, json: done.map_or(json!({}), |it| counts(&it)).into() };
+    let with_counts = |Unfinished { failure, done }| Failed {
+        json: done.map_or(json!({}), |it| counts(&it)).into(),
+        ..failure.into()
+    };
     let done = job.run(&args.device.choices()).map_err(with_counts)?;
 
     let Embedded { embedded, skipped, failed, photos_per_second: rate, output, shape, .. } = &done;

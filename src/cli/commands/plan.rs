@@ -5,9 +5,10 @@ use crate::cli::device::DeviceArgs;
 use crate::cli::model::ModelArgs;
 use crate::cli::report::{Failed, Outcome, Report};
 use crate::cli::shapes::ShapeArgs;
+use crate::cli::words::Flags;
 use crate::jobs::Planning;
-use crate::view::{self, text};
-use crate::{Cause, CompileError, Failure};
+use crate::monitor::Notice;
+use crate::view::{json, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +17,9 @@ pub struct Args {
     /// List every buffer, tensor and step
     #[arg(long)]
     steps: bool,
+    /// Show what each budget would cost, from the smallest that fits to the plain plan
+    #[arg(long)]
+    curve: bool,
     /// Write the plan as a page to explore, which needs no network
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -33,24 +37,23 @@ pub struct Args {
 pub fn execute(args: Args) -> Outcome {
     let mut job = Planning::new(args.model);
     (job.sizes, job.gradients, job.page) = (args.shapes.into(), args.backward.gradients()?, args.html);
-    job.shader_folder = args.emit_wgsl;
-    let planned = job.run(&args.device.choices()).map_err(with_smallest_plan)?;
+    (job.shader_folder, job.curve) = (args.emit_wgsl, args.curve);
+    let choices = args.device.choices();
+    let planned = job.answer(&choices, &Flags)?;
+    let (json, wrote) = (json::answer(&planned.answer), job.page.map(|path| format!("wrote {}", path.display())));
 
+    let curve = text::curve(&planned.answer);
+    if let Some(failure) = planned.answer.refusal {
+        wrote.into_iter().for_each(|line| choices.monitor.notice(Notice::Info(line)));
+        return Err(Failed { failure, lines: curve, json: json.into() });
+    }
     let mut lines = Vec::from_iter(args.steps.then(|| planned.plan().to_string()));
     lines.push(format!("{} on {}", job.model.name, planned.subtitle));
-    lines.extend(text::summary(planned.plan()));
-    if planned.manifest.plans.len() > 1 {
+    lines.extend(text::summary(&planned.answer));
+    if let Some(manifest) = planned.manifest.filter(|manifest| manifest.plans.len() > 1) {
         lines.push(String::new());
-        lines.extend(text::served(&planned.manifest));
+        lines.extend(text::served(&manifest));
     }
-    lines.extend(job.page.map(|path| format!("\nwrote {}", path.display())));
-    Ok(Report::new(lines, view::json::summary(planned.plan())))
-}
-
-/// Where the budget is not met, the JSON describes the smallest plan.
-fn with_smallest_plan(failure: Failure) -> Failed {
-    match failure.cause() {
-        Cause::Compile(CompileError::OverBudget(over)) => Failed { json: view::json::refusal(over).into(), failure },
-        _ => failure.into(),
-    }
+    lines.extend(wrote.map(|line| format!("\n{line}")));
+    Ok(Report::new(lines, json))
 }

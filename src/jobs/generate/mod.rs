@@ -178,6 +178,10 @@ impl Generator {
         &self.reply
     }
 
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
     /// The ids that the model reads for a prompt.
     pub fn tokens(&self, prompt: &Prompt) -> Result<Vec<u32>> {
         Ok(match (prompt, &self.template) {
