@@ -22,6 +22,9 @@ def timed(*command: object) -> tuple[float, subprocess.CompletedProcess[str]]:
 def main(*problems: str) -> None:
     step = ["resnet101", "--batch", "32", "--loss", "cross-entropy", "--optimizer", "sgd", "--momentum", "0.9"]
     print(f"planning ResNet-101's training step: {sorted(timed(TENURE, 'plan', *step)[0] for _ in range(5))[2]:.2f} s")
+    for model in ("resnet18", "resnet50"):
+        plain, curve = (timed(TENURE, "plan", model, *step[1:], *more)[0] for more in ([], ["--curve"]))
+        print(f"the curve of {model}'s training step: {curve:.0f} s, {curve / plain:.0f} times its plain plan")
     with tempfile.TemporaryDirectory() as folder:
         artifact = Path(folder) / "model.tenure"
         for target in ("portable", "device"):

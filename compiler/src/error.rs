@@ -1,4 +1,4 @@
-use tenure_core::plan::{InvalidPlan, Space};
+use tenure_core::plan::{InvalidPlan, Role, Space};
 use tenure_core::{Bytes, Diagnosis, Explain, Plan, Remedy, Setting, Type};
 use tenure_graph::TraceError;
 use tenure_graph::ir::InvalidGraph;
@@ -82,15 +82,22 @@ pub(crate) struct CoupledLayer {
 }
 
 impl OverBudget {
+    fn trained_bytes(&self) -> Bytes {
+        Bytes(self.smallest.bytes_in(Space::State).0.saturating_sub(self.smallest.bytes_of(Role::Cache).0))
+    }
+
     fn problem(&self) -> String {
         let (plan, timeline) = (&self.smallest, self.smallest.timeline());
-        let (total, state) = (plan.total_bytes(), plan.bytes_in(Space::State));
+        let (total, state) = (plan.total_bytes(), self.trained_bytes());
         let mut lines = vec![format!("cannot fit in {}; the smallest plan found needs {total}", self.budget)];
         if let Some(peak) = timeline.events.get(timeline.peak()) {
             lines.push(format!("its arena is fullest at `{}`, with {}", peak.name, peak.live_bytes));
         }
         if 4 * state.0 > total.0 {
             lines.push(format!("the trained weights and the optimiser's state take {state} on the device"));
+        }
+        if 4 * plan.bytes_of(Role::Cache).0 > total.0 {
+            lines.push(format!("the cache takes {}", plan.bytes_of(Role::Cache)));
         }
         if let Some(CoupledLayer { layer, batch, is_batch_norm }) = &self.coupling {
             let verb = if *is_batch_norm { "normalises over" } else { "needs" };
@@ -100,7 +107,7 @@ impl OverBudget {
     }
 
     fn ways_to_need_less(&self) -> Vec<Remedy> {
-        if self.smallest.bytes_in(Space::State) > self.budget {
+        if self.trained_bytes() > self.budget {
             return vec![
                 Remedy::other("an optimiser with less state"),
                 Remedy::set(Setting::Wrt, "LAYER").to("train fewer weights"),

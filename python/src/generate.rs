@@ -85,7 +85,10 @@ impl Generator {
     }
 
     fn load(&self, py: Python<'_>) -> PyResult<Plan> {
-        self.locked(py, |it| Ok(Plan::fitting(it.load()?.plans[0].clone(), it.session().planner.options.budget)))
+        self.locked(py, |it| {
+            let budget = it.session().planner.options.budget;
+            Ok(Plan::fitting(it.load()?, budget))
+        })
     }
 
     /// Gives the counts of the prompt's tokens, and of those that the cache has.

@@ -1,7 +1,7 @@
 use pyo3::prelude::*;
 use tenure::plan::{Role, Space};
 use tenure::view::{Answer, json, page, text};
-use tenure::{Bytes, OwnWeights};
+use tenure::{Bytes, Manifest, OwnWeights};
 
 use crate::choices::Choices;
 use crate::error::{Arguments, message, raised};
@@ -12,8 +12,8 @@ use crate::graph::Graph;
 pub struct Plan(Answer);
 
 impl Plan {
-    pub fn fitting(plan: tenure::Plan, budget: Option<Bytes>) -> Self {
-        Self(Answer::fitting(plan, budget))
+    pub fn fitting(manifest: &Manifest, budget: Option<Bytes>) -> Self {
+        Self(Answer::fitting(manifest, 0, budget))
     }
 
     fn of_summary<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -32,7 +32,7 @@ pub fn plan(py: Python<'_>, graphs: Vec<PyRef<'_, Graph>>, choices: Choices) -> 
     py.detach(|| match choices.planner()?.compile(&graphs, &OwnWeights) {
         Ok(mut program) => {
             program.leave_room(None);
-            Ok(Plan::fitting(program.plan().clone(), program.options().budget))
+            Ok(Plan::fitting(program.manifest(), program.options().budget))
         }
         Err(failure) => Answer::refused(failure).map(Plan).map_err(raised),
     })

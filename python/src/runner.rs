@@ -134,7 +134,7 @@ impl Runner {
     fn plan(&self, py: Python<'_>) -> PyResult<Plan> {
         self.locked(py, |it| {
             let budget = if let Backing::Compiled(runner) = it { runner.program().options().budget } else { None };
-            Ok(Plan::fitting(it.manifest().plans[0].clone(), budget))
+            Ok(Plan::fitting(it.manifest(), budget))
         })
     }
 

@@ -1,6 +1,7 @@
 //! Plans a model's memory, with no device and no download.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::compiled::Compiled;
 use super::results::{ResultKind, check_replaceable, holds};
@@ -51,28 +52,18 @@ impl Planned {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one")]
 enum Subject {
-    Model(Box<Model>),
-    Language(Box<LanguageModel>),
+    Model(Model),
+    Language(LanguageModel),
 }
 
 impl Subject {
     fn artifact(&self) -> Option<&Artifact> {
         match self {
-            Self::Model(model) => {
-                if let Network::Artifact(it) = &model.network {
-                    Some(it)
-                } else {
-                    None
-                }
-            }
-            Self::Language(model) => {
-                if let Body::Artifact(it) = &model.body {
-                    Some(it)
-                } else {
-                    None
-                }
-            }
+            Self::Model(Model { network: Network::Artifact(artifact), .. })
+            | Self::Language(LanguageModel { body: Body::Artifact(artifact), .. }) => Some(artifact),
+            _ => None,
         }
     }
 }
@@ -134,8 +125,8 @@ impl Planning {
     fn subject(&self, choices: &Choices) -> Result<Subject> {
         let weight_use = if choices.tune { WeightUse::RandomByDefault } else { WeightUse::Unused };
         let subject = match self.model.language_model(weight_use, &*choices.monitor)? {
-            Some(model) => self.sizes.refuse_any(&self.gradients).map(|()| Subject::Language(model.into()))?,
-            None => Subject::Model(self.model.open(weight_use, &choices.monitor)?.taken_as_it_is().into()),
+            Some(model) => self.sizes.refuse_any(&self.gradients).map(|()| Subject::Language(model))?,
+            None => Subject::Model(self.model.open(weight_use, &choices.monitor)?.taken_as_it_is()),
         };
         if self.curve && subject.artifact().is_some() {
             let remedies = [Remedy::other("the model that it was compiled from"), Remedy::Omit(Setting::Curve)];
@@ -171,16 +162,16 @@ impl Planning {
                 (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default())
             }
         };
-        let is_asked = |plan: &&Plan| {
+        let is_asked = |plan: &Plan| {
             let takes = |(port, ty): (&Port, &Type)| plan.spec_of(port).check(ty).is_ok();
             plan.inputs.len() == types.len() && plan.inputs.iter().zip(&types).all(takes)
         };
-        let plan = manifest.plans.iter().find(is_asked).unwrap_or(&manifest.plans[0]).clone();
-        Ok((Answer { refusal, ..Answer::fitting(plan, budget) }, manifest))
+        let asked = manifest.plans.iter().position(is_asked).unwrap_or(0);
+        Ok((Answer { refusal, ..Answer::fitting(&manifest, asked, budget) }, manifest))
     }
 
     fn curve(&self, subject: &Subject, sizes: &Sizes, mut planner: Planner) -> Result<Vec<CurvePoint>> {
-        let progress = std::mem::replace(&mut planner.monitor, std::sync::Arc::new(Silent)).begin("", Unit::Nothing);
+        let progress = std::mem::replace(&mut planner.monitor, Arc::new(Silent)).begin("", Unit::Nothing);
         let mut count = 0;
         crate::curve(|budget| {
             count += 1;

@@ -1,13 +1,16 @@
 //! What every view tells: whether a plan fits, what takes its memory, and what less would cost.
 
+use super::text;
 use crate::plan::{Role, Space, Timeline};
-use crate::{Bytes, Cause, CompileError, CurvePoint, Failure, Plan};
+use crate::{Bytes, Cause, CompileError, CurvePoint, Failure, Manifest, Plan};
 
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Answer {
     /// Where nothing fits, the smallest that was found.
     pub plan: Plan,
+    /// The inputs and the peak of each other plan that shares its arena.
+    pub others: Vec<(String, Bytes)>,
     pub budget: Option<Bytes>,
     /// Why nothing fits, and the way out.
     pub refusal: Option<Failure>,
@@ -16,14 +19,18 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn fitting(plan: Plan, budget: Option<Bytes>) -> Self {
-        Self { plan, budget, refusal: None, curve: None }
+    /// For the plan at this position.
+    pub fn fitting(manifest: &Manifest, asked: usize, budget: Option<Bytes>) -> Self {
+        let others = manifest.plans.iter().enumerate().filter(|&(position, _)| position != asked);
+        let others = others.map(|(_, plan)| (text::inputs(plan), plan.lower_bound)).collect();
+        Self { plan: manifest.plans[asked].clone(), others, budget, refusal: None, curve: None }
     }
 
     /// A budget that cannot be met is an answer too. Any other failure comes back.
     pub fn refused(failure: Failure) -> Result<Self, Failure> {
         let Cause::Compile(CompileError::OverBudget(over)) = failure.cause() else { return Err(failure) };
-        Ok(Self { plan: over.smallest.clone(), budget: Some(over.budget), refusal: Some(failure), curve: None })
+        let (plan, budget) = (over.smallest.clone(), Some(over.budget));
+        Ok(Self { plan, others: Vec::new(), budget, refusal: Some(failure), curve: None })
     }
 }
 
@@ -40,8 +47,8 @@ pub(super) fn roles_at_peak(plan: &Plan, timeline: &Timeline<'_>) -> Vec<(Role, 
 /// What people are told that a tensor is. A weight is in the arena only on a visit from the host.
 pub(super) fn kind(role: Role, space: Space) -> &'static str {
     match (role, space) {
-        (Role::Weight, Space::Arena) => "streamed weight",
-        (Role::Optimizer | Role::Cache, Space::Arena) => "streamed state",
+        (Role::Weight, Space::Arena | Space::Streamed | Space::HostState) => "streamed weight",
+        (Role::Optimizer | Role::Cache, Space::Arena | Space::HostState) => "streamed state",
         (Role::Weight, _) => "weight",
         (Role::Optimizer, _) => "optimiser",
         (Role::Cache, _) => "cache",

@@ -10,6 +10,13 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def viewer():
+    """A browser for pages that need no GPU. It draws them faster than through a software one."""
+    with web_site.chromium(["--disable-gpu"]) as browser:
+        yield browser
+
+
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
     """The npm package, installed outside the checkout and served."""

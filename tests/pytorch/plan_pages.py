@@ -118,10 +118,10 @@ def listed(page, heading):
 
 
 def view(page):
-    """The steps and the addresses that the map says that it shows."""
+    """The first and last step that the map says that it shows, and its first address and its height."""
     text = drawn(page).inner_text("#range")
-    first, last, *sizes = re.fullmatch(r"steps (\d+) to (\d+), (\S+) (\S+) to (\S+) (\S+)", text).groups()
-    return (int(first), int(last)), (float(sizes[0]) * UNITS[sizes[1]], float(sizes[2]) * UNITS[sizes[3]])
+    first, last, *sizes = re.fullmatch(r"steps (\d+) to (\d+), (\S+) (\S+) from (\S+) (\S+)", text).groups()
+    return (int(first), int(last)), (float(sizes[2]) * UNITS[sizes[3]], float(sizes[0]) * UNITS[sizes[1]])
 
 
 def pixels(page):

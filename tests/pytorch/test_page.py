@@ -52,9 +52,9 @@ def words(text):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_the_answer_comes_first_in_the_terminals_words_and_the_jsons_figures(browser, name):
+def test_the_answer_comes_first_in_the_terminals_words_and_the_jsons_figures(viewer, name):
     (path, plan), terminal = planned(JOBS[name]), in_the_terminal(JOBS[name])
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         answer = page.locator("#answer")
         assert answer.bounding_box()["y"] + answer.bounding_box()["height"] < 900
         verdict = {"budget": "Fits: ", "no fit": "Does not fit: "}.get(name, "Takes ")
@@ -90,11 +90,11 @@ def test_the_answer_comes_first_in_the_terminals_words_and_the_jsons_figures(bro
             assert all(it in "\n".join(lines) for it in ("bn1 normalises", "--budget", "--freeze-norm"))
 
 
-def test_a_refusal_replaces_the_older_page_and_its_way_out_works(browser, tmp_path):
+def test_a_refusal_replaces_the_older_page_and_its_way_out_works(viewer, tmp_path):
     path, job = tmp_path / "plan.html", ["plan", TINY / "model.onnx", "--shape", "16x3x8x8"]
     assert execute(TENURE, *job, "--html", path).returncode == 0
     assert f"wrote {path}" in refusal(*job, "--html", path, "--budget", "1KiB")
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         way_out = page.locator("#remedies li").first.inner_text().split()
         assert execute(TENURE, *job, "--html", path, *way_out).returncode == 0
         page.reload()
@@ -107,11 +107,11 @@ def test_a_refusal_replaces_the_older_page_and_its_way_out_works(browser, tmp_pa
 
 
 @pytest.mark.parametrize("name", CURVES)
-def test_the_curve_is_the_same_in_the_chart_the_terminal_and_the_json(browser, name):
+def test_the_curve_is_the_same_in_the_chart_the_terminal_and_the_json(viewer, name):
     (path, plan), terminal = planned(CURVES[name]), in_the_terminal(CURVES[name])
     curve = plan["curve"]
     assert len(curve) >= 5
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         table = [words(it) for it in page.locator("#points tr").all_inner_texts()]
         assert table == [words(it) for it in terminal.partition("would cost\n")[2].splitlines()[: len(curve) + 1]]
         dots = page.eval_on_selector_all(
@@ -129,12 +129,12 @@ def test_the_curve_is_the_same_in_the_chart_the_terminal_and_the_json(browser, n
             assert all(words(measure) in advice for measure in point["measures"])
             page.focus("#points :checked")
             press(page, "ArrowDown")
-    with opened(browser, planned(JOBS["inference"])[0]) as page:
+    with opened(viewer, planned(JOBS["inference"])[0]) as page:
         assert "--curve" in page.inner_text("#curve") and not page.is_visible("#chart")
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_the_tree_has_each_layers_figures(browser, name):
+def test_the_tree_has_each_layers_figures(viewer, name):
     path, plan = planned(JOBS[name])
     layers, at_peak = {it["name"]: it for it in plan["layers"]}, live_at(plan, plan["peak_step"])
     assert not any("%" in it for it in layers)
@@ -145,6 +145,18 @@ def test_the_tree_has_each_layers_figures(browser, name):
     for key in "dispatches", "flops", "transferred_bytes", "optimizer_bytes", "estimated_ms":
         assert sum(it[key] for it in top) == pytest.approx(plan[key], rel=1e-7)
     assert sum(it["peak_bytes"] for it in top) == plan["lower_bound_bytes"]
+    in_order = [it for it in layers if re.fullmatch(r"(body\.)?(conv1|maxpool|layer\d)|fc|smooth|loss", it)]
+    expected = [
+        "conv1",
+        "maxpool",
+        "layer1",
+        "layer2",
+        "layer3",
+        "layer4",
+        "smooth" if name == "budget" else "fc",
+        "loss",
+    ]
+    assert [it.removeprefix("body.") for it in in_order] == expected[: 7 if name == "inference" else 8]
 
     block = "body.layer2.0" if name == "budget" else "layer2.0"
     kernels = [it for it in plan["kernels"] if is_within(it["layer"].partition(" (")[0], block)]
@@ -155,7 +167,7 @@ def test_the_tree_has_each_layers_figures(browser, name):
         most = max(sum(it["bytes"] for it in live_at(own, start["first"])) for start in own["tensors"])
         assert layers[block]["most_bytes"] == most
 
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         assert len(rows(page)) <= 40
         for layer in (it["name"] for it in top):
             row(page, layer).focus()
@@ -191,10 +203,10 @@ def test_a_layers_weights_and_optimiser_state_are_pytorchs():
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_click_selects_exactly_that_layer_and_moves_the_map_to_it(browser, name):
+def test_a_click_selects_exactly_that_layer_and_moves_the_map_to_it(viewer, name):
     path, plan = planned(JOBS[name])
     prefix = "body." if name == "budget" else ""
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         assert len(painted(page, "mark")) == 0
         for layer in (prefix + it for it in ("conv1", "layer4.1.conv1", "layer1.0", "maxpool")):
             page.focus("#map")
@@ -216,12 +228,12 @@ def test_a_click_selects_exactly_that_layer_and_moves_the_map_to_it(browser, nam
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_every_row_marks_something_also_on_the_whole_map(browser, name):
+def test_every_row_marks_something_also_on_the_whole_map(viewer, name):
     path, plan = planned(JOBS[name])
     # Those with the least to show: their tensors are far under a pixel, or they have none in the arena.
     smallest = sorted(plan["layers"], key=lambda it: it["most_bytes"])
     unseen, tiny = ([it["name"] for it in smallest if bool(it["most_bytes"]) == has][:3] for has in (False, True))
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         for layer in unseen + tiny:
             row(page, layer).click()
             page.click("#zoom-all")
@@ -230,10 +242,10 @@ def test_every_row_marks_something_also_on_the_whole_map(browser, name):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_search_finds_weights_state_and_shapes(browser, name):
+def test_search_finds_weights_state_and_shapes(viewer, name):
     path, plan = planned(JOBS[name])
     shape = {"budget": [1, 256, 100, 100], "no fit": [8, 64, 8, 8]}.get(name, [32, 256, 56, 56])
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         found = []
         for spelling in str(shape)[1:-1], f"torch.Size({shape})", "x".join(map(str, shape)):
             search(page, spelling)
@@ -249,6 +261,12 @@ def test_search_finds_weights_state_and_shapes(browser, name):
         assert weights and all("layer3.1.conv2" in name for name, _ in weights) and len(painted(page, "mark"))
         assert rows(page)[-1].endswith("layer3.1.conv2") and len(rows(page)) <= 4
 
+        search(page, "layer2.0.conv1.weight")
+        assert listed(page, "resident|host")
+        search(page, "torch.Size([512])" if name != "inference" else "[1000]")
+        shapes = page.locator("#details small").all_inner_texts()
+        assert shapes and all(re.search(r"[\[x](512|1000)[x\]]", it) for it in shapes)
+
         search(page, "optimizer state")
         state = listed(page, "resident" if plan["fits"] else "host")
         assert ("optimizer.momentum.fc.bias" in dict(state)) == (name in ("step", "no fit"))
@@ -259,10 +277,10 @@ def test_search_finds_weights_state_and_shapes(browser, name):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_what_is_on_the_host_is_shown_as_such(browser, name):
+def test_what_is_on_the_host_is_shown_as_such(viewer, name):
     path, plan = planned(JOBS[name])
     streams = plan["streamed_bytes"] > 0
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         assert streams == (name in ("budget", "no fit")) == ("streamed weight" in page.inner_text("#legend"))
         for colour in "streamed-weight", "upload", "download":
             assert (len(painted(page, colour)) > 20) == streams
@@ -276,12 +294,23 @@ def test_what_is_on_the_host_is_shown_as_such(browser, name):
             assert listed(page, "Writes")[0][1].startswith("streamed weight")
 
 
-def test_a_name_stays_text(browser, tmp_path):
+def test_a_language_models_page_has_its_cache_and_its_prompts_plan(viewer):
+    path, plan = planned(f"{TINY / 'language'}")
+    with opened(viewer, path) as page:
+        assert values(page, "#shares tr:has(th:text('cache'))") == [plan["cache_bytes"]]
+        assert "live at most, for tokens" in page.inner_text("#others")
+        search(page, "layers.1 o_proj weights")
+        assert rows(page)[-1] == "model.layers.1.self_attn.o_proj"
+    message = refusal("plan", TINY / "language", "--context", 64, "--budget", "4KiB")
+    assert "the cache takes" in message and "--context" in message and "optimiser" not in message
+
+
+def test_a_name_stays_text(viewer, tmp_path):
     model, path = onnx.load(TINY / "model.onnx"), tmp_path / "plan.html"
     model.graph.node[1].output[0] = model.graph.node[2].input[0] = HOSTILE
     onnx.save(model, tmp_path / "<b>.onnx")
     assert execute(TENURE, "plan", tmp_path / "<b>.onnx", "--shape", "2x3x8x8", "--html", path).returncode == 0
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         search(page, "</script>")
         assert HOSTILE in rows(page) and HOSTILE in page.inner_text("#layers")
         page.click("#details .row")
@@ -289,7 +318,7 @@ def test_a_name_stays_text(browser, tmp_path):
         assert page.title().endswith("memory plan") and page.locator("img, b").count() == 0
 
 
-def test_python_has_the_curve_and_a_notebook_its_page(browser, tmp_path, traces):
+def test_python_has_the_curve_and_a_notebook_its_page(viewer, tmp_path, traces):
     module = mlp()
     options = {"loss": F.mse_loss, "optimizer": torch.optim.Adam(module.parameters())}
     plain = tenure.plan(module, batch(), **options)
@@ -306,7 +335,7 @@ def test_python_has_the_curve_and_a_notebook_its_page(browser, tmp_path, traces)
     assert "What each budget would cost" in repr(refused) and json.dumps(refused.layers)
 
     (path := tmp_path / "notebook.html").write_text(refused._repr_html_(), encoding="utf-8")
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         frame = page.frames[1]
         assert frame.inner_text("#verdict").startswith("Does not fit") and 'budget="' in frame.inner_text("#remedies")
         assert drawn(frame).locator("#chart circle").count() == len(curve)
@@ -316,13 +345,13 @@ def test_python_has_the_curve_and_a_notebook_its_page(browser, tmp_path, traces)
 
 
 @pytest.mark.slow
-def test_the_page_of_a_7b_models_step_shows_its_layers_on_request(browser, tmp_path):
+def test_the_page_of_a_7b_models_step_shows_its_layers_on_request(viewer, tmp_path):
     """`benches/page.py` times it."""
     make, budget = large_steps.PLANNED["Llama 7B with LoRA"]
     step = make()
     plan = tenure.plan(step.module, **step.arguments(), budget=budget * MIB)
     (path := tmp_path / "plan.html").write_text(plan.html(), encoding="utf-8")
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         assert values(page, "#shares")[-1] == plan.total_bytes and len(rows(page)) <= 40
         search(page, "layers.31.mlp.down_proj.lora_B optimiser")
         assert len({name for name, _ in listed(page, "")}) == 2

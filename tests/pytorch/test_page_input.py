@@ -47,9 +47,9 @@ def place_of_largest(page, plan):
     return tensor, round(x), round(y)
 
 
-def test_keys_alone_reach_the_table_a_tensor_and_its_kernel(browser, name):
+def test_keys_alone_reach_the_table_a_tensor_and_its_kernel(viewer, name):
     path, plan = planned(JOBS[name])
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         press(page, "Tab", "Enter")
         assert focused_row(page) == plan["layers"][0]["name"] and is_on_screen(page, ":focus")
         press(page, "End")
@@ -89,7 +89,9 @@ def test_keys_alone_reach_the_table_a_tensor_and_its_kernel(browser, name):
         whole = view(page)
         press(page, ".", ".")
         assert f"step {plan['peak_step'] + 1}" in page.inner_text("#details p")
-        press(page, "Escape", "+", "+")
+        (first, last), _ = view(press(page, *["+"] * 6))
+        assert first <= plan["peak_step"] + 1 <= last
+        press(page, "Escape", "0", "+", "+")
         (first, _), (low, _) = view(page)
         press(page, "ArrowRight", "ArrowUp")
         assert view(page)[0][0] > first > 0 and view(page)[1][0] > low > 0
@@ -97,9 +99,9 @@ def test_keys_alone_reach_the_table_a_tensor_and_its_kernel(browser, name):
         assert view(page) == whole
 
 
-def test_zoom_keeps_its_place(browser, name):
+def test_zoom_keeps_its_place(viewer, name):
     path, plan = planned(JOBS[name])
-    with opened(browser, path) as page:
+    with opened(viewer, path) as page:
         page.click("#to-map")
         whole, unmarked = view(page), pixels(page)
         tensor, x, y = place_of_largest(page, plan)
@@ -130,6 +132,10 @@ def test_zoom_keeps_its_place(browser, name):
 
         # The buttons keep what is selected in view, wherever it is.
         row(page, "body.maxpool" if name == "budget" else "maxpool").click()
+        page.click("#zoom-in")
+        on_the_layer = view(page)
+        page.click("#details .row")
+        assert view(page) != on_the_layer == view(press(page, "Escape"))
         page.click("#details .row")
         page.click("#zoom-all")
         for _ in range(4):
@@ -138,9 +144,9 @@ def test_zoom_keeps_its_place(browser, name):
         assert last - first < whole[0][1] / 8 and (painted(page, "mark")[:, 0] > 74).any()
 
 
-def test_fingers_on_a_phone(browser, name):
+def test_fingers_on_a_phone(viewer, name):
     path, plan = planned(JOBS[name])
-    with opened(browser, path, PHONE) as page:
+    with opened(viewer, path, PHONE) as page:
         screen = page.context.new_cdp_session(page)
 
         def stroke(*fingers):
@@ -159,7 +165,10 @@ def test_fingers_on_a_phone(browser, name):
         tensor, x, y = place_of_largest(page, plan)
         page.touchscreen.tap(x, y)
         assert drawn(page).inner_text("#details h2") == tensor["name"]
-        assert not overflows(page, "html, #details, #details pre")
+        assert tensor["name"] in page.inner_text("#picked") and is_on_screen(page, "#picked")
+        page.tap("#picked")
+        assert is_on_screen(page, "#details h2") and not overflows(page, "html, #details, #details pre")
+        page.tap("#back-to-map")
 
         y = page.locator("#map").bounding_box()["y"] + 170
         stroke([(210, y), (130, y)], [(250, y), (330, y)])
@@ -180,6 +189,6 @@ def test_fingers_on_a_phone(browser, name):
         page.tap("#back")
         assert page.inner_text("#details h2") == "Live at the peak"
 
-    with opened(browser, planned(CURVES[name])[0], PHONE) as page:
+    with opened(viewer, planned(CURVES[name])[0], PHONE) as page:
         page.locator("#chart circle").last.tap()
         assert "no measure is needed" in page.inner_text("#point") and not overflows(page, "html")

@@ -140,7 +140,16 @@ impl<'a> Registry<'a> {
     fn weight(&self, derivation: Derivation) -> Stored {
         let source = &self.graph[derivation.node].ty;
         let ty = Type::new(source.dtype, derivation.arrangement.stored_shape(&source.shape));
-        Stored::new(self.name(derivation.node), Role::Weight, ty, Home::Weights(derivation))
+        Stored::new(self.name_of_weight(derivation.node), Role::Weight, ty, Home::Weights(derivation))
+    }
+
+    /// One that is a parameter rearranged, scaled or cut keeps the name by which its user knows it.
+    fn name_of_weight(&self, id: NodeId) -> String {
+        let sources = self.graph.ancestors([id]).into_iter().filter_map(|it| self.graph.parameter_at(it));
+        match Vec::from_iter(sources.filter(|it| it.ty.elements() >= self.graph[id].ty.elements()))[..] {
+            [parameter] => parameter.name.clone(),
+            _ => self.name(id),
+        }
     }
 
     fn name(&self, id: NodeId) -> String {

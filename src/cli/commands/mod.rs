@@ -27,7 +27,7 @@ pub enum Command {
     #[command(after_help = examples(&["tenure train resnet18 --data cifar-10-batches-py --augment crop,flip --epochs 10 -o run", "tenure train resnet18 --data cifar-10-batches-py --augment crop,flip --epochs 10 -o run --resume"]))]
     Train(train::Args),
     /// Show the memory that a model will take; needs no device and no download
-    #[command(after_help = examples(&["tenure plan resnet50 --batch 32 --html plan.html", "tenure plan resnet50 --loss cross-entropy --optimizer sgd --batch max --budget 8GB"]))]
+    #[command(after_help = examples(&["tenure plan resnet50 --batch 32 --curve --html plan.html", "tenure plan resnet50 --loss cross-entropy --optimizer sgd --batch max --budget 8GB"]))]
     Plan(plan::Args),
     /// Write a model with its plans and weights into one file; needs no device
     #[command(after_help = examples(&["tenure compile resnet18 --batch 32 -o resnet18.tenure", "tenure compile model.onnx --dim seq=32,128,512 -o model.tenure"]))]

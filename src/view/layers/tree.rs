@@ -4,15 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::names::{outwards, stem};
-use crate::plan::{Role, Timeline};
+use crate::plan::{Role, TensorId, Timeline};
 use crate::{Bytes, Plan};
 
-/// Where a step or a tensor puts its layer. A kernel comes before the layer that is fused into it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Where a layer stands among the others.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     is_outside_forward: bool,
     step: usize,
-    is_tensor: bool,
+    /// Whether the step's kernel is another layer's.
+    is_fused: bool,
+}
+
+impl Place {
+    const LAST: Self = Self { is_outside_forward: true, step: usize::MAX, is_fused: true };
 }
 
 /// Each layer's name, and the position of its parent. One that has nothing but one other within it is left out.
@@ -22,7 +27,7 @@ pub fn tree<'a>(
     of_tensor: &[&'a str],
     of_step: &[&'a str],
 ) -> Vec<(&'a str, Option<usize>)> {
-    let own = own_places(plan, timeline, of_tensor.iter().chain(of_step).copied());
+    let own = own_places(plan, timeline, of_tensor, of_step);
     let (mut places, mut children) = (HashMap::<&str, Place>::new(), HashMap::<&str, HashSet<&str>>::new());
     for (&name, &place) in &own {
         for layer in outwards(name) {
@@ -42,30 +47,35 @@ pub fn tree<'a>(
     names.iter().map(|&name| (name, outwards(name).skip(1).find_map(|it| positions.get(it).copied()))).collect()
 }
 
-/// A layer stands where its largest result is first computed. Small ones, such as cleared sums, come long before.
-/// `owners` has the layer of each tensor, and then that of each step.
+/// A layer stands where it first takes another's result or, failing that, where its own largest is first computed.
+/// What needs neither, such as clearing a sum, may come long before.
 fn own_places<'a>(
     plan: &Plan,
     timeline: &Timeline<'_>,
-    owners: impl Iterator<Item = &'a str>,
+    of_tensor: &[&'a str],
+    of_step: &[&'a str],
 ) -> HashMap<&'a str, Place> {
-    // A tensor from outside a repeat lives through all of it, so its span says less.
-    let mut first_uses = vec![usize::MAX; plan.tensors.len()];
-    for (step, event) in timeline.events.iter().enumerate().rev() {
-        event.reads.iter().chain(&event.writes).for_each(|id| first_uses[id.0] = step);
+    // A target may be prepared at any time, but the first input is where the model begins.
+    let is_first_input = |id: TensorId| plan.inputs.first().is_some_and(|port| port.name == plan[id].name);
+    let is_result =
+        |id: TensorId| matches!(plan[id].role, Role::Activation | Role::Saved | Role::Output) || is_first_input(id);
+    let mut candidates = Vec::new();
+    for (step, event) in timeline.events.iter().enumerate() {
+        let is_outside_forward = event.dispatch.is_none() || stem(&event.name) != event.name;
+        let bytes = event.writes.first().map_or(Bytes(0), |&id| plan[id].bytes);
+        // Beside the kernel's own layer, those that are fused into it have their results or weights here.
+        let weights = event.reads.iter().filter(|&&id| plan[id].role == Role::Weight);
+        let fused = event.writes.iter().chain(weights).map(|id| (of_tensor[id.0], true));
+        for (layer, is_fused) in fused.chain([(of_step[step], false)]) {
+            let follows = event.reads.iter().any(|&id| is_result(id) && of_tensor[id.0] != layer);
+            let rank = (is_outside_forward, (!follows).then_some(Reverse(bytes)));
+            candidates.push((rank, Place { is_outside_forward, step, is_fused }, layer));
+        }
     }
-    let tensors = plan.tensors.iter().zip(first_uses).map(|(it, step)| {
-        let is_result = matches!(it.role, Role::Input | Role::Activation | Role::Saved);
-        let step = if it.role == Role::Input { 0 } else { step };
-        let is_outside_forward = !(is_result || it.role == Role::Weight) || stem(&it.name) != it.name;
-        (if is_result { it.bytes } else { Bytes(0) }, Place { is_outside_forward, step, is_tensor: true })
-    });
-    let steps = timeline.events.iter().enumerate().map(|(step, it)| {
-        let is_outside_forward = it.dispatch.is_none() || stem(&it.name) != it.name;
-        (it.writes.first().map_or(Bytes(0), |&id| plan[id].bytes), Place { is_outside_forward, step, is_tensor: false })
-    });
-    let mut candidates = Vec::from_iter(owners.zip(tensors.chain(steps)));
-    candidates.sort_by_key(|&(_, (bytes, place))| (place.is_outside_forward, Reverse(bytes), place));
-    // Of those with one name, the last stays.
-    candidates.into_iter().rev().map(|(name, (_, place))| (name, place)).collect()
+    candidates.sort();
+    // Of the places of one layer, the last stays.
+    let mut places = HashMap::from_iter(of_tensor.iter().map(|&layer| (layer, Place::LAST)));
+    places.extend(candidates.into_iter().rev().map(|(_, place, layer)| (layer, place)));
+    places.extend(plan.inputs.first().map(|port| (of_tensor[port.tensor.0], Place::default())));
+    places
 }

@@ -103,7 +103,8 @@ function aboutStep(step) {
 }
 
 function overview() {
-  if (matches) return { panel: [title("Matches"), ...(matches.length ? byHome(matches) : [line("No tensor matches.")])], marks: marksOf(matches) };
+  const cut = summary.measures.length ? " To fit, tensors may have been cut into chunks or tiles, so try fewer of a shape's sizes." : "";
+  if (matches) return { panel: [title("Matches"), ...(matches.length ? byHome(matches) : [line(`No tensor matches.${cut}`)])], marks: marksOf(matches) };
   return { panel: [title("Live at the peak"), ...(steps.length ? liveList(steps[plan.peak]) : [])], marks: null };
 }
 
@@ -111,7 +112,11 @@ function showSelection() {
   const [{ layer, tensor, step }, details] = [selection(), byId("details")];
   const about = layer ? aboutLayer(layer) : tensor ? aboutTensor(tensor) : step ? aboutStep(step) : overview();
   const hadFocus = details.contains(document.activeElement);
-  details.replaceChildren(element("button", { id: "back", hidden: !trail.length, onclick: goBack }, "Back"), ...about.panel);
+  const back = element("button", { id: "back", hidden: !trail.length, onclick: goBack }, "Back");
+  const toMap = element("button", { id: "back-to-map", className: "if-stacked", onclick: () => byId("stage").scrollIntoView() }, "Map ↑");
+  details.replaceChildren(back, toMap, ...about.panel);
+  const size = tensor?.bytes ?? layer?.peak_bytes;
+  byId("picked").firstChild.textContent = `${size === undefined ? "" : `${bytes(size)}${layer ? " at the peak" : ""}: `}${about.panel[0].textContent}`;
   details.scrollTop = 0;
   if (hadFocus) details.querySelector("h2").focus({ preventScroll: true });
   marks = about.marks;
@@ -128,13 +133,14 @@ function select(target) {
 const panelRows = () => [...byId("details").querySelectorAll(".row")];
 
 function follow(target) {
-  trail.push({ ...target, from: panelRows().indexOf(document.activeElement) });
+  trail.push({ ...target, from: { row: panelRows().indexOf(document.activeElement), view: { ...view } } });
   showSelection();
   moveToMarks();
 }
 
 function goBack() {
   const [left, hadFocus] = [trail.pop(), byId("details").contains(document.activeElement)];
+  Object.assign(view, left?.from?.view);
   showSelection();
-  if (hadFocus) panelRows()[left?.from]?.focus();
+  if (hadFocus) panelRows()[left?.from?.row]?.focus();
 }

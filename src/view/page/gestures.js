@@ -2,6 +2,8 @@
 
 // In pixels: how far a press may move and still be a click, and how far from a box it may land.
 const [SLOP, MOUSE_REACH, FINGER_REACH] = [8, 3, 14];
+// In milliseconds.
+const SCROLL_PAUSE = 500;
 const pressed = new Map();
 let travelled = 0;
 
@@ -43,12 +45,12 @@ function pan(across, down) {
   setRange("y", view.y[0] + (down / size.y) * length(view.y), length(view.y));
 }
 
-// Around the largest mark in view, or else the middle.
+// Around the selected step and the largest mark in view, or else the middle.
 function zoomBy(factor) {
   const middle = (axis, range) => (Math.max(range[0], view[axis][0]) + Math.min(range[1], view[axis][1])) / 2;
   const largest = marks?.boxes.filter(isInView).toSorted((a, b) => b.tensor.bytes - a.tensor.bytes)[0];
   const step = marks?.steps.map(({ number }) => [number, number + 1]).find((range) => overlaps(range, view.x));
-  const kept = largest ?? { x: step ?? view.x, y: view.y };
+  const kept = { x: (selection().step && step) ?? largest?.x ?? step ?? view.x, y: largest?.y ?? view.y };
   for (const axis of "xy") zoom(axis, middle(axis, kept[axis]), factor);
 }
 
@@ -99,7 +101,13 @@ const MAP_KEYS = {
 };
 
 function listenToMap() {
+  let scrolledAt = -Infinity;
+  document.onwheel = (event) => {
+    if (!event.defaultPrevented && event.target !== canvas) scrolledAt = event.timeStamp;
+  };
   canvas.onwheel = (event) => {
+    // The page was being scrolled, and the map has only come under the pointer.
+    if (event.timeStamp - scrolledAt < SCROLL_PAUSE) return void (scrolledAt = event.timeStamp);
     const [pixel, turn] = [pixelOf(event), event.deltaY || event.deltaX];
     const axes = event.shiftKey || pixel.y < MAP_TOP ? ["x"] : ["x", "y"];
     // With nothing left to zoom out of, the wheel scrolls the page.

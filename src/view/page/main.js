@@ -12,6 +12,10 @@ const toSearch = () => goTo(() => (byId("search").focus(), byId("search").select
 byId("to-layers").onclick = () => goTo(() => moveBy(0));
 byId("to-search").onclick = toSearch;
 byId("to-map").onclick = () => goTo(() => canvas.focus());
+byId("picked").onclick = () => {
+  byId("details").scrollIntoView();
+  byId("details").querySelector("h2").focus();
+};
 document.onkeydown = (event) => {
   if (event.target !== byId("search")) handling({ "/": toSearch, Escape: goBack })(event);
 };

@@ -90,7 +90,7 @@ function draw() {
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
   canvas.classList.toggle("zoomed", length(view.y) < whole.y);
-  byId("range").textContent = `steps ${Math.floor(view.x[0])} to ${Math.ceil(view.x[1]) - 1}, ${view.y.map(bytes).join(" to ")}`;
+  byId("range").textContent = `steps ${Math.floor(view.x[0])} to ${Math.ceil(view.x[1]) - 1}, ${bytes(length(view.y))} from ${bytes(view.y[0])}`;
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "11px system-ui, sans-serif";
   pen.textBaseline = "middle";

@@ -12,14 +12,13 @@ const SYNONYMS = {
   input: "inputs",
   output: "outputs",
 };
-// As `32, 256, 56, 56`, `32x256` or `torch.Size([32, 256])`.
-const SHAPE = /(?:torch\.size)?[([]*(?<![\w.])(\d+(?:(?:\s*[,x×]\s*|\s+)\d+(?![\d.]))+)\s*[,x×]?[)\]]*/g;
+// As `32, 256, 56, 56`, `32x256` or `torch.Size([32, 256])`. One size is a shape only with a bracket or a comma.
+const SHAPE = /(?:torch\.size)?[([]*(?<![\w.])(\d+(?:(?:\s*[,x×]\s*|\s+)\d+(?![\d.]))+|(?<=[([])\d+|\d+(?=,))\s*[,x×]?[)\]]*/g;
 // The tensors that were found, or null without a query.
 let matches = null;
 
 function wordsOf(tensor) {
-  const isStreamed = tensor.home === "host" && ["weight", "optimiser"].includes(tensor.kind);
-  const words = [tensor.name, tensor.layer.name, tensor.kind, SYNONYMS[tensor.kind], tensor.home, isStreamed ? "streamed" : "", tensor.type];
+  const words = [tensor.name, tensor.layer.name, tensor.kind, SYNONYMS[tensor.kind], tensor.home, tensor.type];
   // With an x on both sides of each size, a shape matches whole axes only.
   return `${words.join(" ")} ${tensor.type.replace(/^.*\[|]/g, "x")}`.toLowerCase();
 }

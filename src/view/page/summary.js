@@ -11,7 +11,7 @@ const MEANINGS = {
   output: "returned by this run",
   "streamed weight": "uploaded for its use",
   "streamed state": "uploaded for its update",
-  unused: "gaps and spare room",
+  unused: summary.others.length ? "gaps, and room for the other plans" : "gaps and spare room",
   staging: "buffers for transfers",
 };
 
@@ -38,9 +38,10 @@ function showShares() {
 function showFacts() {
   const fact = (id, name, value, note) => byId("facts").append(element("dt", {}, name), element("dd", { id }, value, element("small", {}, note)));
   const onHost = summary.onHost.map((it) => `${bytes(it.bytes)} of ${it.name}`).join("; ");
-  const streamed = summary.streamed ? `, of which ${bytes(summary.streamed)} are streamed weights` : "";
+  const streamed = summary.streamed ? `, of which ${bytes(summary.streamed)} are frozen weights` : "";
   fact("time", "estimated time", figure(summary.milliseconds, summary.time), summary.work);
   fact("arena", "arena", figure(plan.arena), summary.comparison);
+  if (summary.others.length) fact("others", "other plans", `${summary.others.length} in the same arena`, summary.others.join("; "));
   if (summary.host) fact("host", "host memory", figure(summary.host), `beside the device's: ${onHost}`);
   if (summary.moved) fact("moved", "transfers", figure(summary.moved), `between the host and the device${streamed}`);
 }

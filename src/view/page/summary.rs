@@ -11,7 +11,7 @@ pub fn summary(answer: &Answer, timeline: &Timeline<'_>, words: &dyn Words) -> V
     let plan = &answer.plan;
     let diagnosis = answer.refusal.as_ref().map(Explain::diagnosis).unwrap_or_default();
     let on_host = [
-        ("streamed weights", plan.bytes_in(Space::Streamed)),
+        ("frozen weights", plan.bytes_in(Space::Streamed)),
         ("trained weights and state", plan.bytes_in(Space::HostState)),
         ("inputs, outputs and tensors that wait", plan.bytes_in(Space::Host)),
     ];
@@ -24,6 +24,7 @@ pub fn summary(answer: &Answer, timeline: &Timeline<'_>, words: &dyn Words) -> V
         "budget": answer.budget.map(|budget| budget.0),
         "shares": named(shares(plan, timeline)),
         "comparison": text::comparison(plan),
+        "others": Vec::from_iter(answer.others.iter().map(|(inputs, peak)| format!("{peak} live at most, for {inputs}"))),
         "time": text::rough(plan.estimated_time()),
         "milliseconds": 1e3 * plan.estimated_time().as_secs_f64(),
         "work": text::work(plan),
