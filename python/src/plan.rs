@@ -68,11 +68,6 @@ impl Plan {
         self.0.refusal.as_ref().map(|_| self.total_bytes())
     }
 
-    #[getter]
-    fn budget_bytes(&self) -> Option<u64> {
-        self.0.budget.map(|budget| budget.0)
-    }
-
     /// What each budget would cost, from the smallest that fits to the plain plan. It needs `curve=True`.
     #[getter]
     fn curve<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {

@@ -8,12 +8,9 @@ use super::layers::Layers;
 use crate::plan::{Dispatch, PlacedTensor, Role, Space, TensorId};
 use crate::{CurvePoint, Plan};
 
-/// The [`summary`] of its plan, with the budget and the curve.
+/// The [`summary`] of its plan, with the refusal and the curve.
 pub fn answer(answer: &Answer) -> Value {
     let mut json = summary(&answer.plan);
-    if let Some(budget) = answer.budget {
-        json["budget_bytes"] = budget.0.into();
-    }
     if answer.refusal.is_some() {
         (json["fits"], json["min_budget_bytes"]) = (false.into(), answer.plan.total_bytes().0.into());
     }

@@ -60,7 +60,7 @@ def test_the_answer_comes_first_in_the_terminals_words_and_the_jsons_figures(vie
         verdict = {"budget": "Fits: ", "no fit": "Does not fit: "}.get(name, "Takes ")
         assert page.inner_text("#verdict").startswith(verdict)
         assert page.inner_text("#shares tr:last-child data") in page.inner_text("#verdict")
-        assert values(page, "#limit") == [plan[key] for key in ["budget_bytes"] if key in plan]
+        assert values(page, "#limit") == {"budget": [512 * MIB], "no fit": [100 * 1024]}.get(name, [])
 
         at_peak = live_at(plan, plan["peak_step"])
         assert plan["peak_bytes"] == {
@@ -330,7 +330,7 @@ def test_python_has_the_curve_and_a_notebook_its_page(viewer, tmp_path, traces):
     assert (curve[-1]["total_bytes"], curve[-1]["estimated_ms"]) == (plain.total_bytes, plain.estimated_ms)
     for a, b in itertools.pairwise(curve):
         assert a["total_bytes"] < b["total_bytes"] and a["estimated_ms"] > b["estimated_ms"]
-    middle = tenure.plan(module, batch(), **options, budget=curve[2]["budget_bytes"])
+    middle = tenure.plan(module, batch(), **options, budget=curve[2].pop("budget_bytes"))
     assert curve[2] == {key: getattr(middle, key) for key in curve[2]}
     assert "What each budget would cost" in repr(refused) and json.dumps(refused.layers)
 

@@ -20,7 +20,8 @@ fn each_point_is_what_its_budget_gives_and_none_beats_another() {
         }
         for point in curve {
             let planned = json_of(&mut plan(&format!("--budget {}", point["budget_bytes"])));
-            point.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&planned[key], value, "{job}: {key}"));
+            let figures = point.as_object().unwrap().iter().filter(|(key, _)| *key != "budget_bytes");
+            figures.for_each(|(key, value)| assert_eq!(&planned[key], value, "{job}: {key}"));
         }
         let refused: Value =
             serde_json::from_slice(&plan("--curve --budget 1 --json").output().unwrap().stdout).unwrap();
