@@ -88,7 +88,7 @@ impl OverBudget {
 
     fn problem(&self) -> String {
         let (plan, timeline) = (&self.smallest, self.smallest.timeline());
-        let (total, state) = (plan.total_bytes(), self.trained_bytes());
+        let (total, state, cache) = (plan.total_bytes(), self.trained_bytes(), plan.bytes_of(Role::Cache));
         let mut lines = vec![format!("cannot fit in {}; the smallest plan found needs {total}", self.budget)];
         if let Some(peak) = timeline.events.get(timeline.peak()) {
             lines.push(format!("its arena is fullest at `{}`, with {}", peak.name, peak.live_bytes));
@@ -96,8 +96,8 @@ impl OverBudget {
         if 4 * state.0 > total.0 {
             lines.push(format!("the trained weights and the optimiser's state take {state} on the device"));
         }
-        if 4 * plan.bytes_of(Role::Cache).0 > total.0 {
-            lines.push(format!("the cache takes {}", plan.bytes_of(Role::Cache)));
+        if 4 * cache.0 > total.0 {
+            lines.push(format!("the cache takes {cache}"));
         }
         if let Some(CoupledLayer { layer, batch, is_batch_norm }) = &self.coupling {
             let verb = if *is_batch_norm { "normalises over" } else { "needs" };

@@ -90,15 +90,16 @@ impl Planning {
     pub fn answer(&self, choices: &Choices, words: &dyn Words) -> Result<Planned> {
         self.page.iter().try_for_each(|page| check_replaceable(page, PAGE, &self.model.files()))?;
         let subject = self.subject(choices)?;
-        let (mut planner, mut sizes) = (choices.planner()?, self.sizes.clone());
-        let compiled =
-            self.settle(&subject, &mut sizes, &mut planner).and_then(|()| self.compiled(&subject, &sizes, &planner));
-        let (mut answer, manifest) = match compiled {
-            Ok((answer, manifest)) => {
-                let fits = answer.refusal.is_none();
-                (answer, fits.then_some(manifest))
+        let mut planner = choices.planner()?;
+        let (sizes, (mut answer, manifest)) = match self.settled(&subject, &mut planner) {
+            Ok(sizes) => {
+                let compiled = self.compiled(&subject, &sizes, &planner)?;
+                (sizes, compiled)
             }
-            Err(failure) => (Answer::refused(failure)?, None),
+            // Not even the least batch fits.
+            Err(failure) => {
+                (self.sizes.with_rows(Some(self.gradients.batch_step())), (Answer::refused(failure)?, None))
+            }
         };
         if self.curve {
             // The largest batch was kept whole, which a budget need not do.
@@ -139,35 +140,40 @@ impl Planning {
         Ok(subject)
     }
 
-    /// Finds the largest batch, if that is asked for. Where none fits, the least is left in `sizes`.
-    fn settle(&self, subject: &Subject, sizes: &mut Sizes, planner: &mut Planner) -> Result<()> {
-        let Subject::Model(model) = subject else { return Ok(()) };
-        let (specs, step) = (model.inputs(), self.gradients.batch_step());
+    /// With the largest batch, if that is asked for.
+    fn settled(&self, subject: &Subject, planner: &mut Planner) -> Result<Sizes> {
+        let Subject::Model(model) = subject else { return Ok(self.sizes.clone()) };
+        let specs = model.inputs();
         let graphs_for = |sizes: &Sizes| self.gradients.graphs(model, &sizes.variants(&specs)?);
-        *sizes = self.sizes.with_rows(Some(step));
-        *sizes = self.sizes.settled(planner, (step, MAX_ELEMENTS), graphs_for)?;
-        Ok(())
+        self.sizes.settled(planner, (self.gradients.batch_step(), MAX_ELEMENTS), graphs_for)
     }
 
-    fn compiled(&self, subject: &Subject, sizes: &Sizes, planner: &Planner) -> Result<(Answer, Manifest)> {
+    /// With all plans, where they fit.
+    fn compiled(&self, subject: &Subject, sizes: &Sizes, planner: &Planner) -> Result<(Answer, Option<Manifest>)> {
         // An artifact has its plan whatever the budget.
         let (budget, mut planner) = (planner.options.budget, planner.clone());
         planner.options.budget = budget.filter(|_| subject.artifact().is_none());
-        let refusal = subject.artifact().and_then(|artifact| Compiled::check_fits(artifact, budget).err());
-        let (manifest, types) = match subject {
-            Subject::Language(model) => (Compiled::of_language(model, &planner)?.manifest().clone(), Vec::new()),
+        let (compiled, types) = match subject {
+            Subject::Language(model) => (Compiled::of_language(model, &planner), Vec::new()),
             Subject::Model(model) => {
-                let (specs, variants) = (model.inputs(), sizes.variants(&model.inputs())?);
-                let compiled = Compiled::of(model, &self.gradients, &variants, &planner)?;
-                (compiled.manifest().clone(), variants[0].resolve(&specs).unwrap_or_default())
+                let specs = model.inputs();
+                let variants = sizes.variants(&specs)?;
+                let types = variants[0].resolve(&specs).unwrap_or_default();
+                (Compiled::of(model, &self.gradients, &variants, &planner), types)
             }
+        };
+        let manifest = match compiled {
+            Ok(compiled) => compiled.manifest().clone(),
+            Err(failure) => return Ok((Answer::refused(failure)?, None)),
         };
         let is_asked = |plan: &Plan| {
             let takes = |(port, ty): (&Port, &Type)| plan.spec_of(port).check(ty).is_ok();
             plan.inputs.len() == types.len() && plan.inputs.iter().zip(&types).all(takes)
         };
-        let asked = manifest.plans.iter().position(is_asked).unwrap_or(0);
-        Ok((Answer { refusal, ..Answer::fitting(&manifest, asked, budget) }, manifest))
+        let mut answer = Answer::fitting(&manifest, manifest.plans.iter().position(is_asked).unwrap_or(0), budget);
+        answer.refusal = subject.artifact().and_then(|artifact| Compiled::check_fits(artifact, budget).err());
+        let manifest = answer.refusal.is_none().then_some(manifest);
+        Ok((answer, manifest))
     }
 
     fn curve(&self, subject: &Subject, sizes: &Sizes, mut planner: Planner) -> Result<Vec<CurvePoint>> {
@@ -177,7 +183,7 @@ impl Planning {
             count += 1;
             progress.describe(format!("the curve: planning for budget {count}"));
             planner.options.budget = Some(budget);
-            Ok(self.compiled(subject, sizes, &planner).map(|it| it.0).or_else(Answer::refused)?.plan)
+            self.compiled(subject, sizes, &planner).map(|(answer, _)| answer.plan)
         })
     }
 }

@@ -34,6 +34,15 @@ impl Answer {
     }
 }
 
+/// The parts of the total that stay on the device from run to run.
+pub(super) fn resident(plan: &Plan) -> [(&'static str, Bytes); 3] {
+    [
+        ("weights", plan.weight_bytes()),
+        ("optimiser", plan.bytes_of(Role::Optimizer)),
+        ("cache", plan.bytes_of(Role::Cache)),
+    ]
+}
+
 /// The bytes that each role has in the arena at its peak, without the roles that have none.
 pub(super) fn roles_at_peak(plan: &Plan, timeline: &Timeline<'_>) -> Vec<(Role, Bytes)> {
     use Role::{Activation, Cache, Gradient, Input, Optimizer, Output, Saved, Weight};

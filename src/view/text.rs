@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure_core::shape::join;
 
-use super::answer::{kind, roles_at_peak};
+use super::answer::{kind, resident, roles_at_peak};
 use super::layers::shown;
 use super::{Answer, table};
 use crate::curve::spelled;
@@ -129,12 +129,8 @@ fn totals(answer: &Answer, timeline: &Timeline<'_>) -> Vec<String> {
     let verb = if answer.refusal.is_some() { "does not fit" } else { "fits" };
     let verdict = answer.budget.map_or(String::new(), |budget| format!("{verb} the budget of {budget}"));
     let share = |(role, bytes)| (format!("  {}", kind(role, Space::Arena)), bytes, "at the peak");
-    let mut rows = vec![
-        ("weights".into(), plan.weight_bytes(), ""),
-        ("optimiser".into(), plan.bytes_of(Role::Optimizer), ""),
-        ("cache".into(), plan.bytes_of(Role::Cache), ""),
-        ("arena".into(), plan.bytes_in(Space::Arena), comparison.as_str()),
-    ];
+    let mut rows = Vec::from(resident(plan).map(|(name, bytes)| (name.into(), bytes, "")));
+    rows.push(("arena".into(), plan.bytes_in(Space::Arena), comparison.as_str()));
     rows.extend(roles_at_peak(plan, timeline).into_iter().map(share));
     rows.extend([("staging".into(), plan.staging_bytes(), ""), ("total".into(), plan.total_bytes(), &verdict)]);
     rows.push(("host".into(), plan.host_bytes(), "beside the device's"));

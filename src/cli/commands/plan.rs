@@ -39,13 +39,12 @@ pub fn execute(args: Args) -> Outcome {
     (job.sizes, job.gradients, job.page) = (args.shapes.into(), args.backward.gradients()?, args.html);
     (job.shader_folder, job.curve) = (args.emit_wgsl, args.curve);
     let choices = args.device.choices();
-    let planned = job.answer(&choices, &Flags)?;
+    let mut planned = job.answer(&choices, &Flags)?;
     let (json, wrote) = (json::answer(&planned.answer), job.page.map(|path| format!("wrote {}", path.display())));
 
-    let curve = text::curve(&planned.answer);
-    if let Some(failure) = planned.answer.refusal {
+    if let Some(failure) = planned.answer.refusal.take() {
         wrote.into_iter().for_each(|line| choices.monitor.notice(Notice::Info(line)));
-        return Err(Failed { failure, lines: curve, json: json.into() });
+        return Err(Failed { failure, lines: text::curve(&planned.answer), json: json.into() });
     }
     let mut lines = Vec::from_iter(args.steps.then(|| planned.plan().to_string()));
     lines.push(format!("{} on {}", job.model.name, planned.subtitle));

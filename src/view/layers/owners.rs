@@ -71,7 +71,7 @@ impl<'a> Owners<'a> {
     }
 }
 
-/// A frozen weight that was folded or rearranged has its layer's name, which is not among these.
+/// A frozen weight that is made of several has its layer's name, which is not among these.
 fn parameters<'a>(plan: &'a Plan, computing: &HashSet<&str>) -> HashSet<&'a str> {
     let around = HashSet::<&str>::from_iter(plan.tensors.iter().flat_map(|it| outwards(stem(&it.name)).skip(1)));
     let is_parameter = |it: &&PlacedTensor| match plan.buffers[it.location.buffer].space {

@@ -17,7 +17,7 @@ for (const tensor of tensors) {
 }
 steps.forEach((step, number) => {
   const linked = (ids) => [...new Set(ids)].map((id) => tensors[id]);
-  Object.assign(step, { number, layer: layers[step.layer], reads: linked(step.reads), writes: linked(step.writes) });
+  Object.assign(step, { number, x: [number, number + 1], layer: layers[step.layer], reads: linked(step.reads), writes: linked(step.writes) });
   step.layer.steps.push(step);
   for (const tensor of step.reads) tensor.readers.push(step);
   for (const tensor of step.writes) tensor.writers.push(step);
@@ -32,7 +32,6 @@ const boxes = plan.tenures.map(([id, start, end]) => {
 
 const withInner = (layer) => [layer, ...layer.children.flatMap(withInner)];
 const liveAt = (step) => boxes.filter(({ x }) => x[0] <= step && step < x[1]).map((box) => box.tensor);
-const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const clamp = (value, least, most) => Math.min(most, Math.max(least, value));
 
 // Strings become text nodes, so a name is never markup.

@@ -6,7 +6,7 @@ const HOMES = { arena: "in the arena", resident: "resident on the device", host:
 let trail = [];
 
 const selection = () => trail.at(-1) ?? {};
-const inOrder = (found) => [...new Set(found)].sort((a, b) => a.number - b.number);
+const inOrder = (found) => found.toSorted((a, b) => a.number - b.number);
 const line = (...children) => element("p", { className: "faint" }, ...children);
 const title = (text) => element("h2", { tabIndex: -1 }, ...breakable(text));
 
@@ -30,13 +30,14 @@ const layerRow = (layer) => link({ layer }, layer.name, "layer");
 
 // A long list grows on request.
 function listed(items, row) {
+  if (items.length <= LISTED) return items.map(row);
   const more = element("button", { className: "more" }, `Show more of the other ${WHOLE.format(items.length - LISTED)}`);
   more.onclick = () => {
     const rest = listed(items.slice(LISTED), row);
     more.replaceWith(...rest);
     rest[0].focus();
   };
-  return [...items.slice(0, LISTED).map(row), ...(items.length > LISTED ? [more] : [])];
+  return [...items.slice(0, LISTED).map(row), more];
 }
 const section = (heading, items, row) => (items.length ? [element("h3", {}, heading), ...listed(items, row)] : []);
 const largestFirst = (found) => found.toSorted((a, b) => b.bytes - a.bytes);
@@ -55,9 +56,9 @@ function liveList(step) {
 }
 
 function wgsl(step) {
+  if (step?.shader === undefined) return [];
   const indented = (text) => element("span", { style: `--indent: ${Math.max(text.search(/\S/), 0) / 2}ch` }, `${text.trim()}\n`);
   const code = element("pre");
-  if (step?.shader === undefined) return [];
   fill(code, plan.shaders[step.shader].split("\n").map(indented));
   return [element("h3", {}, "The kernel's WGSL"), code];
 }

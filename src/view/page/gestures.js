@@ -49,7 +49,7 @@ function pan(across, down) {
 function zoomBy(factor) {
   const middle = (axis, range) => (Math.max(range[0], view[axis][0]) + Math.min(range[1], view[axis][1])) / 2;
   const largest = marks?.boxes.filter(isInView).toSorted((a, b) => b.tensor.bytes - a.tensor.bytes)[0];
-  const step = marks?.steps.map(({ number }) => [number, number + 1]).find((range) => overlaps(range, view.x));
+  const step = marks?.steps.find((it) => overlaps(it.x, view.x))?.x;
   const kept = { x: (selection().step && step) ?? largest?.x ?? step ?? view.x, y: largest?.y ?? view.y };
   for (const axis of "xy") zoom(axis, middle(axis, kept[axis]), factor);
 }
@@ -83,7 +83,7 @@ function goToStep(change) {
   const from = selection().step?.number;
   const step = steps[from === undefined ? plan.peak : from + change];
   if (!step) return;
-  if (!overlaps([step.number, step.number + 1], view.x)) setRange("x", step.number - length(view.x) / 2, length(view.x));
+  if (!overlaps(step.x, view.x)) setRange("x", step.number - length(view.x) / 2, length(view.x));
   select({ step });
 }
 
@@ -103,11 +103,14 @@ const MAP_KEYS = {
 function listenToMap() {
   let scrolledAt = -Infinity;
   document.onwheel = (event) => {
-    if (!event.defaultPrevented && event.target !== canvas) scrolledAt = event.timeStamp;
+    if (event.target !== canvas) scrolledAt = event.timeStamp;
   };
   canvas.onwheel = (event) => {
     // The page was being scrolled, and the map has only come under the pointer.
-    if (event.timeStamp - scrolledAt < SCROLL_PAUSE) return void (scrolledAt = event.timeStamp);
+    if (event.timeStamp - scrolledAt < SCROLL_PAUSE) {
+      scrolledAt = event.timeStamp;
+      return;
+    }
     const [pixel, turn] = [pixelOf(event), event.deltaY || event.deltaX];
     const axes = event.shiftKey || pixel.y < MAP_TOP ? ["x"] : ["x", "y"];
     // With nothing left to zoom out of, the wheel scrolls the page.

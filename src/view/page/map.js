@@ -31,8 +31,10 @@ function scales() {
   };
 }
 
+const allowedSize = (axis, size) => clamp(size, closest[axis], whole[axis]);
+
 function setRange(axis, start, size) {
-  size = Math.min(whole[axis], Math.max(size, closest[axis]));
+  size = allowedSize(axis, size);
   start = clamp(start, 0, whole[axis] - size);
   view[axis] = [start, start + size];
   requestDraw();
@@ -40,7 +42,7 @@ function setRange(axis, start, size) {
 
 // What is at `around` stays where it is.
 function zoom(axis, around, factor) {
-  const size = Math.min(whole[axis], Math.max(length(view[axis]) * factor, closest[axis]));
+  const size = allowedSize(axis, length(view[axis]) * factor);
   setRange(axis, around - ((around - view[axis][0]) * size) / length(view[axis]), size);
 }
 
@@ -54,7 +56,7 @@ function moveToMarks() {
     const size = Math.max(1.2 * length(range), least);
     setRange(axis, range[0] + (length(range) - size) / 2, size);
   };
-  const across = [...marks.boxes.map((box) => box.x), ...marks.steps.map(({ number }) => [number, number + 1])];
+  const across = [...marks.boxes, ...marks.steps].map((it) => it.x);
   if (across.length) frame("x", around(across), 40);
   const up = marks.boxes.length ? around(marks.boxes.map((box) => box.y)) : [0, whole.y];
   frame("y", up, Math.min(whole.y / 8, 40 * length(up)));

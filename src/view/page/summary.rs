@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::plan::{Role, Space, Timeline};
-use crate::view::answer::{kind, roles_at_peak};
+use crate::plan::{Space, Timeline};
+use crate::view::answer::{kind, resident, roles_at_peak};
 use crate::view::{Answer, json, text};
 use crate::{Bytes, Explain, Plan, Setting, Words};
 
@@ -39,12 +39,13 @@ pub fn summary(answer: &Answer, timeline: &Timeline<'_>, words: &dyn Words) -> V
 
 pub fn curve(answer: &Answer, words: &dyn Words) -> Value {
     let points = answer.curve.as_deref().unwrap_or_default();
+    let rows = Vec::from_iter(text::curve_rows(points));
     json!({
         "setting": words.name(&Setting::Curve),
         "points": json::curve(points),
         "headings": text::CURVE_HEADINGS,
-        "rows": Vec::from_iter(text::curve_rows(points)),
-        "budgets": Vec::from_iter(text::curve_rows(points).map(|[budget, ..]| words.with_value(&Setting::Budget, &budget))),
+        "rows": rows,
+        "budgets": Vec::from_iter(rows.iter().map(|[budget, ..]| words.with_value(&Setting::Budget, budget))),
     })
 }
 
@@ -59,16 +60,11 @@ fn verdict(answer: &Answer) -> String {
 
 /// They add up to the total.
 fn shares(plan: &Plan, timeline: &Timeline<'_>) -> Vec<(&'static str, Bytes)> {
-    let resident = [
-        ("weights", plan.weight_bytes()),
-        ("optimiser", plan.bytes_of(Role::Optimizer)),
-        ("cache", plan.bytes_of(Role::Cache)),
-    ];
     let live = Vec::from_iter(
         roles_at_peak(plan, timeline).into_iter().map(|(role, bytes)| (kind(role, Space::Arena), bytes)),
     );
     let unused = Bytes(plan.bytes_in(Space::Arena).0.saturating_sub(live.iter().map(|(_, bytes)| bytes.0).sum()));
-    [&resident[..], &live, &[("unused", unused), ("staging", plan.staging_bytes())]].concat()
+    [&resident(plan)[..], &live, &[("unused", unused), ("staging", plan.staging_bytes())]].concat()
 }
 
 fn named(parts: impl IntoIterator<Item = (&'static str, Bytes)>) -> Value {
